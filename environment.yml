@@ -32,6 +32,7 @@ dependencies:
   - pillow
   - pyarrow
   - openpyxl
+  - charset-normalizer>=3.3
   # notebooks
   - jupyterlab>=4
   - jupytext

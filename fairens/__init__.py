@@ -23,6 +23,9 @@ _HOMES = {
     "frontier": "postprocess.tradeoff",
     "plot_frontier": "plots.frontier",
     "audit": "measure.audit",
+    "compare": "measure.comparison",
+    "train": "training.custom",
+    "Note": "errors",
 }
 __all__ = list(_HOMES)
 

@@ -1,6 +1,7 @@
-"""The error that bad input raises, and help with wording it."""
+"""The error that bad input raises, the note that a doubt raises, and help with wording them."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 
@@ -10,6 +11,15 @@ class InputError(ValueError):
 
 class NotebookFailed(RuntimeError):
     """A cell raised an error or its kernel died. The message names the notebook and the cell."""
+
+
+class Note(UserWarning):
+    """A doubt about the input or the result. The work goes on, and reports open with it."""
+
+
+def note(message: str) -> None:
+    """Tell the user of a doubt. Every part of fairens does so through this warning."""
+    warnings.warn(message, Note, stacklevel=3)
 
 
 def listed(values: Iterable[object], most: int = 8) -> str:

@@ -1,7 +1,7 @@
 """What an ensemble said: the one container between training and analysis."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -25,6 +25,13 @@ class Predictions:
             members, and any other value names a test set.
         target: The name of what is predicted.
         performance: "accuracy" or "auroc".
+        threshold: Of two classes, a score above this is a positive decision. Scores on another
+            scale, such as deciles, stand as given in the positive class's place, beside 1 − score.
+        combine: How members become an ensemble: "mean", "logit" or "vote".
+        weights: Each row's sampling weight, if rows do not count equally.
+        clusters: Each row's person or household, numbered from 0, if rows are not independent.
+        favourable: The class that a person would wish for, if known.
+        has_labels: False if the true classes are unknown. ``labels`` is then all 0.
     """
 
     probabilities: np.ndarray
@@ -34,6 +41,13 @@ class Predictions:
     split: pd.Categorical
     target: str = "target"
     performance: str = "accuracy"
+    _: KW_ONLY
+    threshold: float = 0.5
+    combine: str = "mean"
+    weights: np.ndarray | None = None
+    clusters: np.ndarray | None = None
+    favourable: Hashable | None = None
+    has_labels: bool = True
 
     def __post_init__(self) -> None:
         shape, expected = self.probabilities.shape, (len(self.labels), len(self.classes))
@@ -113,4 +127,6 @@ class Predictions:
             labels=self.labels[rows],
             attributes=self.attributes.iloc[rows].reset_index(drop=True),
             split=self.split[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            clusters=None if self.clusters is None else self.clusters[rows],
         )

@@ -1,70 +1,42 @@
-"""`fairens audit`: from a file of predictions to a folder with a report, tables and rules."""
+"""`fairens audit`."""
 
-import tempfile
-from collections.abc import Sequence
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import fairens
-from fairens.datasets import own
+from fairens.cli.flags import FORMATS, command, positive, whole
 from fairens.datasets.tables.reading import Reading
-from fairens.files import sha256, write_csv
-from fairens.paths import bundled
-from fairens.postprocess.criteria import Goal
-from fairens.report import folder
-from fairens.wording import task_names, verdict
 
-NOTEBOOK = "08_audit_your_ensemble"
+CRITERIA = (
+    "equalized_odds (default), demographic_parity, equal_opportunity, average_odds or term_by_term"
+)
 
 
-def audit(
-    path: Path,
-    reading: Reading,
-    out: Path,
-    options: dict[str, Any],
-    tables_only: bool = False,
-    formats: Sequence[str] = (),
-) -> str:
-    """Write the audit, and return its verdicts. ``options`` are parameters of notebook 08."""
-    Goal(options["criterion"], options["tolerance"], options["loss"], options["confidence"])
-    folder.check(out, ["summary.csv"] if tables_only else ["summary.csv", "report.html"])
-    predictions = own.read(path, reading).predictions  # so that bad input is refused at once
-    report = fairens.audit(
-        predictions, resamples=options["resamples"], random_state=options["seed"]
+def add_commands(commands: Any) -> None:
+    """Add these commands to the parser."""
+    audit = command(
+        commands, "audit", _audit, "audit your own ensemble, from a file of its predictions"
     )
-    record = {
-        "fairens": fairens.__version__,
-        "input": {"name": path.name, "sha256": sha256(path)},
-        "options": {"reading": reading.flags(), **options},
-    }
-    with tempfile.TemporaryDirectory(prefix="fairens-audit-") as scratch:
-        stage = Path(scratch, "audit")
-        if tables_only:
-            for name, table in report.tables().items():
-                write_csv(table, stage / f"{name}.csv")
-            folder.publish(stage, out, record)
-            tasks = zip(task_names(report.summary).unique(), report.tasks, strict=True)
-            said = [f"Verdict {name}: {verdict(report, task)[0]}" for name, task in tasks]
-            return "\n".join([*said, f"Wrote the tables to {out}. Start with summary.csv."])
-        del predictions, report  # the notebook reads the file for itself
-        return _report(path, stage, out, record, formats)
+    add = audit.add_argument
+    add("file", type=Path, metavar="FILE", help="CSV, TSV (also gzipped), Parquet, xlsx or npz")
+    add("--out", type=Path, required=True, metavar="DIR", help="where the report is written")
+    add("--tables-only", action="store_true", help="skip the page, the figures and the rules")
+    add("--resamples", type=positive, default=1000, metavar="N", help="of the bootstrap (1000)")
+    add("--seed", type=whole, default=0, metavar="N", help="of the split and the bootstrap (0)")
+    add("--format", choices=FORMATS, action="append", default=[], help="also save in this format")
+    Reading.add_flags(audit)
+    add = audit.add_argument_group("the repair").add_argument
+    add("--criterion", default="equalized_odds", metavar="NAME", help=CRITERIA)
+    add("--tolerance", type=float, default=0.05, metavar="X", help="the widest gap allowed (0.05)")
+    add("--confidence", type=float, metavar="X", help="such as 0.95: keep the gap on new data too")
+    add("--loss", default="unweighted", metavar="NAME", help="unweighted, weighted or balanced")
 
 
-def _report(
-    path: Path, stage: Path, out: Path, record: dict[str, Any], formats: Sequence[str]
-) -> str:
-    from fairens.report import page
-    from fairens.run import pairs
-    from fairens.run.kernels import Job, execute
+def _audit(arguments: Namespace) -> None:
+    from fairens.report.build import audit
 
-    source = pairs.source(bundled("notebooks", f"{NOTEBOOK}.ipynb"))
-    job = Job(NOTEBOOK, source, {"file": str(path.resolve()), **record["options"]})
-    environment = {"FAIRENS_FIGURES": str(stage.parent), "FAIRENS_FORMATS": ",".join(formats)}
-    [notebook] = execute([job], environment)
-    text = page.render(notebook, f"Fairness audit of {path.name}")
-    (stage / "report.html").write_text(text, encoding="utf-8")
-    folder.publish(stage, out, record)
-    pairs.publish(notebook, out / f"{NOTEBOOK}.ipynb")
-    [cell] = [cell for cell in notebook.cells if "verdict" in cell.metadata.get("tags", [])]
-    said = [o.data["text/plain"].partition("\n")[0] for o in cell.outputs if "data" in o]
-    return "\n".join([*said, f"Open {out / 'report.html'}."])
+    names = ("criterion", "tolerance", "confidence", "loss", "resamples", "seed")
+    options = {name: getattr(arguments, name) for name in names}
+    reading = Reading.from_flags(arguments)
+    tables_only, formats = arguments.tables_only, arguments.format
+    print(audit(arguments.file, reading, arguments.out, options, tables_only, formats))

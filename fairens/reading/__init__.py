@@ -1,0 +1,1 @@
+"""Whatever a user brings becomes ``Predictions`` here, by one path."""
