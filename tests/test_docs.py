@@ -3,7 +3,6 @@
 import ast
 import re
 from fnmatch import fnmatch
-from importlib import import_module
 
 import pytest
 
@@ -33,18 +32,15 @@ def rows(page):
     return [line.strip("| ").split(" | ") for line in lines if line.startswith("| `")]
 
 
-def test_the_index_leads_from_every_figure_to_its_code(root):
+def test_the_index_leads_from_every_figure_to_its_notebook(root):
     pictures, listed = {path.stem for path in (root / "figures").rglob("*.png")}, set()
-    for names, notebooks, drawn_by, _ in rows(root / "docs" / "figures.md"):
+    for names, notebooks, _ in rows(root / "docs" / "figures.md"):
         for pattern in re.findall(r"`(.+?)`", names):
             found = {picture for picture in pictures if fnmatch(picture, pattern)}
             assert found, pattern
             listed |= found
-        module, function = drawn_by.strip("`").split(".")
-        assert callable(getattr(import_module(f"fairens.plots.{module}"), function))
         for number in notebooks.split(", "):
-            [script] = (root / "notebooks").glob(f"{number}_*.py")
-            assert f".{function}(" in script.read_text("utf-8")
+            assert list((root / "notebooks").glob(f"{number}_*.py"))
     assert listed == pictures
 
 

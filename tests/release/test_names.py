@@ -1,0 +1,50 @@
+"""Every function and class that the release offered still takes the arguments that it took."""
+
+import ast
+import inspect
+from importlib import import_module
+
+PUBLIC = {
+    "measure.gaps": ["group_rates", "fairness_gaps"],
+    "measure.audit": ["audit"],
+    "postprocess.estimators": ["load_rule"],
+    "postprocess.tradeoff": ["frontier"],
+    "plots.frontier": ["plot_frontier"],
+}
+
+
+def used_by_notebooks(release):
+    """(module, name) for each name imported from fairens, or read from a module so imported."""
+    for script in release.glob("notebooks/*.py"):
+        nodes, modules = list(ast.walk(ast.parse(script.read_text("utf-8")))), {}
+        for node in nodes:
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("fairens"):
+                for alias in node.names:
+                    if source(release, f"{node.module}.{alias.name}"):
+                        modules[alias.asname or alias.name] = f"{node.module}.{alias.name}"
+                    else:
+                        yield node.module, alias.name
+        for node in nodes:
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in modules:
+                yield modules[node.value.id], node.attr
+
+
+def source(release, module):
+    path = release.joinpath(*module.split("."))
+    return next((p for p in (path.with_suffix(".py"), path / "__init__.py") if p.is_file()), None)
+
+
+def test_released_names_keep_their_arguments(release):
+    public = {(f"fairens.{module}", name) for module, names in PUBLIC.items() for name in names}
+    names, faults = public | set(used_by_notebooks(release)), []
+    assert len(names) > 100
+    for module, name in sorted(names):
+        today = getattr(import_module(module), name)
+        for node in ast.parse(source(release, module).read_text("utf-8")).body:
+            if isinstance(node, ast.FunctionDef) and node.name == name:
+                offered = list(inspect.signature(today).parameters)
+                by_place = [argument.arg for argument in node.args.args]
+                by_name = {argument.arg for argument in node.args.kwonlyargs}
+                if offered[: len(by_place)] != by_place or not by_name <= set(offered):
+                    faults.append(f"{module}.{name}")
+    assert faults == []

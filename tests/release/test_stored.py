@@ -1,0 +1,85 @@
+"""What the released package stores, today's package opens."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fairens import studies
+from fairens.cli import main
+
+COMMAND = "import sys; from fairens.cli import main; sys.exit(main(sys.argv[1:]))"
+
+
+@pytest.fixture
+def released_python(release, tmp_path, monkeypatch):
+    """Run code against the released package, with the cache that the test then uses."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FAIRENS_CACHE", str(tmp_path / "cache"))
+
+    def run(code, *arguments):
+        code = f"import fairens; assert fairens.__file__.startswith({str(release)!r})\n{code}"
+        done = subprocess.run(
+            [sys.executable, "-c", code, *arguments],
+            env=os.environ | {"PYTHONPATH": str(release)},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def test_members_trained_by_the_release_are_served_as_they_are(released_python, tmp_path):
+    released_python(
+        "import numpy; from fairens import studies\n"
+        "[found] = studies.load('adult', 'smoke', runs=1, members=2)\n"
+        "numpy.save('then.npy', found.probabilities)"
+    )
+    stored = {path: path.stat().st_mtime_ns for path in tmp_path.glob("cache/members/**/*.npz")}
+    [found] = studies.load("adult", "smoke", runs=1, members=2)
+    np.testing.assert_array_equal(found.probabilities, np.load("then.npy"))
+    assert {p: p.stat().st_mtime_ns for p in tmp_path.glob("cache/members/**/*.npz")} == stored
+
+
+def test_a_released_audit_gives_the_same_decisions_and_can_be_redone(released_python, root):
+    table = pd.read_csv(root / "data/example/adult_scores.csv.gz", dtype=str, nrows=2000)
+    table.to_csv("in.csv", index=False)
+    audit = ["audit", "in.csv", "--label=over_50k", "--group=sex", "--members=model_*"]
+    audit += ["--key=id", "--resamples=50", "--out=report"]
+    apply = ["apply", "report/rule_sex.json", "in.csv", "--out"]
+    released_python(COMMAND, *audit)
+    released_python(COMMAND, *apply, "then.csv")
+
+    assert main([*apply, "now.csv"]) == 0
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv("then.csv"))
+
+    estimates = ["attribute", "metric", "member", "ensemble", "change"]
+    then = pd.read_csv("report/summary.csv")[estimates]
+    assert main([*audit, "--tables-only"]) == 0
+    pd.testing.assert_frame_equal(pd.read_csv("report/summary.csv")[estimates], then)
+
+
+def test_every_released_flag_is_still_offered(released_python, capsys):
+    commands = ["run", "sync", "student", "audit", "apply"]
+    helps = released_python(
+        "import json; from fairens.cli import parser\n"
+        "import contextlib, io\n"
+        f"for name in {commands}:\n"
+        "    with contextlib.redirect_stdout(io.StringIO()) as text:\n"
+        "        with contextlib.suppress(SystemExit): parser().parse_args([name, '--help'])\n"
+        "    print(json.dumps(text.getvalue()))"
+    )
+    flag = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
+    for name, line in zip(commands, helps.splitlines(), strict=True):
+        with pytest.raises(SystemExit):
+            sys.exit(main([name, "--help"]))
+        then = set(flag.findall(json.loads(line)))
+        assert len(then) > 1
+        assert then <= set(flag.findall(capsys.readouterr().out))
