@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fairens.cli.flags import command, whole
-from fairens.datasets.tables.reading import Reading
+from fairens.reading.options import Reading
 
 
 def add_commands(commands: Any) -> None:

@@ -8,15 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fairens.datasets import own
-from fairens.datasets.own import long, members, recorded, truth
-from fairens.datasets.tables import columns
-from fairens.datasets.tables.columns import name_key, value_key
-from fairens.datasets.tables.reading import Reading
-from fairens.datasets.tables.writing import write_table
 from fairens.errors import InputError, listed
 from fairens.inputs import GROUP_SEPARATOR
 from fairens.postprocess.estimators import PostProcessor, load_rule, rule_input
+from fairens.reading import columns, long, members, reader, recorded, truth
+from fairens.reading.columns import name_key, value_key
+from fairens.reading.options import Reading
+from fairens.reading.writing import write_table
 
 
 def apply(rule_file: Path, path: Path, out: Path, flags: Reading, seed: int | None) -> str:
@@ -28,7 +26,7 @@ def apply(rule_file: Path, path: Path, out: Path, flags: Reading, seed: int | No
     if seed is not None:
         rule.set_params(random_state=seed)
     reading = recorded.merge(rule, flags)
-    file, roles, slots = own.open_for(path, reading)
+    file, roles, slots = reader.open_for(path, reading)
     groups = [name for names in truth.group_columns(reading, file).values() for name in names]
     needed = list(dict.fromkeys([*roles, *(slot.column for slot in slots)]))
     positions = [file.columns.index(columns.find(name, file.columns)) for name in needed]
@@ -54,7 +52,7 @@ def apply(rule_file: Path, path: Path, out: Path, flags: Reading, seed: int | No
             if reading.key:
                 keys = columns.texts(table[reading.key]).str.strip()
                 gaps[reading.key] = (keys == "").to_numpy(bool)
-            kept = ~own.missing(gaps, scores, layout[0], table, drop=reading.drop_missing)
+            kept = ~reader.missing(gaps, scores, layout[0], table, drop=reading.drop_missing)
             if not kept.any():
                 continue
 

@@ -9,10 +9,8 @@ import pytest
 
 import fairens
 from fairens.cli import main
-from fairens.datasets import own
-from fairens.datasets.own import recorded
-from fairens.datasets.tables import formats
-from fairens.datasets.tables.reading import Reading
+from fairens.reading import formats, reader, recorded
+from fairens.reading.options import Reading
 
 RECORD = {"members": ["model_*"], "groups": ["region", "age"], "cuts": {"age": [40]}}
 
@@ -139,7 +137,8 @@ def test_an_audits_rule_reads_files_like_the_audited_one(is_long, pets):
         flags += " --member-column net --class-column class"
     table.to_csv("in.csv", index=False)
     reading = Reading.from_flags(flags)
-    predictions, slots, _ = own.read("in.csv", reading)
+    found = reader.read("in.csv", reading)
+    predictions, slots = found.predictions, found.slots
     rule = fairens.ScorePostProcessor("demographic_parity")
     rows = {"sensitive_features": predictions.attributes["sex"]}
     rule.fit(array.mean(axis=0), pets[0]["pet"], **rows)

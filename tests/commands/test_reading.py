@@ -14,10 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logit
 
-from fairens.datasets import own
-from fairens.datasets.tables import columns, formats
-from fairens.datasets.tables.reading import Reading
 from fairens.errors import InputError
+from fairens.reading import columns, formats, reader
+from fairens.reading.options import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -35,7 +34,7 @@ def assert_read_as(predictions, scores):
 
 def load(table, flags=FLAGS):
     table.to_csv(FILE, index=False)
-    return own.load(FILE, flags)
+    return reader.load(FILE, flags)
 
 
 def with_cell(table, column, value, row=3):
@@ -79,19 +78,19 @@ def test_a_file_reads_alike_however_it_was_saved(how, scores, monkeypatch):
     monkeypatch.setattr(formats, "CHUNK_CELLS", 300)
     content = SAVED[how](scores)
     FILE.write_bytes(content if isinstance(content, bytes) else content.encode())
-    assert_read_as(own.load(FILE, FLAGS), scores)
+    assert_read_as(reader.load(FILE, FLAGS), scores)
 
 
 def test_a_workbook_is_searched_for_the_table(scores):
     with pd.ExcelWriter("book.xlsx") as book:
         pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="Notes")
         scores.to_excel(book, sheet_name="Old", startrow=2, startcol=1, index=False)
-    assert_read_as(own.load("book.xlsx", FLAGS), scores)
+    assert_read_as(reader.load("book.xlsx", FLAGS), scores)
     with pd.ExcelWriter("book.xlsx", mode="a") as book:
         scores[:99].to_excel(book, sheet_name="New")
     with pytest.raises(InputError, match="--sheet"):
-        own.load("book.xlsx", FLAGS)
-    assert_read_as(own.load("book.xlsx", FLAGS, sheet="new"), scores[:99])
+        reader.load("book.xlsx", FLAGS)
+    assert_read_as(reader.load("book.xlsx", FLAGS, sheet="new"), scores[:99])
 
 
 def test_an_id_that_a_sheet_pads_with_zeros_keeps_them():
@@ -107,8 +106,8 @@ def test_another_encoding_can_be_named(scores):
     scores["region"] = scores["region"].replace("Zürich", "Москва")
     FILE.write_bytes(csv(scores).encode("cp1251"))
     with pytest.warns(UserWarning, match="--encoding"):
-        own.load(FILE, FLAGS)
-    assert_read_as(own.load(FILE, FLAGS, encoding="cp1251"), scores)
+        reader.load(FILE, FLAGS)
+    assert_read_as(reader.load(FILE, FLAGS, encoding="cp1251"), scores)
 
 
 def test_a_long_table_in_any_order_equals_the_wide_one(scores):
@@ -191,16 +190,16 @@ def test_arrays_of_every_shape(pets, scores):
         (np.stack([array, array[::-1]]), np.stack([array, array[::-1]])),
     ]:
         np.savez("arrays.npz", p=saved, y=y, sex=sex)
-        found = own.load("arrays.npz", label="y", groups="sex", members="p").probabilities
+        found = reader.load("arrays.npz", label="y", groups="sex", members="p").probabilities
         assert found.shape == expected.shape and np.allclose(found, expected)
     texts = {name: list(scores[name]) for name in ("outcome", "sex", "region")}
     np.savez("arrays.npz", model_scores=scores[MEMBERS].T, **texts)
-    assert_read_as(own.load("arrays.npz", FLAGS), scores)
+    assert_read_as(reader.load("arrays.npz", FLAGS), scores)
     logits = logit(scores[MEMBERS].T.to_numpy())
     np.savez("arrays.npz", model_logits=np.stack([0 * logits, logits], axis=-1), **texts)
-    assert_read_as(own.load("arrays.npz", FLAGS, logits=True), scores)
+    assert_read_as(reader.load("arrays.npz", FLAGS, logits=True), scores)
     np.savez("arrays.npz", model_logits=np.stack([logits[:2]] * 5), **texts)
-    assert own.load("arrays.npz", FLAGS, logits=True).probabilities.shape == (5, 2, 300, 2)
+    assert reader.load("arrays.npz", FLAGS, logits=True).probabilities.shape == (5, 2, 300, 2)
 
 
 def test_a_class_that_nobody_has_keeps_its_scores(pets):
@@ -294,7 +293,7 @@ def test_a_fault_is_named(change, extra, message, scores):
 def test_a_damaged_file_is_refused(damage, message, scores):
     FILE.write_bytes(damage(scores))
     with pytest.raises(InputError, match=message):
-        own.load(FILE, FLAGS)
+        reader.load(FILE, FLAGS)
 
 
 def test_an_array_of_objects_is_never_unpickled():
@@ -304,7 +303,7 @@ def test_an_array_of_objects_is_never_unpickled():
 
     np.savez("arrays.npz", outcome=np.array([MakesAFolder()]))
     with pytest.raises(InputError, match="pickled"):
-        own.load("arrays.npz", FLAGS)
+        reader.load("arrays.npz", FLAGS)
     assert not Path("unpickled").exists()
 
 
@@ -312,7 +311,7 @@ def test_too_many_rows_or_members_are_refused(scores, monkeypatch):
     many = pd.DataFrame(0.5, scores.index, [f"model_x{i}" for i in range(1000)])
     with pytest.raises(InputError, match="1,003 members"):
         load(scores.join(many)[:20])
-    monkeypatch.setattr(own, "MOST_SCORES", 600)
+    monkeypatch.setattr(reader, "MOST_SCORES", 600)
     with pytest.raises(InputError, match="more than 200 rows"):
         load(scores)
 

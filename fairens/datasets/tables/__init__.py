@@ -1,1 +1,1 @@
-"""Users' tables: their ``formats``, the ``columns`` in them, and ``writing`` one back."""
+"""The first release's home of `fairens.reading.Reading`."""

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from fairens.datasets.tables import columns
-from fairens.datasets.tables.columns import note, value_key
-from fairens.datasets.tables.reading import Reading
 from fairens.errors import InputError, listed
 from fairens.predictions import TUNING_SPLITS
+from fairens.reading import columns
+from fairens.reading.columns import note, value_key
+from fairens.reading.options import Reading
 
 UNUSED = "(unused)"
 MOST_SPLITS = 20

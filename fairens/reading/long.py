@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from fairens.datasets.own.members import MOST_MEMBERS, Slot, natural
-from fairens.datasets.tables import columns
-from fairens.datasets.tables.columns import name_key
-from fairens.datasets.tables.reading import Reading
 from fairens.errors import InputError
+from fairens.reading import columns
+from fairens.reading.columns import name_key
+from fairens.reading.members import MOST_MEMBERS, Slot, natural
+from fairens.reading.options import Reading
 
 
 def widen(

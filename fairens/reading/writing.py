@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from fairens.datasets.tables.columns import texts
 from fairens.errors import InputError
 from fairens.files import atomic, defuse
+from fairens.reading.columns import texts
 
 # Narrower than files.defuse: ids such as "-x3" or "+44 20" must pass through unchanged.
 _FORMULA = r"\s*(=|[-+@].*[(|!])"

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Sequence
 import pandas as pd
 
 from fairens import inputs
-from fairens.datasets.own.members import Slot
-from fairens.datasets.tables import columns
-from fairens.datasets.tables.columns import name_key, value_key
-from fairens.datasets.tables.formats import Table
-from fairens.datasets.tables.reading import Reading
 from fairens.errors import InputError, listed
 from fairens.inputs import MOST_GROUPS
+from fairens.reading import columns
+from fairens.reading.columns import name_key, value_key
+from fairens.reading.formats import Table
+from fairens.reading.members import Slot
+from fairens.reading.options import Reading
 
 MOST_CLASSES = 100
 MOST_CODES = 12  # a numeric attribute with more values than this needs cut points

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from fairens.datasets.tables import columns
-from fairens.datasets.tables.columns import name_key, value_key
-from fairens.datasets.tables.reading import Reading
 from fairens.errors import InputError, listed, unknown
+from fairens.reading import columns
+from fairens.reading.columns import name_key, value_key
+from fairens.reading.options import Reading
 
 MOST_MEMBERS = 1_000  # in all runs together
 _WILDCARDS = {

@@ -1,0 +1,131 @@
+"""How a file of predictions is to be read: the options, as fields and as command-line flags."""
+
+import math
+import shlex
+from argparse import ArgumentParser, Namespace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any, NoReturn, Self
+
+from fairens.errors import InputError, unknown
+
+COMBINATIONS = ("mean", "logit", "vote")
+
+
+def _flag(default: Any, flag: str, metavar: str | None, text: str) -> Any:
+    return field(default=default, metadata={"flag": flag, "metavar": metavar, "help": text})
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Which columns mean what. docs/own-predictions.md explains each option."""
+
+    label: str = _flag("", "--label", "COL", "the true class, if it is known")
+    groups: Sequence[str] = _flag((), "--group", "COL", "a protected attribute; a+b intersects two")
+    members: Sequence[str] = _flag((), "--members", "GLOB", "the members' scores, as in 'model_*'")
+    positive: str = _flag("", "--positive", "VALUE", "which of two classes the scores are for")
+    cuts: Sequence[str] = _flag((), "--cut", "COL=X,Y", "cut a numeric attribute, as in age=30,50")
+    logits: bool = _flag(False, "--logits", None, "the scores are logits")
+    classes: str = _flag("", "--classes", "A,B,C", "the classes that columns 0, 1, 2... stand for")
+    split: str = _flag("", "--split", "COL", "says which rows fit the repair, and which test it")
+    fit_on: str = _flag(
+        "", "--fit-on", "VALUE", "the value of --split that marks the rows to fit on"
+    )
+    key: str = _flag("", "--key", "COL", "each person's id")
+    member_column: str = _flag("", "--member-column", "COL", "in a long table, names the member")
+    run_column: str = _flag("", "--run-column", "COL", "in a long table, names the run")
+    class_column: str = _flag("", "--class-column", "COL", "in a long table, names the class")
+    drop_missing: bool = _flag(False, "--drop-missing", None, "leave out rows that lack a value")
+    sheet: str = _flag("", "--sheet", "NAME", "the sheet of a workbook")
+    encoding: str = _flag("", "--encoding", "NAME", "the encoding of a text file, as in cp1251")
+    threshold: float | None = _flag(
+        None, "--threshold", "T", "a score above this is a positive decision (0.5), on any scale"
+    )
+    combine: str = _flag("", "--combine", "HOW", "mean (default), logit or vote")
+    weight: str = _flag("", "--weight", "COL", "each row's sampling weight")
+    cluster: str = _flag("", "--cluster", "COL", "the person or household, if one has several rows")
+    missing: Sequence[str] = _flag((), "--missing", "CODE", "a code for no value, as in NA or 999")
+    favourable: str = _flag("", "--favourable", "CLASS", "the class that a person would wish for")
+    proxy: Sequence[str] = _flag((), "--proxy", "COL", "for a blind rule, a group's probability")
+
+    def __post_init__(self) -> None:
+        for name in ("groups", "members", "cuts", "missing", "proxy"):
+            value = getattr(self, name)
+            values = [value] if isinstance(value, str | Real) else value
+            object.__setattr__(self, name, tuple(dict.fromkeys(str(v) for v in values if v != "")))
+        if self.combine not in ("", *COMBINATIONS):
+            raise unknown("way to combine members called", self.combine, COMBINATIONS)
+        if self.threshold is not None:
+            try:
+                threshold = float(self.threshold)
+            except (TypeError, ValueError):
+                threshold = math.nan
+            if not math.isfinite(threshold):
+                raise InputError(f"The threshold must be a number, not {self.threshold!r}.")
+            object.__setattr__(self, "threshold", threshold)
+
+    @classmethod
+    def add_flags(cls, parser: ArgumentParser, without: Collection[str] = ()) -> None:
+        """Give a parser one flag for each field."""
+        section = parser.add_argument_group("reading the file")
+        for option in fields(cls):
+            if option.name not in without:
+                flag, metavar, text = option.metadata.values()
+                how: dict[str, Any] = {"action": "store_true"}
+                if metavar:
+                    how = {"metavar": metavar, "action": "append" if option.default == () else None}
+                section.add_argument(flag, dest=option.name, help=text, **how)
+
+    @classmethod
+    def from_flags(cls, flags: str | Namespace) -> Self:
+        """Read the flags of `fairens audit`, from a line of text or as a parser returned them."""
+        if isinstance(flags, str):
+            parser = _Parser(add_help=False)
+            cls.add_flags(parser)
+            try:
+                flags = parser.parse_args(shlex.split(flags))
+            except ValueError as error:
+                raise InputError(f"Cannot read the options {flags!r}: {error}.") from None
+        return cls(
+            **{f.name: value for f in fields(cls) if (value := getattr(flags, f.name, None))}
+        )
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        return {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}
+
+    def flags(self) -> str:
+        """The line of flags that ``from_flags`` reads."""
+        words = []
+        for option in fields(self):
+            flag, value = option.metadata["flag"], getattr(self, option.name)
+            if value is True:
+                words.append(flag)
+            elif value != option.default:
+                for text in map(str, value if isinstance(value, tuple) else [value]):
+                    words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+        return shlex.join(words)
+
+    @property
+    def is_long(self) -> bool:
+        return bool(self.member_column or self.run_column or self.class_column)
+
+    def cut_points(self) -> dict[str, list[float]]:
+        """Each numeric attribute's cuts, ascending. ``COL=each`` has none: a group per value."""
+        found = {}
+        for cut in self.cuts:
+            column, _, text = cut.rpartition("=")
+            try:
+                points = [] if text == "each" else sorted({float(x) for x in text.split(",")})
+            except ValueError:
+                points = [math.nan]
+            if not column or not all(map(math.isfinite, points)):
+                raise InputError(f"--cut needs a column and numbers, as in age=30,50, not {cut!r}.")
+            found[column] = points
+        return found
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
