@@ -1,20 +1,30 @@
 # make            run every notebook and regenerate figures/ (PROFILE=smoke|quick|faces|paper)
 # make lab        open the notebooks in JupyterLab
 # make test       run the tests
-# make browser    test JupyterLab and the site in Chromium
+# make claims     run every notebook into runs/claims/, and fail if a conclusion is false
+# make browser    test JupyterLab, the report and the site in Chromium
+# make lowest     run the tests on the lowest versions that pyproject.toml declares
 # make lint       check style and types
 # make bench      measure speed and memory
 # make site       build the notebooks and docs into site/
 # make env        build .venv/, which every other target also does when it is missing
 
 # The first of these that is installed builds .venv/. `make CONDA=` chooses venv and pip.
-CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
+# The redirection makes GNU Make 4.2 and older use a shell, without which `command` does not exist.
+installed = $(if $(shell command -v $(1) 2>/dev/null),$(1))
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(call installed,$(tool))))
 PYTHON := python3
 BIN := .venv/bin
+ifeq ($(OS),Windows_NT)
+CONDA :=
+PYTHON := python
+BIN := .venv/Scripts
+EXE := .exe
+endif
 # Exists only while .venv/ is being built, so that an interrupted build starts again.
 UNFINISHED := .venv-unfinished
 
-.PHONY: all lab test browser lint bench site env
+.PHONY: all lab test claims browser lowest lint bench site env
 
 all: env
 	$(BIN)/fairens run $(if $(PROFILE),--profile $(PROFILE))
@@ -31,8 +41,18 @@ lab: env
 test: env
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
+claims: env
+	$(BIN)/fairens run --strict --out runs/claims
+
 browser: env
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m browser tests/course
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m browser
+
+# Needs Python 3.11, for which every one of these versions has a wheel.
+lowest:
+	$(PYTHON) -m venv .venv-lowest
+	grep -oE '[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-lowest/floors.txt
+	.venv-lowest/bin/pip install --no-compile --constraint .venv-lowest/floors.txt --editable '.[cluster,site,dev]'
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: env
 	$(BIN)/ruff check
@@ -46,7 +66,7 @@ site: env
 	$(BIN)/python docs/build_site.py
 
 env:
-ifneq ($(wildcard $(BIN)/fairens $(UNFINISHED)),$(BIN)/fairens)
+ifneq ($(wildcard $(BIN)/fairens$(EXE) $(UNFINISHED)),$(BIN)/fairens$(EXE))
 	mkdir -p $(UNFINISHED)
 	rm -rf .venv
 ifneq ($(CONDA),)

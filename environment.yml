@@ -22,7 +22,7 @@ dependencies:
   - seaborn>=0.13
   # training
   - pytorch-cpu>=2.4
-  - torchvision
+  - torchvision>=0.19
   - joblib>=1.4
   - filelock
   - tqdm
