@@ -39,7 +39,6 @@ dependencies:
   - papermill
   - ipykernel
   - ipywidgets>=8
-  - nbconvert
   - mistune>=3
   # the "cluster" extra
   - distributed

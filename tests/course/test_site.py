@@ -7,6 +7,7 @@ import browser
 import miniatures
 import pytest
 from nbformat import v4
+from PIL import Image
 
 from fairens import InputError
 from fairens.run import pairs
@@ -74,3 +75,33 @@ def test_maths_figures_and_folded_solutions_work_offline(build, project):
         page.get_by_text("Show why").click()
         assert page.locator("details em").inner_text() == "it is"
         assert page.refused == []
+
+
+@pytest.mark.browser
+@pytest.mark.skipif(not browser.CHROMIUM, reason=browser.NO_CHROMIUM)
+def test_a_phone_can_navigate_and_search_and_only_wide_things_scroll(build, project):
+    wide = " | ".join(["unbreakable"] * 12)
+    page_of_wide_things = [
+        "# Wide",
+        f"| {wide} |\n|{'---|' * 12}\n| {wide} |",
+        "$$" + " + ".join(["x_1"] * 60) + "$$",
+        f"`{'a_long_name' * 9}` and $\\frac{{{'abcdefgh' * 9}}}{{2}}$",
+        "![A figure](wide.png)",
+    ]
+    (project / "docs" / "wide.md").write_text("\n\n".join(page_of_wide_things))
+    Image.new("L", (1200, 300)).save(project / "docs" / "wide.png")
+    assert build(project) == 0
+    with browser.open_page() as page:
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto((project / "site" / "index.html").as_uri())
+        page.locator(".mobile-header .nav-overlay-icon").click()
+        page.locator(".sidebar-tree").get_by_text("Wide").click()
+        page.locator("div.math .MathJax").wait_for()
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.locator("article img").bounding_box()["width"] > 390
+
+        page.locator(".mobile-header .nav-overlay-icon").click()
+        page.locator(".sidebar-search").fill("unbreakable")
+        page.keyboard.press("Enter")
+        page.locator("#search-results li a").first.wait_for()
+        assert page.locator("#search-results li > a").all_inner_texts() == ["Wide"]
