@@ -1,5 +1,6 @@
 """`fairens run`, `sync` and `student`."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ def add_commands(commands: Any) -> None:
     add("--out", type=Path, metavar="DIR", help="where notebooks/ and figures/ are written")
     add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
     add("--format", choices=FORMATS, action="append", default=[], help="also save in this format")
+    add("--strict", action="store_true", help="exit with 1 if a notebook's claim is false")
     add("--jobs", type=positive, metavar="N", help="notebooks at once (default: cores, up to 4)")
 
     add = command(
@@ -33,10 +35,10 @@ def add_commands(commands: Any) -> None:
     add("--out", type=Path, default=Path("student"), metavar="DIR", help="default: student")
 
 
-def _run(arguments: Namespace) -> None:
+def _run(arguments: Namespace) -> int:
     from fairens.run.batch import run
 
-    out = run(
+    out, false = run(
         arguments.names,
         profile=arguments.profile,
         given=dict(arguments.p),
@@ -46,6 +48,9 @@ def _run(arguments: Namespace) -> None:
         at_once=arguments.jobs,
     )
     print(f"Wrote {out / 'notebooks'} and {out / 'figures'}.")
+    for claim in false:
+        print(f"Not so in {claim}", file=sys.stderr)
+    return int(arguments.strict and bool(false))
 
 
 def _sync(arguments: Namespace) -> None:

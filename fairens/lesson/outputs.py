@@ -1,16 +1,18 @@
-"""Showing and saving results, checking claims, and marking exercises."""
+"""Showing and saving results, and checking claims."""
 
 import base64
 import io
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from IPython.display import display
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 from fairens.files import atomic, safe_name, write_csv
@@ -20,17 +22,29 @@ _SCREEN_DPI = 110
 
 @dataclass(frozen=True)
 class Lesson:
-    """Where one notebook's results go, and how strictly its claims are held.
+    """Where one notebook's results go, and what it claims of them.
 
     Attributes:
         study: The folder under ``figures/``.
         profile: The notebook's ``profile`` parameter.
         defaults: Whether its other parameters have their default values.
+        figure_width: The width of every figure, in inches. By default each has its own.
     """
 
     study: str
     profile: str = "quick"
     defaults: bool = True
+    figure_width: float | None = None
+
+    @classmethod
+    def of(cls, study: str, notebook: Mapping[str, Any]) -> Self:
+        """The lesson of the notebook whose ``globals()`` are given, after its parameters are set.
+
+        It is a default run unless papermill or `fairens run` has injected other values.
+        """
+        injected = any(cell.startswith("# Parameters\n") for cell in notebook.get("In", []))
+        profile, width = notebook.get("profile", "quick"), notebook.get("figure_width")
+        return cls(study, profile, not injected, width)
 
     @property
     def is_default_run(self) -> bool:
@@ -44,8 +58,12 @@ class Lesson:
             root = root / "runs" / self.profile
         return Path(os.environ.get("FAIRENS_FIGURES") or root / "figures") / safe_name(self.study)
 
-    def figure(self, name: str, figure: Figure, table: pd.DataFrame, *, shown: bool = True) -> None:
-        """Show a figure, and save it beside a table of the numbers that it draws."""
+    def figure(self, name: str, figure: Any, table: pd.DataFrame, *, shown: bool = True) -> None:
+        """Show a figure, and save it beside a table of the numbers that it draws.
+
+        It may be any Matplotlib figure, one of its axes, or a seaborn grid.
+        """
+        figure = figure.figure
         picture = png(figure)
         with atomic(self._path(name, "png")) as scratch:
             scratch.write_bytes(picture)
@@ -66,10 +84,11 @@ class Lesson:
         show(shown)
 
     def claim(self, sentence: str, holds: Any) -> None:
-        """Check a conclusion. It must hold in the default run; any other run just reports."""
-        if self.is_default_run and not holds:
-            raise AssertionError(f"The results no longer support this claim: {sentence}")
-        say(sentence, lead="✓ Checked:" if holds else "✗ Not so in this run:")
+        """Show whether a conclusion holds. `fairens run --strict` fails on one that does not."""
+        parts = np.ravel(holds)
+        holds = bool(parts.size and pd.notna(parts).all() and parts.all())
+        prose = _prose(sentence, "✓ Checked:" if holds else "✗ Not so in this run:")
+        display(prose, metadata={"fairens": {"claim": sentence, "holds": holds}}, raw=True)
 
     def _path(self, name: str, suffix: str) -> Path:
         return self.folder / f"{safe_name(name)}.{suffix}"
@@ -78,38 +97,33 @@ class Lesson:
 def say(*paragraphs: str, lead: str = "") -> None:
     """Show computed sentences as prose, after a bold ``lead``. Nothing in them acts as markup."""
     text = "\n\n".join(filter(None, paragraphs))
-    markdown = f"**{_literal(lead)}** {_literal(text)}" if lead else _literal(text)
     if text or lead:
-        display({"text/markdown": markdown, "text/plain": f"{lead} {text}".strip()}, raw=True)
+        display(_prose(text, lead), raw=True)
 
 
-def show(result: pd.DataFrame | Figure | bytes, description: str = "figure") -> None:
+def show(result: Any, description: str = "figure") -> None:
     """Show a table, a figure or a PNG without saving it."""
     if isinstance(result, pd.DataFrame):
         options = {"float_format": "{:.3f}".format, "na_rep": "–", "index": _has_index(result)}
         html = result.to_html(classes="mathjax_ignore tex2jax_ignore", border=0, **options)
         display({"text/html": html, "text/plain": result.to_string(**options)}, raw=True)
     else:
-        picture = result if isinstance(result, bytes) else png(result)
+        picture = result if isinstance(result, bytes) else png(result.figure)
         bundle = {"image/png": base64.b64encode(picture).decode(), "text/plain": description}
         display(bundle, metadata={"image/png": {"alt": description}}, raw=True)
 
 
 def png(figure: Figure) -> bytes:
     """Render a figure, with nothing in the file that changes from run to run."""
+    pyplot.close(figure)  # or the notebook would show a figure of pyplot's a second time
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=_SCREEN_DPI, metadata={"Software": None})
     return buffer.getvalue()
 
 
-def feedback(answer: Any, is_right: Callable[[Any], Any], hint: str) -> None:
-    """Mark an exercise. An answer still left as ``...`` is neither right nor wrong."""
-    if answer is ...:
-        say("replace each ... above with your answer, then run both cells.", lead="To do:")
-    elif is_right(answer):
-        say(lead="✓ Right.")
-    else:
-        say(hint, lead="✗ Not yet.")
+def _prose(text: str, lead: str) -> dict[str, str]:
+    markdown = f"**{_literal(lead)}** {_literal(text)}" if lead else _literal(text)
+    return {"text/markdown": markdown, "text/plain": f"{lead} {text}".strip()}
 
 
 def _wanted(suffix: str) -> bool:

@@ -28,7 +28,10 @@ MODELS: dict[str, dict[str, Any]] = {
     "ensemble": {"color": ENSEMBLE, "marker": "o"},
 }
 
-GROUP_COLOURS = ("#E69F00", "#882255", "#56B4E9", "#999933", "#CC79A7", "#332288", "#44AA99")
+GROUP_COLOURS = (
+    *("#E69F00", "#882255", "#56B4E9", "#999933", "#CC79A7", "#332288"),
+    *("#44AA99", "#CC6677", "#117733", "#AA4499", "#DDCC77", "#663333"),
+)
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 
 NAMES = {
@@ -52,6 +55,8 @@ GAPS_NOTE = (
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Nirmala UI")
 
 _SETTINGS: dict[Any, Any] = {
+    "figure.figsize": (5.5, 3.1),
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=GROUP_COLOURS),
     "font.size": 9,
     "axes.titlesize": 9.5,
     "figure.titlesize": 10.5,
@@ -69,12 +74,17 @@ _SETTINGS: dict[Any, Any] = {
 }
 
 
+def use() -> None:
+    """Give this look to every figure made from now on, by Matplotlib or by seaborn."""
+    matplotlib.rcParams.update(_SETTINGS)
+    matplotlib.rcParams["font.family"] = _fonts()
+
+
 def panels(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (2.7, 2.3), **options: Any
 ) -> tuple[Figure, np.ndarray]:
     """Start a figure with a (rows, columns) array of axes, each about ``size`` inches."""
-    matplotlib.rcParams.update(_SETTINGS)
-    matplotlib.rcParams["font.family"] = _fonts()
+    use()
     inches = (max(size[0] * columns, 5.5), size[1] * rows + 0.8)
     figure = Figure(figsize=inches, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)

@@ -8,6 +8,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 import joblib
+from nbformat import NotebookNode
 
 from fairens.files import atomic
 from fairens.run import pairs, parameters
@@ -27,8 +28,8 @@ def run(
     scheduler: str | None = None,
     formats: Sequence[str] = (),
     at_once: int | None = None,
-) -> Path:
-    """Execute notebooks, and return the folder that holds their notebooks/ and figures/."""
+) -> tuple[Path, list[str]]:
+    """Execute notebooks. Return the folder of their outputs, and their claims that were false."""
     given = given or {}
     profile = given.get("profile", profile)
     if out is None:
@@ -70,7 +71,15 @@ def run(
         if in_place:
             notebook.cells = pairs.without_injected(notebook.cells)
         pairs.publish(notebook, path)
-    return out
+    results = zip(sources, executed, strict=True)
+    return out, [f"{name}: {claim}" for name, done in results for claim in false_claims(done)]
+
+
+def false_claims(notebook: NotebookNode) -> list[str]:
+    """The sentences that `Lesson.claim` found not to hold."""
+    outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
+    marks = (output.get("metadata", {}).get("fairens", {}) for output in outputs)
+    return [mark["claim"] for mark in marks if mark.get("holds") is False]
 
 
 def versions() -> str:

@@ -24,6 +24,7 @@ from tqdm import tqdm
 from fairens.errors import InputError, NotebookFailed
 from fairens.paths import bundled, cache_dir, data_dir
 from fairens.run.pairs import without_injected
+from fairens.run.parameters import injected
 
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -122,9 +123,8 @@ def _execute(job: Job, variables: dict[str, str], socket: Path) -> NotebookNode:
 
     try:
         notebook = papermill.execute_notebook(
-            job.notebook,
+            injected(job.notebook, job.parameters),
             None,
-            job.parameters,
             kernel_name="python3",
             language="python",
             progress_bar=False,

@@ -3,9 +3,12 @@
 import ast
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
+from itertools import groupby
 from typing import Any
 
-from nbformat import NotebookNode
+from nbformat import NotebookNode, v4
+from papermill.translators import translate_parameters
 
 from fairens.errors import InputError, unknown
 
@@ -13,12 +16,30 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", dict: "a dictionary"}
 
 
+def holds_parameters(cell: NotebookNode) -> bool:
+    """Whether a cell sets parameters: those that most readers want, or those that few do."""
+    return bool({"parameters", "more-parameters"} & set(cell.metadata.get("tags", [])))
+
+
+def injected(notebook: NotebookNode, values: Mapping[str, Any]) -> NotebookNode:
+    """A copy that sets these values after each stretch of parameter cells.
+
+    Papermill would set them after the first such cell, and a later one would undo that.
+    """
+    copy = deepcopy(notebook)
+    source = translate_parameters("python3", "python", values)
+    cells, copy.cells = copy.cells, []
+    for are_parameters, stretch in groupby(cells, holds_parameters):
+        copy.cells += stretch
+        if are_parameters and values:
+            copy.cells.append(v4.new_code_cell(source, metadata={"tags": ["injected-parameters"]}))
+    return copy
+
+
 def defaults(notebook: NotebookNode) -> dict[str, Any]:
-    """The names that the cell tagged "parameters" sets to literal values, with those values."""
+    """The names that the parameter cells set to literal values, with those values."""
     found = {}
-    for cell in notebook.cells:
-        if "parameters" not in cell.metadata.get("tags", []):
-            continue
+    for cell in filter(holds_parameters, notebook.cells):
         with suppress(SyntaxError):  # running the cell will report it, with the cell's number
             for line in ast.parse(cell.source).body:
                 match line:

@@ -19,12 +19,10 @@ def shown(monkeypatch, tmp_path):
     return outputs
 
 
-def test_a_false_claim_stops_only_the_default_run(shown):
-    with pytest.raises(AssertionError, match="Pigs fly"):
-        Lesson("adult").claim("Pigs fly.", False)
-    Lesson("adult", "smoke").claim("Pigs fly.", False)
-    Lesson("adult", defaults=False).claim("Pigs fly.", False)
-    assert [output["text/plain"] for output in shown] == ["✗ Not so in this run: Pigs fly."] * 2
+@pytest.mark.parametrize("holds", [False, float("nan"), pd.NA, None, [True, False], []])
+def test_a_claim_that_is_not_plainly_true_is_marked_and_never_raises(shown, holds):
+    Lesson("adult").claim("Pigs fly.", holds)
+    assert [output["text/plain"] for output in shown] == ["✗ Not so in this run: Pigs fly."]
 
 
 def test_only_the_default_run_writes_to_figures(shown, tmp_path, monkeypatch):

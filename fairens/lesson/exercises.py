@@ -1,0 +1,77 @@
+"""Marking an exercise: first the form of the answer, and then the idea."""
+
+import re
+import warnings
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fairens.lesson.outputs import say
+
+
+def feedback(
+    answer: Any,
+    is_right: Callable[[Any], Any],
+    hint: str,
+    *,
+    shape: tuple[int | None, ...] | None = None,
+    within: tuple[float, float] | None = None,
+) -> None:
+    """Mark an exercise. An answer still left as ``...`` is neither right nor wrong.
+
+    Args:
+        answer: What the reader wrote.
+        is_right: The check of the idea.
+        hint: What to say if that check fails.
+        shape: The shape of a numeric answer: ``()`` for one number, and None for any length.
+        within: The lowest and highest that each number may be, such as (0, 1) for probabilities.
+    """
+    if any(part is ... for part in _parts(answer)):
+        return say("replace each ... above with your answer, then run both cells.", lead="To do:")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if advice := _wrong_form(answer, shape, within):
+                return say(advice, lead="✗ Check the form.")
+            verdict = is_right(answer)
+    except Exception as error:
+        advice = f"The check could not use that answer ({type(error).__name__}: {error})."
+        return say(f"{advice} Compare it with what is asked for.", lead="✗ Check the form.")
+    if np.ndim(verdict):
+        return say("Give one value here, and not a list of them.", lead="✗ Check the form.")
+    return say(lead="✓ Right.") if verdict else say(hint, lead="✗ Not yet.")
+
+
+def _wrong_form(answer: Any, shape: tuple | None, within: tuple | None) -> str | None:
+    parts = _parts(answer)
+    if not parts:
+        return "The answer is empty."
+    for part in parts:
+        is_number = isinstance(part, Real | np.bool_)
+        if isinstance(part, str) and re.fullmatch(r"[-+*/.,%\s\[\]]*\d[-+*/.,%\s\[\]\d]*", part):
+            return f"{part!r} is text. Write numbers without quotation marks, like 0.25 or 1/4."
+        if not is_number and (shape is not None or within):
+            return f"The answer should hold only numbers, but holds a {type(part).__name__}."
+        if within and not within[0] <= part <= within[1]:
+            return f"Each number must be from {within[0]:g} to {within[1]:g}, and {part:g} is not."
+    if shape is not None:
+        found = np.array(answer, dtype=object).shape
+        fits = [wanted in (None, length) for wanted, length in zip(shape, found, strict=False)]
+        if len(found) != len(shape) or not all(fits) or np.prod(found) != len(parts):
+            ragged = np.prod(found) != len(parts)
+            given = "lists of unequal lengths" if ragged else _in_words(found)
+            return f"Give {_in_words(shape)}. The answer is {given}."
+    return None
+
+
+def _parts(answer: Any) -> list[Any]:
+    """The single values in nested lists, arrays or tables."""
+    if isinstance(answer, list | tuple):
+        return [part for item in answer for part in _parts(item)]
+    return list(np.ravel(answer)) if hasattr(answer, "__array__") else [answer]
+
+
+def _in_words(shape: tuple) -> str:
+    lengths = ["" if length is None else f"{length} " for length in shape]
+    return f"a list of {'lists of '.join(lengths)}numbers" if shape else "one number"
