@@ -36,11 +36,24 @@ def count(
     return np.reshape(tables, (*cells.shape[:-1], *shape))
 
 
-def decide(probabilities: np.ndarray) -> np.ndarray:
-    """The likeliest class. Of two, the positive one needs a score *above* one half."""
+def decide(probabilities: np.ndarray, threshold: float = THRESHOLD) -> np.ndarray:
+    """The likeliest class. Of two, the positive one needs a score *above* the threshold."""
     if probabilities.shape[-1] == 2:
-        return (probabilities[..., 1] > THRESHOLD).view(np.int8)
+        # A Python float takes on the scores' precision, so 0.1 in float32 is not above 0.1.
+        return (probabilities[..., 1] > float(threshold)).view(np.int8)
     return probabilities.argmax(axis=-1).astype(np.int16)
+
+
+def one_hot(decisions: np.ndarray, n_classes: int) -> np.ndarray:
+    """Add a last axis for the class, which is True at the decision."""
+    return np.moveaxis(np.array([decisions == c for c in range(n_classes)]), 0, -1)
+
+
+def shared_votes(votes: np.ndarray) -> np.ndarray:
+    """From votes by (..., class), each class's share of the decision. Classes that tie split it."""
+    by_class = np.ascontiguousarray(np.moveaxis(votes, -1, 0))
+    leads = by_class == by_class.max(axis=0)
+    return np.moveaxis(leads / leads.sum(axis=0), 0, -1)
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
