@@ -61,6 +61,7 @@ def load(study: str = "", profile: str = "quick", **options: Any) -> list[Predic
 
     - ``scheduler``: the address of a Dask scheduler. By default, this machine trains.
     - ``runs``, ``members``: a count, or a list of particular ones, numbered from 0.
+    - ``seed``: any number but 0 gives other members, to see whether a finding survives.
     - ``targets``, ``architectures``: a list, or names with commas between them.
 
     docs/training.md lists the options that belong to one study, such as ``datasets``.
@@ -75,11 +76,16 @@ def variants(study: str = "", profile: str = "quick", **options: Any) -> dict[st
 
 
 def fashion(
-    profile: str = "quick", *, scheduler: str = "", runs: Numbers = None, members: Numbers = None
+    profile: str = "quick",
+    *,
+    scheduler: str = "",
+    runs: Numbers = None,
+    members: Numbers = None,
+    seed: int = 0,
 ) -> controlled.Controlled:
     """The controlled FashionMNIST experiment, which notebook 03 explains."""
     default_study(profile)
-    seeds = _seeds(profile, runs, members)
+    seeds = _seeds(profile, runs, members, seed)
     problem = Problem("garment", ["pair"], [fashion_mnist.load()], recipes.FASHION)
     problem = _shrink(problem, 1000) if profile == "smoke" else problem
     return controlled.run(problem, recipes.FASHION_NETWORK, seeds, scheduler)
@@ -210,7 +216,8 @@ def _ensembles(
 
     options = {key: value for key, value in options.items() if value not in (None, "", [])}
     scheduler = options.pop("scheduler", "")
-    seeds = _seeds(profile, options.pop("runs", None), options.pop("members", None), study.runs)
+    runs, members = options.pop("runs", None), options.pop("members", None)
+    seeds = _seeds(profile, runs, members, options.pop("seed", 0), study.runs)
     networks = pick("architecture", options.pop("architectures", None), study.networks)
     networks = networks if compare else networks[:1]
     if foreign := options.keys() - inspect.signature(study.problems).parameters.keys():
@@ -221,7 +228,7 @@ def _ensembles(
         problems = [_shrink(problem, study.smoke_rows) for problem in problems]
     pairs = itertools.product(networks, problems)
     plans = [problem.plan(network, study.networks[network]) for network, problem in pairs]
-    outcomes = iter(train(plans, seeds, scheduler))
+    outcomes = iter(train(plans, seeds, scheduler, f"{name}, other networks" if compare else name))
     found = {}
     for network in networks:
         trained = [next(outcomes) for _ in problems]
@@ -236,10 +243,14 @@ def _ensembles(
     return found
 
 
-def _seeds(profile: str, runs: Numbers, members: Numbers, usual_runs: int = 5) -> list[list[Seed]]:
+def _seeds(
+    profile: str, runs: Numbers, members: Numbers, seed: int, usual_runs: int = 5
+) -> list[list[Seed]]:
     usual = (min(usual_runs, 2), 3) if profile == "smoke" else (usual_runs, 10)
     return selection.seeds(
-        usual[0] if runs in (None, "") else runs, usual[1] if members in (None, "") else members
+        usual[0] if runs in (None, "") else runs,
+        usual[1] if members in (None, "") else members,
+        seed,
     )
 
 

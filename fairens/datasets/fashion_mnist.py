@@ -23,7 +23,13 @@ EMBEDDED = bundled("data", "fashion_mnist", "shirts.npz")
 
 
 def load() -> Dataset:
-    """The single images, each with its garment, its group ("pair") and its split."""
+    """The shirts, prepared for training."""
+    images, table = shirts()
+    return prepare("fashion_mnist", images[..., np.newaxis], table)
+
+
+def shirts() -> tuple[np.ndarray, pd.DataFrame]:
+    """The images, uint8 (row, 28, 28), and each one's garment, group ("pair") and split."""
     with np.load(EMBEDDED) as stored:
         images, labels, is_test = stored["images"], stored["labels"], stored["is_test"]
     table = pd.DataFrame(
@@ -35,7 +41,7 @@ def load() -> Dataset:
     # The publisher's order is random, so alternate rows halve each class of each split.
     turn = table.groupby(["split", "garment"], observed=True).cumcount()
     table["pair"] = pd.Categorical.from_codes(turn % 2, PAIRS)
-    return prepare("fashion_mnist", images[..., np.newaxis], table)
+    return images, table
 
 
 def extract(folder: Path) -> dict[str, Any]:

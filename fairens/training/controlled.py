@@ -42,7 +42,7 @@ def run(
     validation, test = map(paired, plan.tests)
     tests = validation, test, replace(test, redraw=True)
     plan = replace(plan, training=paired(plan.training), validation=validation, tests=tests)
-    (trained,) = train([plan], seeds, scheduler)
+    (trained,) = train([plan], seeds, scheduler, dataset.name)
 
     held_out, *protocols = np.split(trained.probabilities, [len(validation), -len(test)], axis=2)
     shared, redrawn = (

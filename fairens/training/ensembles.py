@@ -1,6 +1,5 @@
 """Getting members' predictions: from the cache, after training whatever it lacks."""
 
-import errno
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fairens import cache
 from fairens.paths import cache_dir
-from fairens.training import cache
 from fairens.training.plan import Plan, Seed, TrainingError
 
 
@@ -27,7 +26,7 @@ class Trained:
 
 
 def train(
-    plans: Sequence[Plan], runs: Sequence[Sequence[Seed]], scheduler: str = ""
+    plans: Sequence[Plan], runs: Sequence[Sequence[Seed]], scheduler: str = "", study: str = ""
 ) -> list[Trained]:
     """Train an ensemble for each plan and run, locally or through a Dask scheduler."""
     root, seeds = cache_dir(), list(itertools.chain(*runs))
@@ -37,37 +36,29 @@ def train(
         if (lacking := [seed for seed in seeds if _read(root, plan, seed) is None])
     }
     if missing:
-        try:
-            _fill(root, missing, scheduler)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            raise TrainingError(
-                f"There is no room left in {root}. Free some, then run again to carry on."
-            ) from error
+        rows = {plan: len(missing[plan]) * sum(map(len, plan.tests)) for plan in missing}
+        with cache.room(root / "members", sum(4 * plan.classes * rows[plan] for plan in rows)):
+            _fill(root, missing, scheduler, study or plans[0].name)
     return [_collect(root, plan, seeds, len(runs)) for plan in plans]
 
 
-def _fill(root: Path, missing: dict[Plan, list[Seed]], scheduler: str) -> None:
+def _fill(root: Path, missing: dict[Plan, list[Seed]], scheduler: str, study: str) -> None:
     from fairens.training import progress, workers
 
-    members = sum(map(len, missing.values()))
-    arrays = {part.path for plan in missing for part in (plan.training, *plan.tests)}
-    with progress.display() as show:
-        show(f"The cache lacks {progress.count(members, 'member')}. Waiting for workers")
+    plans, members = list(missing), sum(map(len, missing.values()))
+    arrays = {part.path for plan in plans for part in (plan.training, *plan.tests)}
+    with progress.display(study) as show:
+        show(f"the cache lacks {progress.count(members, 'member')}. Waiting for workers")
         with workers.connect(scheduler, sorted(arrays), members) as pool:
-            rehearsals = {plan: pool.submit("rehearse", plan) for plan in missing}
-            paces = {plan: rehearsal.result() for plan, rehearsal in rehearsals.items()}
-            tasks = {}
-            for plan, (size, step_seconds) in paces.items():
-                for wanted in _by_stack(missing[plan], size):
-                    future = pool.submit("complete", root, plan, wanted, size)
-                    tasks[future] = len(wanted), step_seconds * _steps(root, plan, wanted)
-            costs = [seconds for _, seconds in tasks.values()]
-            finished = progress.tracker(show, members, costs, pool.count)
-            for future in pool.as_completed(list(tasks)):
-                future.result()
-                finished(*tasks.pop(future))
+            paces = dict(pool.run("rehearse", [(plan,) for plan in plans]))
+            calls, sizes, seconds = [], [], []
+            for position, plan in enumerate(plans):
+                stack_size, step_seconds = paces[position]
+                for wanted in _by_stack(missing[plan], stack_size):
+                    calls.append((root, plan, wanted, stack_size))
+                    sizes.append(len(wanted))
+                    seconds.append(step_seconds * _steps(root, plan, wanted))
+            list(progress.follow(pool.run("complete", calls), show, pool.count, sizes, seconds))
 
 
 def _by_stack(seeds: list[Seed], size: int) -> list[list[Seed]]:
@@ -78,13 +69,13 @@ def _by_stack(seeds: list[Seed], size: int) -> list[list[Seed]]:
 def _steps(root: Path, plan: Plan, wanted: list[Seed]) -> float:
     """A task's work, in training steps. Predicting a batch counts as half of one."""
     predicting = sum(map(len, plan.tests)) / plan.batch_size / 2
-    if all(cache.member_file(root, plan, seed, "weights").exists() for seed in wanted):
+    if all(plan.file(root, seed, "weights").exists() for seed in wanted):
         return predicting
     return predicting + plan.recipe.epochs * plan.steps_per_epoch
 
 
 def _read(root: Path, plan: Plan, seed: Seed) -> list[cache.Record] | None:
-    records = [cache.read(cache.prediction_file(root, plan, seed, test)) for test in plan.tests]
+    records = [cache.read(plan.file(root, seed, test)) for test in plan.tests]
     sound = [record for record in records if record]
     return sound if len(sound) == len(records) else None
 

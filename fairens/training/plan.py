@@ -9,8 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairens.errors import InputError, listed
+
 # Raise this when a change to the code alters what a plan yields: old members are then not reused.
 REVISION = 1
+MOST_MEMBERS = 10_000  # in one run of a user's own fit
+OPTIMISERS = ("adam", "muon", "sgd")
+SCHEDULES = ("constant", "one_cycle", "linear_cosine")
 
 
 class TrainingError(RuntimeError):
@@ -25,6 +30,11 @@ class Seed(NamedTuple):
 
     def __str__(self) -> str:
         return f"run {self.run}, member {self.member}"
+
+    @property
+    def number(self) -> int:
+        """The seed that a user's own ``fit`` starts from."""
+        return (self.run * MOST_MEMBERS + self.member) % 2**31
 
     def stream(self, purpose: str, epoch: int = 0) -> np.random.Generator:
         """Random numbers that depend on no earlier draw, so that training can resume anywhere."""
@@ -67,6 +77,12 @@ class Recipe:
     schedule: str = "constant"
     flip: bool = False
     keep_best: bool = False
+
+    def __post_init__(self) -> None:
+        if self.optimiser not in OPTIMISERS:
+            raise InputError(f"optimiser is one of {listed(OPTIMISERS)}, not {self.optimiser!r}.")
+        if self.schedule not in SCHEDULES:
+            raise InputError(f"schedule is one of {listed(SCHEDULES)}, not {self.schedule!r}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +143,12 @@ class Plan:
         validation = self.validation.key if self.recipe.keep_best else None
         settings = asdict(self.network), asdict(self.recipe), self.classes
         return _digest(REVISION, settings, self.training.key, validation)
+
+    def file(self, root: Path, seed: Seed, part: str | Examples) -> Path:
+        """The place of a member's "weights", say, or of its predictions of some examples."""
+        part = part if isinstance(part, str) else f"on-{part.key}"
+        folder = root / "members" / f"{self.network.family}-{self.key}"
+        return folder / f"run{seed.run}-member{seed.member}.{part}.npz"
 
     @property
     def batch_size(self) -> int:

@@ -3,18 +3,27 @@
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
+from typing import Any
 
 from tqdm import tqdm
 
 LOG_SECONDS = 5.0  # a log gets a line of progress at most this often
 
+Show = Callable[[str], None]
+
 
 @contextmanager
-def display() -> Iterator[Callable[[str], None]]:
-    """Yield a function that shows one line of news, and tidy up afterwards."""
+def display(name: str) -> Iterator[Show]:
+    """Yield a function that shows one line of news about the named work, and tidy up afterwards."""
+    with _line() as show:
+        yield lambda news: show(f"{name}: {news}")
+
+
+@contextmanager
+def _line() -> Iterator[Show]:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if log := os.environ.get("FAIRENS_PROGRESS"):
         with open(log, "a", encoding="utf-8") as stream:
@@ -26,7 +35,7 @@ def display() -> Iterator[Callable[[str], None]]:
         try:
             yield lambda line: handle.update(notebook.Pretty(line))
         finally:
-            notebook.clear_output()
+            handle.update(notebook.Pretty(""))
     elif sys.stderr.isatty():
         with tqdm(bar_format="{desc}", leave=False, dynamic_ncols=True) as status:
             yield status.set_description_str
@@ -34,29 +43,33 @@ def display() -> Iterator[Callable[[str], None]]:
         yield lambda line: print(line, file=sys.stderr, flush=True)
 
 
-def tracker(
-    show: Callable[[str], None], members: int, costs: list[float], workers: int
-) -> Callable[[int, float], None]:
-    """Announce tasks that should take ``costs`` seconds. Return a function to call as each ends."""
-    workers = min(workers, len(costs))
-    estimate = max(sum(costs) / workers, *costs)
-    show(f"Training {count(members, 'member')} on {count(workers, 'worker')}: {about(estimate)}")
+def follow(
+    results: Iterator[tuple[int, Any]],
+    show: Show,
+    workers: int,
+    sizes: Sequence[int],
+    seconds: Sequence[float] = (),
+) -> Iterator[tuple[int, Any]]:
+    """Pass on the results of tasks, and report the time left.
+
+    Each task has ``sizes`` members. ``seconds`` is how long each should take, if that is known.
+    """
+    members, workers, costs = sum(sizes), min(workers, len(sizes)), seconds or sizes
+    estimate = f", {about(max(sum(seconds) / workers, *seconds))}" if seconds else ""
+    show(f"training {count(members, 'member')} on {count(workers, 'worker')}{estimate}")
     started = shown_at = monotonic()
     done, spent = 0, 0.0
-
-    def finished(its_members: int, cost: float) -> None:
-        nonlocal done, spent, shown_at
-        done, spent, now = done + its_members, spent + cost, monotonic()
+    for position, result in results:
+        yield position, result
+        done, spent, now = done + sizes[position], spent + costs[position], monotonic()
         if done == members:
-            show(f"Trained {count(members, 'member')} in {about(now - started)}")
+            show(f"trained {count(members, 'member')} in {about(now - started)}")
         elif now - shown_at >= LOG_SECONDS:
             # Tasks still running are on average half done.
-            under_way = min(spent + cost * (workers - 1) / 2, sum(costs))
+            under_way = min(spent + costs[position] * (workers - 1) / 2, sum(costs))
             left = (now - started) * (sum(costs) / under_way - 1)
-            show(f"Trained {done:,} of {members:,} members, {about(left)} left")
+            show(f"trained {done:,} of {members:,} members, {about(left)} left")
             shown_at = now
-
-    return finished
 
 
 def count(number: int, noun: str) -> str:

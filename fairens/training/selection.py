@@ -28,18 +28,25 @@ def pick(kind: str, chosen: Names, known: Iterable[str]) -> list[str]:
     return [name for folded, name in spellings.items() if folded in wanted or not wanted]
 
 
-def seeds(runs: Numbers, members: Numbers) -> list[list[Seed]]:
-    """Each run's seeds. A number counts from 0, and a list names particular runs or members."""
+def seeds(runs: Numbers, members: Numbers, seed: int = 0) -> list[list[Seed]]:
+    """Each run's seeds. A number counts from 0, and a list names particular runs or members.
+
+    Another ``seed`` gives other runs: those numbered from 1,000 times it.
+    """
+    if not _is_whole(seed):
+        raise InputError(f"seed must be a whole number from 0 up, not {seed!r}.")
     places = _positions("members", members)
-    return [[Seed(run, member) for member in places] for run in _positions("runs", runs)]
+    numbers = [1000 * int(seed) + run for run in _positions("runs", runs)]
+    return [[Seed(run, member) for member in places] for run in numbers]
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0
 
 
 def _positions(kind: str, chosen: object) -> list[int]:
-    def is_whole(value: object) -> bool:
-        return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0
-
-    values = range(chosen) if isinstance(chosen, Integral) and is_whole(chosen) else chosen
-    if not isinstance(values, Sequence) or not values or not all(map(is_whole, values)):
+    values = range(chosen) if isinstance(chosen, Integral) and _is_whole(chosen) else chosen
+    if not isinstance(values, Sequence) or not values or not all(map(_is_whole, values)):
         raise InputError(
             f"{kind} must be a count such as 5, or a list such as [0, 3], not {chosen!r}."
         )

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
 
-from fairens.training import cache, devices
+from fairens import cache
+from fairens.training import devices
+from fairens.training.custom import member
 from fairens.training.loop import Stack
 from fairens.training.plan import Plan, Seed, TrainingError
 
@@ -25,11 +26,16 @@ def count_gpus() -> int:
     return torch.cuda.device_count()
 
 
+def fit_member(packed: bytes, seed: Seed) -> cache.Record:
+    with _alone():
+        return member.train_packed(packed, seed)
+
+
 def rehearse(plan: Plan) -> tuple[int, float]:
     """Return how many members train as one stack here, and the seconds that a step takes."""
     with _alone():
         size = devices.stack_size(plan.network, devices.choose())
-        stack = Stack(plan, [Seed(0, member) for member in range(size)])
+        stack = Stack(plan, [Seed(0, slot) for slot in range(size)])
         batch = next(stack.feed.shuffled(plan, stack.seeds, 0, stack.precision))
         stack.step(*batch, rate=0.0)  # the first step also chooses kernels
         steps, started = 0, time.perf_counter()
@@ -48,15 +54,13 @@ def complete(root: Path, plan: Plan, wanted: Sequence[Seed], size: int) -> None:
     """
     run, first = wanted[0].run, wanted[0].member // size * size
     seeds = [Seed(run, first + slot) for slot in range(size)]
-    checkpoint = cache.member_file(root, plan, seeds[0], f"checkpoint-of-{size}")
+    checkpoint = plan.file(root, seeds[0], f"checkpoint-of-{size}")
     checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    with _alone(), FileLock(checkpoint.with_suffix(".lock")):
-        for seed in seeds:  # what a killed worker was writing
-            _remove(cache.member_file(root, plan, seed, "*"), prefix=".partial-*")
+    with _alone(), cache.lock(checkpoint.with_suffix(".lock")) as is_locked:
+        for seed in seeds if is_locked else ():  # what a killed worker was writing
+            _remove(plan.file(root, seed, "*"), prefix=".partial-*")
         stack = Stack(plan, seeds)
-        weights = {
-            seed: cache.read(cache.member_file(root, plan, seed, "weights")) for seed in wanted
-        }
+        weights = {seed: cache.read(plan.file(root, seed, "weights")) for seed in wanted}
         if untrained := [seed for seed, record in weights.items() if record is None]:
             _train(stack, untrained, checkpoint)
         for seed, record in weights.items():
@@ -104,8 +108,8 @@ def _keep_weights(root: Path, stack: Stack, seed: Seed) -> cache.Record:
         "torch": str(torch.__version__),
     }
     record = cache.Record(stack.member(stack.seeds.index(seed)), notes)
-    _remove(cache.member_file(root, plan, seed, "on-*"))  # predictions of weights that were lost
-    cache.write(cache.member_file(root, plan, seed, "weights"), record)
+    _remove(plan.file(root, seed, "on-*"))  # predictions of weights that were lost
+    cache.write(plan.file(root, seed, "weights"), record)
     return record
 
 
@@ -114,7 +118,7 @@ def _keep_predictions(root: Path, stack: Stack, wanted: Sequence[Seed]) -> None:
         "parameters": sum(tensor.numel() for tensor in stack.model.parameters()) // len(stack.seeds)
     }
     for examples in stack.plan.tests:
-        paths = {seed: cache.prediction_file(root, stack.plan, seed, examples) for seed in wanted}
+        paths = {seed: stack.plan.file(root, seed, examples) for seed in wanted}
         if missing := [seed for seed in wanted if cache.read(paths[seed]) is None]:
             probabilities = stack.predict(examples)
             _check(stack, missing, probabilities, "one of its predictions")

@@ -1,0 +1,120 @@
+"""Reading a user's code: whose it is, what it says, and which outside names it needs."""
+
+import ast
+import dis
+import functools
+import linecache
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+_INSTALLED = {"site-packages", "dist-packages"}
+_STANDARD = Path(os.__file__).parents[1]
+
+
+def is_library(module: str | None) -> bool:
+    """Whether a module is Python's, fairens's or an installed package's, and so not the user's."""
+    top = (module or "__main__").partition(".")[0]
+    if top in ("fairens", *sys.builtin_module_names):
+        return True
+    if top == "__main__":
+        return False
+    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
+    if spec is None:
+        return False
+    place = Path(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
+    is_standard = spec.origin == "frozen" or place.is_relative_to(_STANDARD)
+    return (is_standard and top in sys.stdlib_module_names) or not _INSTALLED.isdisjoint(
+        place.parts
+    )
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """A block of code, and every function, class and comprehension inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
+
+
+def globals_read(code: CodeType) -> list[str]:
+    steps = (step for block in nested(code) for step in dis.get_instructions(block))
+    return sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+
+
+def imports(code: CodeType) -> Iterator[tuple[str, tuple[str, ...], int]]:
+    """Each import statement's module, the names that it takes, and its number of leading dots."""
+    for block in nested(code):
+        steps = [step for step in dis.get_instructions(block) if step.opname != "EXTENDED_ARG"]
+        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                yield step.argval, names.argval or (), level.argval
+
+
+def meaning(code: CodeType) -> tuple:
+    """What a function says, whatever its place, layout, comments and docstrings.
+
+    Its syntax tree is the same under every version of Python. But a file may have been edited
+    since it was loaded, so the tree counts only if it compiles to the very code that will run.
+    """
+    text = "".join(linecache.getlines(code.co_filename))
+    statements, whole = _parsed(text)
+    found = [(top, node) for top in statements for node in ast.walk(top) if _defines(node, code)]
+    if len(found) == 1:
+        [(statement, node)] = found
+        # A module is compiled whole and a notebook statement by statement, with different results.
+        if code in whole or code in _compiled([statement]):
+            return _syntax(node)
+    return _bytecode(code)
+
+
+@functools.lru_cache(32)
+def _parsed(text: str) -> tuple[list[ast.stmt], set[CodeType]]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            statements = ast.parse(text).body
+        return statements, _compiled(statements)
+    except (SyntaxError, ValueError):
+        return [], set()
+
+
+def _compiled(statements: list[ast.stmt]) -> set[CodeType]:
+    with warnings.catch_warnings(action="ignore"):
+        return set(nested(compile(ast.Module(statements, []), "", "exec", dont_inherit=True)))
+
+
+def _defines(node: ast.AST, code: CodeType) -> bool:
+    if isinstance(node, ast.Lambda):
+        return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
+    if isinstance(node, ast.FunctionDef):
+        first = min(part.lineno for part in (node, *node.decorator_list))
+        return (code.co_name, code.co_firstlineno) == (node.name, first)
+    return False
+
+
+def _syntax(node: Any) -> Any:
+    """A tree as tuples. Empty fields are left out, since each version of Python adds some."""
+    if isinstance(node, ast.Constant):
+        return ("Constant", node.value)
+    if isinstance(node, ast.AST):
+        fields = [(name, value) for name, value in ast.iter_fields(node) if value not in (None, [])]
+        return (type(node).__name__, *((name, _syntax(value)) for name, value in fields))
+    if isinstance(node, list):
+        return tuple(_syntax(part) for part in node if not _is_docstring(part))
+    return node
+
+
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _bytecode(code: CodeType) -> tuple:
+    constants = [_bytecode(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    return sys.version_info[:2], code.co_code, code.co_exceptiontable, arguments, names, *constants

@@ -1,0 +1,178 @@
+"""One member of a user's ensemble: seeded, fitted, asked for its predictions, and checked."""
+
+import copy
+import linecache
+import pickle
+import random
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor, nn
+
+from fairens.cache import Record
+from fairens.inputs import as_array
+from fairens.training import devices
+from fairens.training.custom.parcel import Job, Parcel
+from fairens.training.plan import Seed, TrainingError
+from fairens.training.workers import environment
+
+BATCH_SIZE = 1024
+
+
+def train_packed(packed: bytes, seed: Seed) -> Record:
+    """Each member unpacks its own copy, so nothing that one changes can reach the next."""
+    with _blamed(seed):
+        parcel: Parcel = pickle.loads(packed)
+    for file, lines in parcel.lines.items():
+        linecache.cache[file] = (0, None, lines, file)
+    if parcel.wants_gpu:
+        devices.choose()
+    with environment(parcel.variables), _importable(parcel.modules):
+        return _train(parcel.job, seed)
+
+
+def train_here(job: Job, seed: Seed) -> Record:
+    """Train in the caller's own process, on a copy of the training rows."""
+    with threadpool_limits(1):
+        return _train(job._replace(X=copy.deepcopy(job.X), y=copy.deepcopy(job.y)), seed)
+
+
+def _train(job: Job, seed: Seed) -> Record:
+    options: dict[str, Any] = {"seed": seed.number} if job.wants_seed else {}
+    if job.sensitive_features is not None:
+        options["sensitive_features"] = job.sensitive_features
+    doubts: list[str] = []
+    with _seeded(seed.number), _blamed(seed):
+        model = job.fit(job.X, job.y, **options)
+        if isinstance(model, nn.Module):
+            model.eval()
+        with torch.no_grad():
+            if hasattr(model, "predict_proba"):
+                probabilities = _from_estimator(model, job)
+            elif isinstance(model, nn.Module):
+                probabilities = _from_module(model, job, doubts)
+            else:
+                raise _BadOutputError(
+                    f"fit returned {'nothing' if model is None else type(model).__name__}, and "
+                    "not a torch module or a model with predict_proba"
+                )
+    return Record({"probabilities": probabilities.astype(np.float32)}, {"doubts": doubts})
+
+
+def _from_estimator(model: Any, job: Job) -> np.ndarray:
+    scores = as_array(model.predict_proba(job.unseen)).astype(float)
+    rows, classes = job.shape
+    known = list(getattr(model, "classes_", range(classes)))
+    if scores.shape == (rows, len(known)) and set(known) <= set(range(classes)):
+        scores = pd.DataFrame(scores, columns=known)  # a resampled member may have missed a class
+        scores = scores.reindex(columns=range(classes), fill_value=0.0).to_numpy()
+    _check(scores, job.shape, "probabilities")
+    if scores.min() < -1e-6 or not np.allclose(scores.sum(axis=1), 1, atol=0.01):
+        raise _BadOutputError("predict_proba gave rows that are negative, or do not add up to 1")
+    return scores.clip(0, 1)
+
+
+def _from_module(module: nn.Module, job: Job, doubts: list[str]) -> np.ndarray:
+    rows, classes = job.shape
+    sliced = getattr(job.unseen, "iloc", job.unseen)
+    batches = (sliced[start : start + BATCH_SIZE] for start in range(0, rows, BATCH_SIZE))
+    outputs = [module(_as_input(batch, module)) for batch in batches]
+    if not isinstance(outputs[0], Tensor):
+        raise _BadOutputError(f"it gave a {type(outputs[0]).__name__}, not a tensor of logits")
+    logits = torch.cat([torch.atleast_1d(output) for output in outputs]).cpu().double()
+    is_single = classes == 2 and logits.shape in ((rows,), (rows, 1))
+    if is_single:  # the positive class's logit alone
+        logits = torch.column_stack([logits.new_zeros(rows), logits])
+    _check(logits.numpy(), job.shape, "logits")
+    is_bounded = logits.min() >= 0 and logits.max() <= 1
+    if is_bounded and (is_single or np.allclose(logits.sum(dim=1).numpy(), 1, atol=0.01)):
+        doubts.append(
+            "The module's outputs look like probabilities, but were read as logits. Leave out "
+            "any final softmax or sigmoid."
+        )
+    return logits.softmax(dim=1).numpy()
+
+
+def _as_input(batch: Any, module: nn.Module) -> Any:
+    """Numbers go in as a tensor like the module's weights. Texts and the like go in as they are."""
+    if isinstance(batch, pd.DataFrame) and all(kind.kind in "biuf" for kind in batch.dtypes):
+        batch = batch.to_numpy(float if batch.dtypes.nunique() > 1 else None)
+    weights = next(module.parameters(), torch.zeros(0))
+    if isinstance(batch, np.ndarray) and batch.dtype.kind in "biuf":
+        batch = torch.tensor(batch)
+        looks_up = any(
+            isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in module.modules()
+        )
+        if not looks_up and batch.dtype != torch.uint8:  # tokens and pixels stay whole numbers
+            batch = batch.to(weights.dtype)
+    if not isinstance(batch, Tensor):
+        return batch
+    return batch.to(weights.device, weights.dtype if batch.is_floating_point() else None)
+
+
+class _BadOutputError(Exception):
+    """A member's output cannot be used."""
+
+
+def _check(values: np.ndarray, shape: tuple[int, int], what: str) -> None:
+    if values.shape != shape:
+        raise _BadOutputError(
+            f"its {what} have the shape {values.shape}, but {shape[0]:,} rows and {shape[1]} "
+            f"classes need {shape}"
+        )
+    if faulty := (~np.isfinite(values.max(axis=1))).sum():
+        raise _BadOutputError(
+            f"its {what} are NaN or infinite in {faulty:,} of {shape[0]:,} rows. Look for such "
+            "values in X, or lower the learning rate"
+        )
+
+
+@contextmanager
+def _blamed(seed: Seed) -> Iterator[None]:
+    """Name the member in any error, with the user's part of the traceback."""
+    try:
+        yield
+    except _BadOutputError as error:
+        raise TrainingError(f"Training failed for {seed}: {error}.") from None
+    except (Exception, SystemExit) as error:
+        trace = traceback.TracebackException.from_exception(error)
+        trace.stack[:] = [frame for frame in trace.stack if frame.filename != __file__]
+        text = "".join(trace.format()).rstrip()
+        raise TrainingError(f"Training failed for {seed}.\n\n{text}") from None
+
+
+@contextmanager
+def _seeded(number: int) -> Iterator[None]:
+    """Seed the global generators and use one thread. Afterwards, undo whatever was set."""
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        undo.enter_context(torch.enable_grad())
+        torch.set_num_threads(1)
+        random.seed(number)
+        np.random.seed(number)
+        torch.manual_seed(number)
+        yield
+
+
+@contextmanager
+def _importable(modules: dict[str, Any]) -> Iterator[None]:
+    """Have ``import`` find the caller's copies of the user's modules."""
+    before = {name: sys.modules[name] for name in modules if name in sys.modules}
+    sys.modules.update(modules)
+    try:
+        yield
+    finally:
+        for name in modules:
+            del sys.modules[name]
+        sys.modules.update(before)
