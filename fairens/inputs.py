@@ -4,6 +4,8 @@ Every public function passes its arguments through here, so each kind of fault g
 Rows are counted from 0, and named by their index label too where pandas supplies one.
 """
 
+import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 from numbers import Real
 from typing import Any
@@ -11,13 +13,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairens.errors import InputError, listed
+from fairens.errors import InputError, listed, note
 
 GROUP_SEPARATOR = " & "
 MOST_GROUPS = 100  # of one attribute, in an audit
+MOST_CODES = 20  # a numeric attribute with more values than this is a measurement, to be cut
 
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # (negative, positive). 0 and 1 stand for False and True too, which equal them.
-_OBVIOUS_PAIRS = ((0, 1), (-1, 1), ("no", "yes"), ("false", "true"), ("0", "1"), ("-1", "1"))
+_OBVIOUS_PAIRS = (
+    *((0, 1), (-1, 1), ("0", "1"), ("-1", "1"), ("-1", "+1")),
+    *(("no", "yes"), ("false", "true"), ("-", "+")),
+)
+
+
+def tidy(value: Any) -> str:
+    """A value as text, without stray spaces or invisible marks, and with 12.0 as 12."""
+    text = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", str(value))).split())
+    text = re.sub(r"^'(?=[=+\-@])", "", text)  # the apostrophe that keeps a formula text
+    if re.fullmatch(r"-?\d\.\d+[eE]\+0\d", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return re.sub(r"^(-?\d+)[.,](0{1,2}|0{4,})$", r"\1", text)  # 1.000 may be a thousand
+
+
+def value_key(value: Any) -> str:
+    """What two spellings of one value share. Letter case and a final full stop do not count."""
+    return unicodedata.normalize("NFKC", tidy(value)).casefold().removesuffix(".")
+
+
+def name_key(name: Any) -> str:
+    """What two spellings of one column name share: "Model 1" is model_1."""
+    return value_key(name).replace(" ", "_")
 
 
 def check_aligned(**columns: Any) -> None:
@@ -56,24 +82,66 @@ def encode(values: Any, name: str) -> tuple[np.ndarray, list[Hashable]]:
 
 
 def encode_groups(
-    sensitive_features: Any, known: Sequence[Hashable] | None = None
+    sensitive_features: Any, known: Sequence[Hashable] | None = None, columns: Sequence[str] = ()
 ) -> tuple[np.ndarray, list[Hashable]]:
     """Encode the groups. Several columns are intersected into names like "female & old".
 
     With ``known``, the groups that a rule was fitted on, any other group is an error. Without,
-    there must be at least two groups.
+    there must be at least two groups. ``columns`` are the `column_names` that it was fitted on.
     """
     if sensitive_features is None:
         raise InputError("sensitive_features is needed: it says which group each row is in.")
-    first, *others = split_columns(sensitive_features)
-    codes, groups = encode(first, "sensitive_features")
-    for column in others:
-        codes, groups = _intersect(codes, groups, *encode(column, "sensitive_features"))
+    parts = split_columns(sensitive_features)
+    if order := column_order(column_names(sensitive_features), columns):
+        parts = [parts[i] for i in order]
+    encoded = [encode(part, "sensitive_features") for part in parts]
+    codes, groups = encoded[0]
+    for other in encoded[1:]:
+        codes, groups = _intersect(codes, groups, *other)
     if known is not None:
-        return _recode(codes, groups, known, "group"), list(known)
+        return _recode(codes, match_groups(groups, known), known, "group"), list(known)
     if len(groups) < 2:
         raise InputError(f"At least two groups are needed, but every row is in {groups[0]!r}.")
+    for part, (_, levels) in zip(parts, encoded, strict=True):
+        is_numeric = part.dtype != "category" and all(isinstance(v, Real) for v in levels)
+        if is_numeric and len(levels) > MOST_CODES:
+            note(
+                f"{getattr(part, 'name', None) or 'sensitive_features'} has {len(levels):,} "
+                f"different numbers, and each is taken as a group. If it is a measurement, such "
+                f"as age, cut it into groups with pandas.cut."
+            )
     return codes, groups
+
+
+def column_names(table: Any) -> list[str]:
+    """The names of a DataFrame's columns. Anything else has none, and so do numbered columns."""
+    names = list(table.columns) if isinstance(table, pd.DataFrame) else []
+    return names if all(isinstance(name, str) for name in names) else []
+
+
+def column_order(given: Sequence[str], fitted: Sequence[str]) -> list[int]:
+    """Where each fitted column is among those given. Wholly new names go by position."""
+    keys, wanted = list(map(name_key, given)), list(map(name_key, fitted))
+    if sorted(keys) == sorted(wanted) and len(set(keys)) == len(keys):
+        return [keys.index(key) for key in wanted]
+    if any(key != other and key in wanted for key, other in zip(keys, wanted, strict=False)):
+        raise InputError(
+            f"The rule was fitted on the columns {listed(fitted)}, but is given {listed(given)}. "
+            f"Give them the same names, or the same order."
+        )
+    return list(range(len(keys)))
+
+
+def match_groups(found: Sequence[Hashable], known: Sequence[Hashable]) -> list[Hashable]:
+    """Each group under its known name, if it is only spelt otherwise: "1 & a" for "1.0 & A"."""
+
+    def key(name: Hashable) -> tuple[str, ...]:
+        parts = map(value_key, str(name).split(GROUP_SEPARATOR))
+        return tuple({"false": "0", "true": "1"}.get(part, part) for part in parts)
+
+    keys = list(map(key, known))
+    spelt = {k: name for k, name in zip(keys, known, strict=True) if keys.count(k) == 1}
+    return [name if name in known else spelt.get(key(name), name) for name in found]
 
 
 def encode_labels(
@@ -91,9 +159,13 @@ def encode_labels(
     if known is None:
         seen = [set(levels) for _, levels in encoded.values()]
         known = sorted(set().union(*seen), key=_sort_key)
+        found = "; ".join(f"{name} has {listed(v[1], 4)}" for name, v in encoded.items())
         if not set.intersection(*seen) and len(known) > 2:
-            found = "; ".join(f"{name} has {listed(v[1], 4)}" for name, v in encoded.items())
             raise InputError(f"The labels have no class in common: {found}.")
+        n = len(seen[0])
+        codings = [set(range(n)), set(range(1, n + 1)), {-1, 1}]
+        if len(known) > n > 1 and all(len(levels) == n and levels in codings for levels in seen):
+            raise InputError(f"The classes are coded in two ways: {found}. Recode one of them.")
     return [_recode(*pair, known, "class") for pair in encoded.values()], list(known)
 
 
