@@ -23,8 +23,10 @@ dependencies:
   # training
   - pytorch-cpu>=2.4
   - torchvision>=0.19
-  - joblib>=1.4
-  - filelock
+  - joblib>=1.5
+  - cloudpickle>=3
+  - threadpoolctl
+  - filelock>=3.30
   - tqdm
   # files
   - pooch

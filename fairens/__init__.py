@@ -25,6 +25,7 @@ _HOMES = {
     "audit": "measure.audit",
     "compare": "measure.comparison",
     "train": "training.custom",
+    "check": "postprocess.monitor",
     "Note": "errors",
 }
 __all__ = list(_HOMES)
