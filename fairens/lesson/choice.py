@@ -15,7 +15,7 @@ from fairens.reading import reader
 _OPTIONS = {
     **{name: name for name in ("runs", "members", "targets", "datasets", "architectures")},
     **{name: name for name in ("old_from", "attributes")},
-    "image_table": "table",
+    **dict.fromkeys(("image_table", "feature_table"), "table"),
 }
 _SETTING = ("threshold", "combine")
 
@@ -46,10 +46,13 @@ class Choice:
         given = {k: notebook[k] for k in (*_OPTIONS, *_SETTING) if notebook.get(k) is not None}
         given = {name: value for name, value in given.items() if value != ""}
         options = {_OPTIONS[name]: value for name, value in given.items() if name in _OPTIONS}
-        options |= notebook.get("image_options", {})
+        options |= notebook.get("image_options", {}) | notebook.get("table_options", {})
+        options |= {"seed": notebook["seed"]} if notebook.get("seed") else {}
         setting = {name: given[name] for name in _SETTING if name in given}
         profile, reading, scheduler = (notebook[k] for k in ("profile", "reading", "scheduler"))
-        study = notebook["study"] or studies.default_study(profile)
+        study = notebook["study"] or (
+            "table" if "feature_table" in given else studies.default_study(profile)
+        )
         return cls(profile, study, reading, scheduler, options, setting, notebook)
 
     @property
@@ -71,9 +74,9 @@ class Choice:
         """The predictions for each target, after training any members that are missing."""
         if not self.is_file:
             found = studies.load(self.study, self.profile, scheduler=self.scheduler, **self.options)
-        elif self.options:
+        elif unusable := [name for name in self.options if name != "seed"]:
             raise InputError(
-                f"{', '.join(self.options)} can only be set for a study that fairens trains. "
+                f"{', '.join(unusable)} can only be set for a study that fairens trains. "
                 f"Say how to read {self.study} in the parameter `reading`."
             )
         else:

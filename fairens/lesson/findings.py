@@ -1,11 +1,13 @@
 """The longer computed passages of notebooks 01 to 04, which would crowd the page as code."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from fairens.datasets import published
+from fairens.errors import InputError, note
 from fairens.measure.gaps import GAPS
 from fairens.measure.task import KEYS
 from fairens.predictions import Predictions
@@ -13,10 +15,8 @@ from fairens.wording import joined, metric_name, signed, task_names, title
 
 _SOURCES = {
     "adult": (
-        "Adult is an extract of the 1994 United States census survey, made by Becker and Kohavi. "
-        "Small fully connected networks predict whether a person earns over 50,000 dollars a "
-        "year. The paper does not use Adult. We start with it because it is real, ships with "
-        "fairens, and trains in about a minute."
+        "Small fully connected networks predict who earns over 50,000 dollars a year in Adult, "
+        "Becker and Kohavi's extract of the 1994 United States census survey."
     ),
     "faces": (
         "Small convolutional networks train on FairFace, at 32 × 32 pixels in grey, and are "
@@ -39,40 +39,55 @@ def against_paper(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def agreement(comparison: pd.DataFrame) -> list[str]:
-    """How well our changes agree with the paper's, and where they do not."""
-    table = comparison.assign(task=task_names(comparison))
-    gaps = table[table["metric"].isin(GAPS)]
-    bold, bold_gaps = (part[part["published_significant"]] for part in (table, gaps))
+    """How well our changes in the gaps agree with the paper's, and where they do not."""
+    gaps = comparison.assign(task=task_names(comparison))[comparison["metric"].isin(GAPS)]
+    bold = gaps[gaps["published_significant"]]
     opposite = bold[np.sign(bold["change"]) != np.sign(bold["published"])]
-    outside = table[~table["published"].between(table["low"], table["high"])]
-    outside_gaps = outside[outside["metric"].isin(GAPS)]
+    outside = gaps[~gaps["published"].between(gaps["low"], gaps["high"])]
     return [
-        f"Over all {len(table)} cells, the correlation of our changes with the published ones is "
-        f"{table['change'].corr(table['published']):.2f}; over the {len(gaps)} gaps alone, it is "
-        f"{gaps['change'].corr(gaps['published']):.2f}. Of the {len(bold)} cells that the paper "
-        f"marks significant, we find the same sign in {len(bold) - len(opposite)}. That includes "
-        f"{len(bold_gaps) - opposite['metric'].isin(GAPS).sum()} of its {len(bold_gaps)} "
-        f"significant gaps, of which {bold_gaps['significant'].sum()} pass our stricter test too.",
+        f"Over the {len(gaps)} gaps, the correlation of our changes with the published ones is "
+        f"{gaps['change'].corr(gaps['published']):.2f}. Of the {len(bold)} that the paper marks "
+        f"significant, we find the same sign in {len(bold) - len(opposite)}, and "
+        f"{bold['significant'].sum()} pass our stricter test too. The published change lies "
+        f"outside our 95% interval for {len(outside)} gaps.",
         f"The sign differs for: {_cells(opposite)}." if len(opposite) else "",
-        f"The published change lies outside our 95% interval in {len(outside)} cells, "
-        f"{len(outside_gaps)} of them gaps"
-        + (f": {_cells(outside_gaps)}." if len(outside_gaps) else "."),
     ]
 
 
-def compare_networks(summaries: pd.DataFrame) -> pd.DataFrame:
-    """For each network, over all tasks: the gain, and how the gaps moved."""
-    is_gap = summaries["metric"].isin(GAPS)
-    performance, gaps = (
-        summaries[rows].groupby("network", sort=False) for rows in (~is_gap, is_gap)
-    )
+def compare_networks(summaries: pd.DataFrame, by: str = "network") -> pd.DataFrame:
+    """For each network, or other kind of member, over all tasks: the gain, and how gaps moved."""
+    is_gap = summaries["metric"].isin(GAPS).to_numpy()
+    table = summaries.assign(widened=summaries["change"] > 0)
+    performance, gaps = (table[rows].groupby(by, sort=False) for rows in (~is_gap, is_gap))
     columns = {
         "members' performance": performance["member"].mean(),
         "gain": performance["change"].mean(),
+        "members' mean gap": gaps["member"].mean(),
         "mean change in the gaps": gaps["change"].mean(),
+        "widened gaps": gaps["widened"].sum(),
         "significant gaps": gaps["significant"].sum(),
     }
     return pd.DataFrame(columns)
+
+
+def with_probabilities(rows: Predictions) -> Predictions:
+    """The same decisions, with stand-ins for probabilities if the members gave none."""
+    if not rows.has_labels:
+        raise InputError("Diversity needs the true labels. Notebooks 01 and 08 can do without.")
+    if rows.has_scores and rows.has_probabilities:
+        return rows
+    note(
+        "These members give votes or points, which have no likelihood. To measure diversity we "
+        "squeeze them between 0 and 1, so compare its values between groups and with nothing else."
+    )
+    if not rows.has_scores:
+        softened = 0.98 * rows.member_decisions() + 0.02 / len(rows.classes)
+        return replace(rows, probabilities=softened, threshold=0.5, combine="vote")
+    points = rows.probabilities[..., 1].astype(float)
+    low = np.floor(min(points.min(), rows.threshold)) - 1
+    span = 2 ** np.ceil(np.log2(max(points.max(), rows.threshold) - low + 1))  # divides exactly
+    score, threshold = (points - low) / span, (rows.threshold - low) / span
+    return replace(rows, probabilities=np.stack([1 - score, score], axis=-1), threshold=threshold)
 
 
 def diversity_trend(differences: pd.DataFrame) -> float:
