@@ -4,10 +4,20 @@ import inspect
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from fairens.datasets import adult, catalog, chexpert, fairface, fashion_mnist, own_images, utkface
+from fairens.datasets import (
+    adult,
+    catalog,
+    chexpert,
+    fairface,
+    fashion_mnist,
+    own_images,
+    own_table,
+    utkface,
+)
 from fairens.errors import InputError, listed, unknown
 from fairens.predictions import Predictions
 from fairens.training import controlled, recipes, selection
@@ -169,12 +179,7 @@ def _images(
     person: str | None = None,
     split: str | None = None,
 ) -> list[Problem]:
-    targets, attributes = selection.names(targets), selection.names(attributes)
-    if not (table and targets and attributes):
-        raise InputError(
-            "The images study needs table (a CSV with a row for each image), and its columns "
-            "targets and attributes."
-        )
+    targets, attributes = _columns("images", table, targets, attributes)
     is_full = profile == "paper"
     columns: dict[str, Any] = {"file": file, "person": person, "split": split}
     problems = []
@@ -195,12 +200,59 @@ def _images(
     return problems
 
 
+def _table(
+    profile: str,
+    targets: Names = None,
+    attributes: Names = None,
+    table: str = "",
+    features: Names = None,
+    ignore: Names = None,
+    pos_label: object = None,
+    cuts: Names = None,
+    person: str | None = None,
+    split: str | None = None,
+    missing: Any = None,
+    drop_missing: bool = False,
+) -> list[Problem]:
+    targets, attributes = _columns("table", table, targets, attributes)
+    problems = []
+    for target in targets:
+        groups = [name for name in attributes if name != target] or attributes
+        others = [name for name in targets if name != target and name not in groups]
+        dataset = own_table.load(
+            table,
+            target=target,
+            attributes=groups,
+            features=selection.names(features),
+            ignore=[*selection.names(ignore), *others],
+            pos_label=pos_label,
+            cuts=cuts or (),
+            person=person,
+            split=split,
+            missing=selection.names(str(missing) if isinstance(missing, Real) else missing),
+            drop_missing=drop_missing,
+        )
+        recipe = recipes.for_table(int((dataset.table["split"] == "train").sum()))
+        problems.append(Problem(target, groups, [dataset], recipe))
+    return problems
+
+
+def _columns(study: str, table: str, targets: Names, attributes: Names) -> list[list[str]]:
+    chosen = [selection.names(targets), selection.names(attributes)]
+    if not (table and all(chosen)):
+        raise InputError(
+            f"The {study} study needs table (a CSV file), and its columns targets and attributes."
+        )
+    return chosen
+
+
 STUDIES = {
     "adult": Study(_adult, recipes.ADULT_NETWORKS),
     "adult_multiclass": Study(_adult_multiclass, recipes.ADULT_NETWORKS, runs=1),
     "faces": Study(_faces, recipes.FACE_NETWORKS),
     "faces_age_bands": Study(_faces_age_bands, recipes.FACE_NETWORKS),
     "paper": Study(_paper, recipes.PAPER_NETWORKS, smoke_rows=96, targets_compared=4),
+    "table": Study(_table, recipes.ADULT_NETWORKS),
     "images": Study(_images, recipes.FACE_NETWORKS),
 }
 

@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from fairens.errors import Note
+
 AGES = ["0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "more than 70"]
 GENDERS = ["Male", "Female"]
 RACES = ["East Asian", "Indian", "Black", "White", "Middle Eastern", "Latino_Hispanic"]
@@ -27,6 +29,11 @@ PRIMARY_RACES = [
     *["Other", "White, non-Hispanic", "Black, non-Hispanic"],
 ]
 UNKNOWN_RACES = [None, "Unknown", "Race and Ethnicity Unknown", "Patient Refused"]
+
+
+def said(recorded):
+    """The text of every note that a test has caused."""
+    return "\n".join(str(each.message) for each in recorded if each.category is Note)
 
 
 def picture(colour, size=(24, 24), kind="JPEG"):

@@ -3,7 +3,6 @@
 Untried on the real files, which need a use agreement: it has only met a generated miniature.
 """
 
-import logging
 from pathlib import Path
 
 import pandas as pd
@@ -11,11 +10,9 @@ import pandas as pd
 from fairens.datasets import catalog
 from fairens.datasets.dataset import Dataset, binary
 from fairens.datasets.images import pixels
-from fairens.datasets.images.labels import attributes, check_values, random_split, read_labels
 from fairens.datasets.images.sources import Entry, match, scan
-from fairens.errors import InputError, listed
-
-log = logging.getLogger("fairens")
+from fairens.datasets.labels import attributes, check_values, random_split, read_labels
+from fairens.errors import InputError, listed, note
 
 _WHITE = ["White", "White or Caucasian", "White, Hispanic", "White, non-Hispanic"]
 _UNKNOWN_RACE = ["", "Unknown", "Race and Ethnicity Unknown", "Patient Refused"]
@@ -35,7 +32,7 @@ def load(size: int, grey: bool, old_from: int = 41, *, folder: Path | str | None
         raise InputError(f"CheXpert's label files list {repeated.iloc[0]!r} more than once.")
     present = {"/".join(entry.parts[-3:]) for entry in entries if entry.name.endswith(".jpg")}
     if unlabelled := sorted(present - set(xrays["file"])):
-        log.warning(
+        note(
             f"CheXpert: left out {len(unlabelled):,} X-rays that neither label file lists: "
             f"{listed(unlabelled, 3)}."
         )
@@ -45,7 +42,7 @@ def load(size: int, grey: bool, old_from: int = 41, *, folder: Path | str | None
     if known.empty:
         raise InputError(f"{place}: no X-ray has a patient whose age, gender and race are known.")
     if len(known) < len(xrays):
-        log.warning(
+        note(
             f"CheXpert: left out {len(xrays) - len(known):,} of {len(xrays):,} X-rays, from "
             f"{xrays['patient'].nunique() - known['patient'].nunique():,} patients whose age, "
             f"gender or race is unknown."
@@ -54,7 +51,8 @@ def load(size: int, grey: bool, old_from: int = 41, *, folder: Path | str | None
     table["no_finding"] = binary(known["no_finding"], "finding", "no finding")
     held_out = ["chexpert", "validation", "fairness"]
     table["split"] = pd.Categorical(random_split(known["patient"], held_out))
-    return pixels.prepare("chexpert", match(known["file"], entries, place), table, size, grey)
+    files = match(known["file"], entries, place)
+    return pixels.prepare("chexpert", files, table, size, grey, known["patient"])
 
 
 def _find(name: str, entries: list[Entry], place: Path) -> Entry:

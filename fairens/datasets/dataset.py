@@ -20,12 +20,14 @@ class Dataset:
             "validation", "fairness", or the name of a test set. A two-class target lists its
             positive class second.
         fingerprint: A checksum of everything that determines the inputs.
+        people: Whose each row is, where one person may have several.
     """
 
     name: str
     path: Path
     table: pd.DataFrame
     fingerprint: str
+    people: pd.Series | None = None
 
     @property
     def inputs(self) -> np.ndarray:

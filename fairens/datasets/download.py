@@ -1,17 +1,14 @@
 """The files that fairens can download, each pinned by its checksum."""
 
-import logging
 import sys
 import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairens.errors import InputError, unknown
+from fairens.errors import InputError, note, unknown
 from fairens.files import sha256
 from fairens.paths import data_dir
-
-log = logging.getLogger("fairens")
 
 
 @dataclass(frozen=True)
@@ -99,7 +96,7 @@ def locate(name: str) -> Path:
     if not is_whole(file):
         raise InputError(f"{file.path} is cut short, or is another file. {advice} to replace it.")
     if sha256(file.path) != file.sha256:
-        log.warning(f"{file.name} has all its rows, but not the publisher's checksum.")
+        note(f"{file.name} has all its rows, but not the publisher's checksum.")
     return file.path
 
 

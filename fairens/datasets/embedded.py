@@ -1,4 +1,4 @@
-"""What the small data sets that ship with fairens have in common."""
+"""What the data sets that fit in memory have in common."""
 
 import hashlib
 import io
@@ -6,12 +6,15 @@ import io
 import numpy as np
 import pandas as pd
 
+from fairens import cache
 from fairens.datasets.dataset import Dataset
 from fairens.files import atomic
 from fairens.paths import cache_dir
 
 
-def prepare(name: str, inputs: np.ndarray, table: pd.DataFrame) -> Dataset:
+def prepare(
+    name: str, inputs: np.ndarray, table: pd.DataFrame, people: pd.Series | None = None
+) -> Dataset:
     """Put inputs in the cache, where workers can map them, unless a sound copy is there."""
     buffer = io.BytesIO()
     np.save(buffer, np.ascontiguousarray(inputs))
@@ -19,9 +22,9 @@ def prepare(name: str, inputs: np.ndarray, table: pd.DataFrame) -> Dataset:
     fingerprint = hashlib.sha256(content).hexdigest()
     path = cache_dir() / "arrays" / f"{name}-{fingerprint[:16]}.npy"
     if not path.exists() or path.read_bytes() != content:
-        with atomic(path) as scratch:
+        with cache.room(path.parent, len(content)), atomic(path) as scratch:
             scratch.write_bytes(content)
-    return Dataset(name, path, table, fingerprint)
+    return Dataset(name, path, table, fingerprint, people)
 
 
 def assign_splits(is_test: np.ndarray, test_set: str, held_out: list[str]) -> pd.Categorical:

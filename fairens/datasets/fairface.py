@@ -14,14 +14,14 @@ import pyarrow.parquet as pq
 from fairens.datasets import catalog
 from fairens.datasets.dataset import Dataset
 from fairens.datasets.images import pixels
-from fairens.datasets.images.labels import (
+from fairens.datasets.images.sources import Entry, match, naming_damage, scan
+from fairens.datasets.labels import (
     attributes,
     check_columns,
     check_values,
     random_split,
     read_labels,
 )
-from fairens.datasets.images.sources import Entry, match, naming_damage, scan
 from fairens.errors import InputError, listed
 
 # Each label's values, in the order of the Parquet files' integer codes.

@@ -1,19 +1,16 @@
 """A user's own images: a folder or an archive, and a table of file, target and attributes."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
+from fairens.datasets import own_rows
 from fairens.datasets.dataset import Dataset
 from fairens.datasets.images import pixels
-from fairens.datasets.images.labels import check_values, random_split, read_labels
 from fairens.datasets.images.sources import Entry, match, scan
-from fairens.datasets.tables.columns import categories, tidy
-from fairens.errors import InputError, listed
-from fairens.inputs import positive_class
+from fairens.datasets.labels import check_values, read_labels
+from fairens.errors import InputError, listed, note
 
 _HELD_OUT = ["test", "validation", "fairness"]
 _PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
@@ -59,7 +56,9 @@ def load(
         )
     columns = list(dict.fromkeys(filter(None, [file, *labelled, person, split])))
     rows = read_labels(Entry(path, None, path.name, 0), columns)
-    labels = pd.DataFrame({name: _named(rows[name], path) for name in columns if name != file})
+    labels = pd.DataFrame(
+        {name: own_rows.named(rows[name], path) for name in columns if name != file}
+    )
 
     entries = scan(place)
     check_values(rows[file], rows[file] != "", "a file name", path)
@@ -68,47 +67,19 @@ def load(
     _report_unlisted(entries, files, path)
     names = pd.Series([entry.path_within for entry in files])
 
-    if split:
-        splits, known = rows[split].str.casefold().tolist(), ["train", *_HELD_OUT]
-        check_values(rows[split], np.isin(splits, known), f"one of {listed(known)}", path)
-    else:
-        splits = random_split(labels.get(person, names), _HELD_OUT).tolist()
-    labels = labels[labelled].assign(split=pd.Categorical(splits))
-    _check_levels(labels, path)
-    labels[target] = _positive_second(labels[target], pos_label)
+    units = labels.get(person, names)
+    parts = own_rows.splits(rows[split] if split else None, units, _HELD_OUT, path)
+    labels = own_rows.checked(labels[labelled].assign(split=parts), target, pos_label, path)
     order = names.sort_values().index
-    return pixels.prepare("own_images", [files[i] for i in order], labels.loc[order], size, grey)
-
-
-def _named(column: pd.Series, table: Path) -> pd.Categorical:
-    values = categories(column)
-    check_values(column, values.codes >= 0, "a value", table)
-    return values.rename_categories(str)
+    files, people = [files[i] for i in order], units.loc[order] if person else None
+    return pixels.prepare("own_images", files, labels.loc[order], size, grey, people)
 
 
 def _report_unlisted(entries: list[Entry], files: list[Entry], table: Path) -> None:
     used = {(entry.parts[-1], entry.size) for entry in files}
     pictures = (entry for entry in entries if entry.name.lower().endswith(_PICTURES))
     if unlisted := [entry.name for entry in pictures if (entry.parts[-1], entry.size) not in used]:
-        logging.getLogger("fairens").warning(
+        note(
             f"Left out {len(unlisted):,} images that {table.name} does not list: "
             f"{listed(unlisted, 3)}."
         )
-
-
-def _check_levels(labels: pd.DataFrame, table: Path) -> None:
-    if empty := [s for s in ("train", "validation", "test") if s not in set(labels["split"])]:
-        raise InputError(f"{table} leaves no image for {listed(empty)}, and each split needs some.")
-    for name, column in labels.items():
-        if column.nunique() < 2:
-            raise InputError(f"{table}: {name!r} needs two values, but is always {column[0]!r}.")
-
-
-def _positive_second(target: pd.Series, pos_label: object) -> pd.Series:
-    classes = list(target.cat.categories)
-    if len(classes) == 2:
-        positive = positive_class(classes, None if pos_label is None else tidy(pos_label))
-        return target.cat.reorder_categories([classes[1 - positive], classes[positive]])
-    if pos_label is not None:
-        raise InputError(f"pos_label is for two classes, but the target has {listed(classes)}.")
-    return target

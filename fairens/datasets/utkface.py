@@ -3,7 +3,6 @@
 Its labels are estimates, written into the file names: ``age_gender_race_date.jpg.chip.jpg``.
 """
 
-import logging
 from pathlib import Path
 
 import pandas as pd
@@ -11,9 +10,9 @@ import pandas as pd
 from fairens.datasets import catalog
 from fairens.datasets.dataset import Dataset
 from fairens.datasets.images import pixels
-from fairens.datasets.images.labels import attributes
 from fairens.datasets.images.sources import match, scan
-from fairens.errors import InputError, listed
+from fairens.datasets.labels import attributes
+from fairens.errors import InputError, listed, note
 
 _NAME = r"^(?P<age>\d{1,3})_(?P<gender>[01])_(?P<race>[0-4])_\d"
 _MALE, _WHITE = 0, 0
@@ -33,7 +32,7 @@ def load(size: int, grey: bool, old_from: int = 30, *, folder: Path | str | None
         )
     if len(labels) < len(names):
         unlabelled = names.drop(labels.index)
-        logging.getLogger("fairens").warning(
+        note(
             f"UTKFace: left out {len(unlabelled):,} of {len(names):,} images, whose names lack "
             f"an age, a gender or a race: {listed(unlabelled, 3)}."
         )

@@ -58,7 +58,15 @@ class Problem:
             split=pd.Categorical(names, names.unique()),
             target=self.target,
             performance=self.performance,
+            clusters=self._clusters(),
         )
+
+    def _clusters(self) -> np.ndarray | None:
+        """Each predicted row's person. A data set that knows its people is never one of several."""
+        if (people := self.datasets[0].people) is None:
+            return None
+        rows = np.concatenate([self._rows(data, split) for data, split in self._predicted()])
+        return pd.factorize(people.iloc[rows])[0]
 
     def _predicted(self) -> list[tuple[Dataset, str]]:
         return [

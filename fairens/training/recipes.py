@@ -10,6 +10,12 @@ ADULT_NETWORKS = {
 }
 ADULT = Recipe(epochs=20)
 
+
+def for_table(rows: int) -> Recipe:
+    """Adult's recipe, with smaller batches where so few training rows would give too few steps."""
+    return Recipe(ADULT.epochs, batch_size=min(max(rows // 16, 8), ADULT.batch_size))
+
+
 FASHION_NETWORK = Network("cnn", hidden=(64,), convolutions=((16, 4, 4), (32, 3, 2)))
 FASHION = Recipe(epochs=10, keep_best=True)
 

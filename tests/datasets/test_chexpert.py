@@ -19,7 +19,7 @@ def edit_demographics(folder, change):
     change(pd.read_excel(path)).to_excel(path, index=False)
 
 
-def test_each_xray_gets_its_own_finding_and_its_patients_attributes(miniature, caplog):
+def test_each_xray_gets_its_own_finding_and_its_patients_attributes(miniature, recwarn):
     dataset = chexpert.load(8, True)
     table = dataset.table
     assert np.array_equal(dataset.inputs[:, 0, 0, 0] > 128, table["no_finding"] == "no finding")
@@ -31,7 +31,7 @@ def test_each_xray_gets_its_own_finding_and_its_patients_attributes(miniature, c
     assert (table["age"] == "old").equals(people["AGE_AT_CXR"] > 40)
     assert table["gender"].tolist() == people["GENDER"].str.lower().tolist()
     assert (table["race"] == "white").equals(people["PRIMARY_RACE"].str.startswith("White"))
-    assert "left out 7 of 408 X-rays, from 4 patients" in caplog.text
+    assert "left out 7 of 408 X-rays, from 4 patients" in miniatures.said(recwarn)
 
     patients = people["PATIENT"].groupby(table["split"], observed=True).nunique()
     assert patients.to_dict() == {"train": 125, "validation": 25, "fairness": 25, "chexpert": 25}
@@ -59,17 +59,17 @@ def test_a_blank_or_uncertain_no_finding_counts_as_a_finding(folder):
     assert set(chexpert.load(8, True, folder=folder).table["no_finding"]) == {"finding"}
 
 
-def test_xrays_lost_from_a_label_file_are_reported(folder, caplog):
+def test_xrays_lost_from_a_label_file_are_reported(folder, recwarn):
     path = folder / "train_visualCheXbert.csv"
     pd.read_csv(path)[:-2].to_csv(path, index=False)
     chexpert.load(8, True, folder=folder)
-    assert "left out 2 X-rays that neither label file lists" in caplog.text
+    assert "left out 2 X-rays that neither label file lists" in miniatures.said(recwarn)
 
 
-def test_a_patient_absent_from_the_workbook_is_reported(folder, caplog):
+def test_a_patient_absent_from_the_workbook_is_reported(folder, recwarn):
     edit_demographics(folder, lambda people: people[people["PATIENT"] != "patient00001"])
     chexpert.load(8, True, folder=folder)
-    assert "from 5 patients" in caplog.text
+    assert "from 5 patients" in miniatures.said(recwarn)
 
 
 @pytest.mark.parametrize(

@@ -100,10 +100,10 @@ def test_a_folder_that_cannot_be_written_is_named(server, data):
         download.fetch("bar")
 
 
-def test_a_copy_that_was_saved_again_is_used_with_a_note(server, data, caplog):
+def test_a_copy_that_was_saved_again_is_used_with_a_note(server, data, recwarn):
     miniatures.write(data, {"lsac/bar.csv": (copy := TABLE.replace(b"\n", b"\r\n"))})
     assert download.fetch("bar")[0].read_bytes() == download.locate("bar").read_bytes() == copy
-    assert "not the publisher's checksum" in caplog.text
+    assert "not the publisher's checksum" in miniatures.said(recwarn)
 
 
 @pytest.mark.parametrize("lost", [3, 4])
@@ -148,8 +148,8 @@ def test_the_list_gives_status_terms_and_advice(data, capsys):
     assert len(utkface.load(8, True).table) == 8
 
 
-def test_the_real_uci_files_have_the_pinned_checksums(shared, monkeypatch, caplog):
+def test_the_real_uci_files_have_the_pinned_checksums(shared, monkeypatch, recwarn):
     monkeypatch.setenv("FAIRENS_DATA", str(shared / "data"))
     for name in ("cannabis", "obesity", "parkinsons"):
         assert len(download.locate(name).read_bytes().splitlines()) == download.FILES[name][0].lines
-    assert "checksum" not in caplog.text
+    assert "checksum" not in miniatures.said(recwarn)

@@ -109,7 +109,7 @@ def test_utkface_reads_its_labels_from_the_names(miniature):
     assert dataset.table["split"].tolist() == ["utkface"] * 96
 
 
-def test_utkface_keeps_odd_names_and_reports_incomplete_ones(tmp_path, caplog):
+def test_utkface_keeps_odd_names_and_reports_incomplete_ones(tmp_path, recwarn):
     face = miniatures.picture(0)
     names = ["24_0_1_2017 .jpg.chip.jpg", "55_1_0_2017jpg.chip.jpg", "39_1_2017.jpg.chip.jpg"]
     miniatures.write(tmp_path, dict.fromkeys(names, face))
@@ -117,8 +117,8 @@ def test_utkface_keeps_odd_names_and_reports_incomplete_ones(tmp_path, caplog):
         ["young", "male", "non-white", "utkface"],
         ["old", "female", "white", "utkface"],
     ]
-    assert "left out 1 of 3" in caplog.text
-    assert names[2] in caplog.text
+    assert "left out 1 of 3" in miniatures.said(recwarn)
+    assert names[2] in miniatures.said(recwarn)
 
 
 def test_kaggles_nested_copies_of_utkface_count_once(miniature, tmp_path):
@@ -142,6 +142,6 @@ def test_the_real_colour_sample_survives_at_full_size(shared):
             assert np.array_equal(dataset.inputs[row], original)
 
 
-def test_the_real_utkface_loses_only_its_three_unlabelled_images(shared, caplog):
+def test_the_real_utkface_loses_only_its_three_unlabelled_images(shared, recwarn):
     assert len(utkface.load(2, True, folder=shared / "data" / "utkface").table) == 23_705
-    assert "left out 3 of 23,708" in caplog.text
+    assert "left out 3 of 23,708" in miniatures.said(recwarn)

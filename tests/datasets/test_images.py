@@ -16,7 +16,7 @@ from PIL import Image
 
 from fairens import InputError
 from fairens.datasets.images import pixels
-from fairens.datasets.images.labels import random_split
+from fairens.datasets.labels import random_split
 from fairens.datasets.images.sources import match, scan
 
 SHADES = {"a/1.png": 10, "a/2.png": 20, "b/1.png": 30}

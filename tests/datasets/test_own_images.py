@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from miniatures import picture, write
+from miniatures import picture, said, write
 
 from fairens import InputError
 from fairens.datasets import own_images
@@ -75,9 +75,9 @@ def test_an_obvious_positive_class_comes_second(load, values):
     assert table["risk"].cat.codes.tolist() == [1, 0] * 16
 
 
-def test_images_that_the_table_omits_are_reported(load, caplog):
+def test_images_that_the_table_omits_are_reported(load, recwarn):
     assert len(load(ROWS[:-1]).table) == 31
-    assert "Left out 1 images that labels.csv does not list: 'scans/clinic 1/031" in caplog.text
+    assert "Left out 1 images that labels.csv does not list: 'scans/clinic 1/031" in said(recwarn)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_images_that_the_table_omits_are_reported(load, caplog):
         (ROWS.replace("NA", "007"), {}, "'site' needs two values"),
         (ROWS.replace("clinic 1/001.png", "000.png"), {}, "row 3: .* not listed above"),
         (ROWS.replace("clinic 1/001.png", "gone.png"), {}, "lacks 1 .*'gone.png'"),
-        (ROWS[:3], {}, "leaves no image for 'validation'"),
+        (ROWS[:3], {}, "leaves no row for 'validation'"),
     ],
 )
 def test_a_fault_is_named(load, rows, options, message):

@@ -2,7 +2,9 @@
 
 import hashlib
 import io
+import math
 import os
+import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -11,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
+from fairens import cache
 from fairens.datasets.dataset import Dataset
 from fairens.datasets.images.sources import Entry, read
 from fairens.errors import InputError
@@ -25,7 +27,12 @@ FORMAT = 1  # raise it whenever `decode` changes
 
 
 def prepare(
-    name: str, entries: Sequence[Entry], table: pd.DataFrame, size: int, grey: bool
+    name: str,
+    entries: Sequence[Entry],
+    table: pd.DataFrame,
+    size: int,
+    grey: bool,
+    people: pd.Series | None = None,
 ) -> Dataset:
     """Make the data set whose rows are these images, decoding them only the first time.
 
@@ -36,20 +43,15 @@ def prepare(
         raise InputError(f"size is a whole number of pixels, not {size!r}.")
     shape = (len(entries), int(size), int(size), 1 if grey else 3)
     folder = cache_dir() / "images" / f"v{FORMAT}"
-    folder.mkdir(parents=True, exist_ok=True)
-    note = folder / f"{_stamp(entries, shape)}.txt"
-    with FileLock(note.with_suffix(".lock")):
-        fingerprint = note.read_text() if note.exists() else ""
-        if not _is_whole(folder / f"{fingerprint}.npy", shape):
-            scratch = note.with_suffix(".partial")  # a killed run's is overwritten, not leaked
-            try:
-                fingerprint = _write(scratch, name, entries, shape)
-                scratch.replace(folder / f"{fingerprint}.npy")
-            finally:
-                scratch.unlink(missing_ok=True)
-            with atomic(note) as draft:
-                draft.write_text(fingerprint)
-    return Dataset(name, folder / f"{fingerprint}.npy", table.reset_index(drop=True), fingerprint)
+    pointer = folder / f"{_stamp(entries, shape)}.txt"
+    if not _prepared(pointer, shape):
+        with cache.room(folder, 0), cache.lock(pointer.with_suffix(".lock")) as is_locked:
+            for leftover in folder.glob(f"{pointer.stem}*.partial") if is_locked else ():
+                leftover.unlink()  # what a killed run was writing
+            if not _prepared(pointer, shape):  # or another process did it while we waited
+                _store(pointer, name, entries, shape)
+    path = folder / f"{pointer.read_text()}.npy"
+    return Dataset(name, path, table.reset_index(drop=True), path.stem, people)
 
 
 def decode(content: bytes, size: int, grey: bool) -> np.ndarray:
@@ -77,11 +79,23 @@ def _stamp(entries: Sequence[Entry], shape: tuple[int, ...]) -> str:
     return digest.hexdigest()
 
 
-def _is_whole(path: Path, shape: tuple[int, ...]) -> bool:
+def _prepared(pointer: Path, shape: tuple[int, ...]) -> bool:
     try:
-        return np.load(path, mmap_mode="r").shape == shape
+        return np.load(pointer.parent / f"{pointer.read_text()}.npy", mmap_mode="r").shape == shape
     except (OSError, ValueError, EOFError):
         return False
+
+
+def _store(pointer: Path, name: str, entries: Sequence[Entry], shape: tuple[int, ...]) -> None:
+    scratch = pointer.with_suffix(f".{uuid.uuid4().hex[:8]}.partial")
+    with cache.room(pointer.parent, math.prod(shape)):
+        try:
+            fingerprint = _write(scratch, name, entries, shape)
+            scratch.replace(pointer.parent / f"{fingerprint}.npy")
+        finally:
+            scratch.unlink(missing_ok=True)
+        with atomic(pointer) as draft:
+            draft.write_text(fingerprint)
 
 
 def _write(path: Path, name: str, entries: Sequence[Entry], shape: tuple[int, ...]) -> str:

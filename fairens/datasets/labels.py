@@ -1,4 +1,4 @@
-"""Reading, checking, binarising and splitting the labels of image data sets."""
+"""Reading, checking, binarising and splitting the labels of data sets."""
 
 import tempfile
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ import pandas as pd
 
 from fairens.datasets.dataset import binary
 from fairens.datasets.images.sources import Entry, read
-from fairens.datasets.tables.columns import name_key, rows, texts
-from fairens.datasets.tables.formats import open_table
 from fairens.errors import InputError, listed
+from fairens.reading.columns import name_key, rows, texts
+from fairens.reading.formats import open_table
 
 
 def read_labels(entry: Entry, columns: Sequence[str]) -> pd.DataFrame:

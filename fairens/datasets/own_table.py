@@ -1,0 +1,175 @@
+"""A user's own table of features, a label and protected attributes."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairens.datasets import own_rows
+from fairens.datasets.dataset import Dataset
+from fairens.datasets.embedded import prepare
+from fairens.datasets.labels import check_values
+from fairens.errors import InputError, listed, note
+from fairens.inputs import MOST_GROUPS
+from fairens.reading import Reading, columns, truth
+from fairens.reading.formats import open_table
+
+MOST_CATEGORIES = 50  # of one column get an input each: the commonest
+MOST_CLASSES = 20
+FEWEST_ROWS = 40
+_HELD_OUT = ["test", "test", "validation", "fairness"]  # an eighth of the rows each
+_ID_NAME = r"(.*[_.])?(id|key|uuid)|index|unnamed.*|"
+
+
+def load(
+    table: Path | str,
+    *,
+    target: str,
+    attributes: Sequence[str],
+    features: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    pos_label: object = None,
+    cuts: str | Sequence[str] = (),
+    person: str | None = None,
+    split: str | None = None,
+    missing: Sequence[str] = (),
+    drop_missing: bool = False,
+) -> Dataset:
+    """Prepare a table for training. docs/data.md explains each option."""
+    path = Path(table).expanduser()
+    cells = open_table(path, [target, *attributes]).read().apply(columns.texts)
+    codes = set(map(columns.value_key, missing))
+    cells = cells.apply(lambda column: _blanked(column, codes)) if codes else cells
+
+    def column(name: str) -> pd.Series:
+        return cells[columns.find(name, cells.columns.tolist())].rename(name)
+
+    if len({"split", *map(columns.name_key, [target, *attributes])}) < len(attributes) + 2:
+        raise InputError("The target and the attributes must all differ, and none be 'split'.")
+    labels = _labels(column(target), [column(name) for name in attributes], cuts)
+    labels = _complete(labels, drop_missing, path)
+    cells = cells.loc[labels.index]
+
+    people = pd.Series(own_rows.named(column(person), path)) if person else None
+    units = pd.Series(range(len(cells))) if people is None else people
+    labels["split"] = own_rows.splits(column(split) if split else None, units, _HELD_OUT, path)
+    labels = own_rows.checked(labels, target, pos_label, path)
+    is_training = (labels["split"] == "train").to_numpy()
+    if absent := set(labels[target]) - set(labels[target][is_training]):
+        raise InputError(f"No training row has the class {listed(sorted(absent))}: it is too rare.")
+
+    withheld = [target, *ignore, *filter(None, [person, split])]
+    withheld = [columns.find(name, cells.columns.tolist()) for name in withheld]
+    chosen = [columns.find(name, cells.columns.tolist()) for name in features]
+    usable = cells[chosen or _without_ids(cells.drop(columns=withheld))]
+    usable = usable.drop(columns=withheld, errors="ignore")
+    encoded = [_encode(values, labels[target], is_training, path) for _, values in usable.items()]
+    if not sum(part.shape[1] for part in encoded):
+        raise InputError(f"{path} has no column left to learn {target!r} from.")
+    inputs = np.hstack(encoded, dtype=np.float32)
+    return prepare("table", inputs, labels.reset_index(drop=True), people)
+
+
+def _blanked(column: pd.Series, codes: set[str]) -> pd.Series:
+    coded = [cell for cell in column.unique().tolist() if columns.value_key(cell) in codes]
+    return column.mask(column.isin(coded), "")
+
+
+def _labels(target: pd.Series, groups: list[pd.Series], cuts: str | Sequence[str]) -> pd.DataFrame:
+    """The target and each attribute as categories, which are missing where a cell is blank."""
+    found = {str(target.name): columns.categories(target, columns.NOT_AVAILABLE - {"none"})}
+    if (count := len(found[str(target.name)].categories)) > MOST_CLASSES:
+        raise InputError(
+            f"The target {target.name!r} has {count:,} values, and the limit is {MOST_CLASSES} "
+            "classes. If it is a quantity, add a column that says whether it is high."
+        )
+    names = [str(column.name) for column in groups]
+    try:
+        reading = Reading(label=str(target.name), groups=names, cuts=cuts)
+        for name in reading.cut_points():
+            columns.find(name, names, "attribute")
+        for name, column in zip(names, groups, strict=True):
+            found[name] = truth.attribute(column.to_frame(), [name], reading)
+    except InputError as error:  # the reader speaks of the command's flag
+        message = str(error).replace("--cut '", "cuts='").replace("--cut", "cuts")
+        raise InputError(message) from None
+    for name in names:
+        levels = found[name].categories
+        if len(levels) > MOST_GROUPS:
+            raise InputError(f"{name!r} has {len(levels):,} groups. The limit is {MOST_GROUPS}.")
+        if doubtful := [v for v in levels if columns.value_key(v) in columns.NOT_AVAILABLE]:
+            note(f"{name!r} has the group {listed(doubtful)}. If that means no value, set missing.")
+    return pd.DataFrame(found, index=target.index)
+
+
+def _complete(labels: pd.DataFrame, drop_missing: bool, path: Path) -> pd.DataFrame:
+    """The rows that have a class and all their groups."""
+    lacking = labels.isna()
+    if (faulty := lacking.any(axis=1).to_numpy()).any():
+        where = f"{listed(labels.columns[lacking.any()])} in {columns.rows(labels.index, faulty)}"
+        if not drop_missing:
+            raise InputError(f"{path} has no value for {where}. drop_missing leaves such rows out.")
+        note(f"Left out {faulty.sum():,} of {len(labels):,} rows, with no value for {where}.")
+    if (~faulty).sum() < FEWEST_ROWS:
+        raise InputError(f"{path} has {(~faulty).sum()} usable rows, and {FEWEST_ROWS} are needed.")
+    return labels[~faulty].apply(
+        lambda c: c.cat.remove_unused_categories().cat.rename_categories(str)
+    )
+
+
+def _without_ids(cells: pd.DataFrame) -> list[str]:
+    """The columns that describe a row, rather than name it."""
+
+    def names_rows(name: str, column: pd.Series) -> bool:
+        if column.nunique() <= len(column) / 2:
+            return False
+        spaced = re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", name)
+        if re.fullmatch(_ID_NAME, columns.name_key(spaced)) or not _is_numeric(column):
+            return True
+        return bool(np.mean(np.diff(_numbers(column)) == 1) > 0.5)  # a row counter
+
+    if ids := [name for name, column in cells.items() if names_rows(str(name), column)]:
+        note(
+            f"Not learning from {listed(ids)}: ids or free text, it seems. features overrides that."
+        )
+    return [name for name in cells.columns.unique() if name not in ids]
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    """Whether nine in ten of a sample of the filled cells hold numbers."""
+    sample = column.iloc[:: max(len(column) // 2000, 1)].str.replace(",", "").tolist()
+    values = [columns.number(cell) for cell in sample]
+    filled = [value is not None for value in values if value == value]
+    return sum(filled) >= 0.9 * len(filled)
+
+
+def _numbers(column: pd.Series) -> np.ndarray:
+    try:
+        return columns.numbers(column, may_be_large=True)
+    except InputError as error:
+        raise InputError(f"{error} Or list the code in missing, or the column in ignore.") from None
+
+
+def _encode(
+    column: pd.Series, target: pd.Series, is_training: np.ndarray, path: Path
+) -> np.ndarray:
+    """A column as inputs. Their scale and their categories come from the training rows alone."""
+    if _is_numeric(column):
+        values = pd.Series(_numbers(column), column.index)
+        check_values(column, ~np.isinf(values), "a finite number", path)
+        seen = values[is_training]
+        scaled = (values - seen.mean()) / (seen.std() or 1)
+        inputs = np.column_stack([scaled.fillna(0), values.isna()])
+        spans = values.groupby(target, observed=True).agg(["min", "max"]).sort_values("min")
+        is_leak = (spans["max"].to_numpy()[:-1] < spans["min"].to_numpy()[1:]).all()
+    else:
+        values = pd.Series(columns.categories(column).codes, column.index)
+        common = values[is_training].value_counts().sort_index().nlargest(MOST_CATEGORIES).index
+        inputs = values.to_numpy()[:, np.newaxis] == common.to_numpy()
+        is_few = values.nunique() <= MOST_CATEGORIES
+        is_leak = is_few and (target.groupby(values).nunique() == 1).all()
+    if is_leak:
+        note(f"{column.name!r} gives {target.name!r} away. If it should not, list it in ignore.")
+    return inputs[:, (inputs[is_training] != inputs[is_training][0]).any(axis=0)]
