@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -68,7 +68,7 @@ class Predictions:
             raise InputError("Labels, attributes and split need one entry for each row.")
         self._check_decisions()
         if self.weights is not None:
-            object.__setattr__(self, "weights", _weights(self.weights, len(self.labels)))
+            object.__setattr__(self, "weights", checked_weights(self.weights, len(self.labels)))
         if self.clusters is not None:
             object.__setattr__(self, "clusters", _clusters(self.clusters, len(self.labels)))
 
@@ -226,7 +226,8 @@ class Predictions:
         )
 
 
-def _weights(given: np.ndarray, n: int) -> np.ndarray:
+def checked_weights(given: Any, n: int) -> np.ndarray:
+    """One weight for each of ``n`` rows, as floats."""
     try:
         weights = np.asarray(given, dtype=float)
     except (TypeError, ValueError) as error:

@@ -1,6 +1,6 @@
 """`audit`: the tables behind notebooks 01 and 02, for any ensemble."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -9,24 +9,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairens.errors import InputError
-from fairens.measure.arguments import gather
-from fairens.measure.bootstrap import LEVEL
+from fairens.errors import InputError, listed, note
+from fairens.measure import change, doubts, forecast, further
+from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.calibration import calibration_tables
-from fairens.measure.change import group_changes, holm, performance_change
+from fairens.measure.counts import ratio
 from fairens.measure.diversity import diversity_table, row_diversity
-from fairens.measure.gaps import GAPS, warn_of_undefined_rates
+from fairens.measure.setting import with_setting
 from fairens.measure.size import size_curves
-from fairens.measure.task import KEYS, Task, tasks_of
+from fairens.measure.task import FEW_ROWS, KEYS, Task, tasks_of
+from fairens.measure.thresholds import threshold_curves
 from fairens.predictions import Predictions
 
-FEW_ROWS = 30  # of any one class in a group; a rate on 30 rows is uncertain by up to ±0.18
-
-_SUMMARY = [
-    *KEYS, "metric", "advantaged", "member", "ensemble", "change", "low", "high", "p_value",
-    "p_seeds", "p_adjusted", "significant", "other", "class", "member_std", "ensemble_std",
-    "change_std", "ensemble_low", "ensemble_high",
-]  # fmt: skip
+_LABELS, _SCORES, _PROBABILITIES = "true labels", "scores, not hard votes", "scores from 0 to 1"
+_TABLES = {  # each table, and what it needs
+    "summary": [],
+    "groups": [],
+    "rates": [],
+    "curves": [],
+    "rate_curves": [],
+    "diversity": [_LABELS, _SCORES, _PROBABILITIES],
+    "calibration": [_LABELS, _SCORES, _PROBABILITIES],
+    "reliability": [_LABELS, _SCORES, _PROBABILITIES],
+    "widest": [],
+    "threshold_curves": [_SCORES, "two classes"],
+    "ratios": [],
+    "precision": [_LABELS],
+    "auroc": [_LABELS, _SCORES],
+    "members": [],
+    "forecast": ["two members"],
+    "forecast_check": ["four members"],
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,49 +58,80 @@ class Audit:
         """The first task of each test set: the ones that the paper's main figures show."""
         return [next(tasks) for _, tasks in groupby(self.tasks, lambda task: task.key["test_set"])]
 
+    @property
+    def available(self) -> list[str]:
+        """The names of the tables that these predictions allow."""
+        return [name for name, needs in _TABLES.items() if all(map(self._has.get, needs))]
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether there are probabilities and true labels, as diversity and calibration need."""
+        return "diversity" in self.available
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every `available` table, by name."""
+        return {name: getattr(self, name) for name in self.available}
+
     @cached_property
     def groups(self) -> pd.DataFrame:
         """Each group's size, and its ``rows`` and ``base_rate`` of each class."""
-        rows = [
-            (*task.key.values(), group, c, sizes.sum(), n, n / sizes.sum(), sizes.min() < FEW_ROWS)
-            for task in self.tasks
-            for group, sizes in zip(task.group_names, task.sizes, strict=True)
-            for c, n in zip(task.predictions.classes, sizes, strict=True)
-        ]
-        columns = [*KEYS, "group", "class", "n", "rows", "base_rate", "too_small"]
-        return pd.DataFrame(rows, columns=columns)
+        return _stack(self.tasks, map(_groups_table, self.tasks))
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """Performance, SPD, EOD and AOD: the average member, the ensemble, and the change.
 
-        ``low``, ``high`` and ``p_value`` come from a paired bootstrap of rows and runs, and allow
-        for the widest pair of groups and class having been picked on these rows. ``p_seeds`` is
-        the paper's t-test over runs. ``p_adjusted`` is Holm's correction over all the gaps here,
-        and ``significant`` says that it (for performance, ``p_value``) is below 0.05.
+        ``low``, ``high`` and ``p_value`` allow for the sampling of rows and of runs, and for the
+        widest pair of groups and class having been picked on these rows. ``p_seeds`` is the
+        paper's t-test over runs. ``p_adjusted`` is Holm's correction over all the gaps here, and
+        ``significant`` says that it (for performance, ``p_value``) is below 0.05.
         """
-        performance = {
-            tasks[0].predictions: performance_change(
-                tasks[0].predictions, self.resamples, self.random_state
-            )
-            for tasks in self._on_the_same_rows()
-        }
-        rows = [
-            task.key | row
-            for task, (gaps, _) in zip(self.tasks, self._changes, strict=True)
-            for row in (performance[task.predictions], *gaps)
-        ]
-        table = pd.DataFrame(rows, columns=_SUMMARY)
-        for name in ("advantaged", "other", "class"):  # as objects, so that group 1 is not 1.0
-            table[name] = pd.Series([row.get(name) for row in rows], dtype=object)
-        table["p_adjusted"] = holm(table["p_value"].where(table["metric"].isin(GAPS)))
-        table["significant"] = table["p_adjusted"].fillna(table["p_value"]) < 1 - LEVEL
-        return table
+        return change.summary_table(self._samples)
 
     @cached_property
     def rates(self) -> pd.DataFrame:
         """Each group's accuracy, PR, TPR and FPR, with the columns of `summary`."""
-        return _stack(self.tasks, (rates for _, rates in self._changes))
+        return self._table("rates", change.rates_table, self._samples)
+
+    @cached_property
+    def widest(self) -> pd.DataFrame:
+        """The ensemble's own widest gap in PR, TPR and FPR, from the ``higher`` group down."""
+        return self._table("widest", change.widest_table, self._samples)
+
+    @cached_property
+    def threshold_curves(self) -> pd.DataFrame:
+        """Each gap and its change, at thresholds across the scale of the scores."""
+        return self._table("threshold_curves", threshold_curves, self._samples)
+
+    @cached_property
+    def ratios(self) -> pd.DataFrame:
+        """Each group's selection rate, divided by that of the most selected group."""
+        return self._table("ratios", further.ratios_table, self._samples)
+
+    @cached_property
+    def precision(self) -> pd.DataFrame:
+        """Each group's precision."""
+        return self._table("precision", further.precision_table, self._samples)
+
+    @cached_property
+    def auroc(self) -> pd.DataFrame:
+        """Each group's AUROC."""
+        return self._table("auroc", further.auroc_table, self._samples)
+
+    @cached_property
+    def members(self) -> pd.DataFrame:
+        """Each member's accuracy and gaps, and its ``disagreement`` with the ensemble."""
+        return self._table("members", further.members_table, self.tasks)
+
+    @cached_property
+    def forecast(self) -> pd.DataFrame:
+        """What a model, not a measurement, says that more members would do to each rate and gap."""
+        return self._table("forecast", forecast.forecast_table, self.tasks)
+
+    @cached_property
+    def forecast_check(self) -> pd.DataFrame:
+        """That model's forecast from half of the members, beside what the other half did."""
+        return self._table("forecast_check", forecast.forecast_check, self.tasks)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -102,12 +146,9 @@ class Audit:
     @cached_property
     def diversity(self) -> pd.DataFrame:
         """Predictive diversity by group and class. ``clipped`` counts probabilities of 0."""
-        self._need_scores("Diversity")
-        tables = []
-        for tasks in self._on_the_same_rows():
-            by_row = row_diversity(tasks[0].predictions)
-            tables += [diversity_table(task, by_row) for task in tasks]
-        return _stack(self.tasks, tables)
+        self._require("diversity")
+        by_row = {rows: row_diversity(rows) for rows in self._test_sets}
+        return _stack(self.tasks, (diversity_table(t, *by_row[t.predictions]) for t in self.tasks))
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
@@ -120,42 +161,46 @@ class Audit:
         return self._calibration[1]
 
     @cached_property
-    def has_scores(self) -> bool:
-        """False for hard votes, which have no diversity or calibration to measure."""
-        return all(tasks[0].predictions.has_scores for tasks in self._on_the_same_rows())
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """Every table that these predictions allow, by name."""
-        names = ["summary", "groups", "rates", "curves", "rate_curves"]
-        names += ["diversity", "calibration", "reliability"] if self.has_scores else []
-        return {name: getattr(self, name) for name in names}
-
-    @cached_property
-    def _changes(self) -> list[tuple[list[dict[str, Any]], pd.DataFrame]]:
-        return [group_changes(task, self.resamples, self.random_state) for task in self.tasks]
+    def _samples(self) -> list[Bootstrap]:
+        return [Bootstrap(task, self.resamples, self.random_state) for task in self.tasks]
 
     @cached_property
     def _curves(self) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
-        shared = self._on_the_same_rows()
-        return [tables for tasks in shared for tables in size_curves(tasks, self.random_state)]
+        return [size_curves(task, self.random_state) for task in self.tasks]
 
     @cached_property
     def _calibration(self) -> list[pd.DataFrame]:
-        self._need_scores("Calibration")
-        firsts, tables = [tasks[0] for tasks in self._on_the_same_rows()], []
-        for rows in (task.predictions for task in firsts):
+        self._require("calibration")
+        tables = []
+        for rows in self._test_sets:
             models = {"member": rows.probabilities, "ensemble": rows.ensemble()}
-            tables.append(calibration_tables(models, rows.labels))
-        return [
-            _stack(firsts, kind).drop(columns="attribute") for kind in zip(*tables, strict=True)
-        ]
+            tables.append(calibration_tables([rows], {rows.target: models}))
+        kinds = [pd.concat(kind, ignore_index=True) for kind in zip(*tables, strict=True)]
+        return [kind.set_index(KEYS[:2]).reset_index() for kind in kinds]
 
-    def _on_the_same_rows(self) -> list[list[Task]]:
-        return [list(tasks) for _, tasks in groupby(self.tasks, lambda task: task.predictions)]
+    @property
+    def _test_sets(self) -> list[Predictions]:
+        return list(dict.fromkeys(task.predictions for task in self.tasks))
 
-    def _need_scores(self, subject: str) -> None:
-        if not self.has_scores:
-            raise InputError(f"{subject} needs probabilities, but these members gave hard votes.")
+    @cached_property
+    def _has(self) -> dict[str, bool]:
+        study = self._test_sets
+        return {
+            _LABELS: all(rows.has_labels for rows in study),
+            _SCORES: all(rows.has_scores and not rows.randomised for rows in study),
+            _PROBABILITIES: all(rows.has_probabilities for rows in study),
+            "two classes": all(len(rows.classes) == 2 for rows in study),
+            "two members": all(rows.n_members >= 2 for rows in study),
+            "four members": all(rows.n_members >= 4 for rows in study),
+        }
+
+    def _require(self, name: str) -> None:
+        if lacking := [need for need in _TABLES[name] if not self._has[need]]:
+            raise InputError(f"The table {name!r} needs {lacking[0]}.")
+
+    def _table(self, name: str, make: Callable, parts: Sequence) -> pd.DataFrame:
+        self._require(name)
+        return _stack(self.tasks, map(make, parts))
 
 
 def audit(
@@ -169,19 +214,28 @@ def audit(
     classes: Sequence[Hashable] | None = None,
     logits: bool = False,
     intersect: bool = False,
+    threshold: float | None = None,
+    combine: str | None = None,
+    sample_weight: Any = None,
+    clusters: Any = None,
+    missing: Any = (),
+    drop_missing: bool = False,
+    favourable: Hashable | None = None,
     resamples: int = 1000,
     random_state: int = 0,
 ) -> Audit:
     """Find out whether averaging these members helped one group more than another.
 
     Args:
-        scores: The members' probabilities or votes, as any of these:
+        scores: The members' scores or votes, as any of these:
             an array or tensor of shape (members, rows), (members, rows, classes),
             (runs, members, rows) or (runs, members, rows, classes), or with the rows first;
             a DataFrame with a column for each member;
             a list of fitted scikit-learn classifiers, with ``X``;
-            or a `Predictions`, or a list of them, which need no other argument.
-        y_true: The true labels, or their column's name in the DataFrame.
+            or a `Predictions`, or a list of them. These need no other argument, and those from
+            ``threshold`` on replace their own setting.
+        y_true: The true labels, or their column's name in the DataFrame. Without them, only
+            selection rates, SPD and ratios are measured.
         sensitive_features: The protected attributes, or their columns' names. Each column is
             audited separately.
         pos_label: The positive one of two classes, where that is not obvious.
@@ -190,30 +244,65 @@ def audit(
         classes: The order of the class axis. By default, the sorted labels.
         logits: Whether the scores are logits.
         intersect: Whether to audit the intersection of the attributes as well.
+        threshold: A score above this is a positive decision; by default 0.5. Once it is given,
+            the scores may be on any scale.
+        combine: "mean" (the default) averages the scores, "logit" their logits, and "vote" takes
+            the majority, with a tie counted half to each class.
+        sample_weight: Each row's sampling weight, or its column's name.
+        clusters: Each row's person or household, or its column's name. These are resampled whole.
+        missing: Codes that mark a missing value, such as "NA" or −1.
+        drop_missing: Whether to leave out rows with a missing value, instead of refusing them.
+        favourable: The class that a person would wish for, so that the words fit it.
         resamples: The number of bootstrap resamples.
         random_state: The seed of the resamples and of the random subsets of members.
     """
-    if not isinstance(resamples, int | np.integer) or resamples < 20:
-        raise InputError(f"resamples must be a whole number of at least 20, not {resamples!r}.")
-    study = [scores] if isinstance(scores, Predictions) else scores
-    if not (isinstance(study, list | tuple) and study and isinstance(study[0], Predictions)):
-        study = [
-            gather(
-                scores, y_true, sensitive_features, pos_label=pos_label, members=members, X=X,
-                classes=classes, logits=logits, intersect=intersect,
-            )
-        ]  # fmt: skip
+    form = _given(
+        y_true=y_true, sensitive_features=sensitive_features, pos_label=pos_label, members=members,
+        X=X, classes=classes, logits=logits or None, intersect=intersect or None,
+    )  # fmt: skip
+    setting = _given(
+        threshold=threshold, combine=combine, sample_weight=sample_weight, clusters=clusters,
+        missing=missing, drop_missing=drop_missing, favourable=favourable,
+    )  # fmt: skip
+    if study := as_study(scores):
+        study = [with_setting(target, **setting) for target in study]
+        if form:
+            note(f"Predictions hold their own labels and groups, so {listed(form)} had no effect.")
+    else:
+        from fairens.reading.arguments import gather
+
+        study = [gather(scores, **form, **setting).predictions]
     tasks = list(tasks_of(study))
-    if not tasks:
-        raise InputError("There is nothing to audit: no protected attribute, or no test rows.")
-    for task in tasks:
-        if len(task.group_names) < 2:
-            raise InputError(
-                f"At least two groups are needed, but {task.attribute!r} is "
-                f"{task.group_names[0]!r} in every test row."
-            )
-        warn_of_undefined_rates(task.sizes, task.group_names, task.predictions.classes)
+    resamples = doubts.checked_resamples(tasks, resamples)
+    test_sets = [list(same) for _, same in groupby(tasks, lambda task: task.predictions)]
+    for same in test_sets:
+        where = "{target} on {test_set}. ".format_map(same[0].key) * (len(test_sets) > 1)
+        doubts.note_decisions(same[0], where)
+        for task in same:
+            doubts.note_groups(task, where)
     return Audit(tasks, resamples, random_state)
+
+
+def as_study(given: Any) -> list[Predictions]:
+    """`Predictions`, or several, as a list. Anything else gives an empty one."""
+    study = list(given) if isinstance(given, list | tuple) else [given]
+    return study if all(isinstance(target, Predictions) for target in study) else []
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _groups_table(task: Task) -> pd.DataFrame:
+    classes, known = task.predictions.classes, 1 if task.predictions.has_labels else np.nan
+    rows = task.effective_rows["tpr" if task.predictions.has_labels else "pr"]
+    cells = [(group, c) for group in task.group_names for c in classes]
+    return pd.DataFrame(cells, columns=["group", "class"]).assign(
+        n=task.sizes.sum(axis=1).repeat(len(classes)),
+        rows=task.sizes.ravel() * known,
+        base_rate=ratio(task.totals, task.totals.sum(axis=1, keepdims=True)).ravel() * known,
+        too_small=(rows.min(axis=1) < FEW_ROWS).repeat(len(classes)),
+    )
 
 
 def _stack(tasks: Sequence[Task], tables: Iterable[pd.DataFrame]) -> pd.DataFrame:

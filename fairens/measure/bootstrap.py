@@ -1,109 +1,117 @@
-"""The paired bootstrap of rows and runs, and intervals that hold for many contrasts at once."""
+"""The paired bootstrap of rows: every model is judged on the same resampled people.
 
-import warnings
-from collections.abc import Callable
-from typing import NamedTuple
+A resample gives each person a random weight with a mean and a variance of 1 (Rubin's Bayesian
+bootstrap). That varies a rate as redrawing the people would, but never empties a small group.
+Many people are first dealt at random into 2,000 blocks, which take their place. The blocks are
+independent too, so the variance is the same, and the cost of a resample does not grow with rows.
+
+Results have a first axis of *versions*: each run on the rows as they are, and then the average
+run on each resample. Whatever is computed from them is thus computed for every version at once.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import pandas as pd
 
-LEVEL = 0.95
-_BATCH_NUMBERS = 4_000_000  # resamples are drawn in batches of about this many numbers
+from fairens.measure.counts import Rates, ratio
+from fairens.measure.task import Task
 
-Statistic = Callable[[np.ndarray], dict[str, np.ndarray]]
-
-
-class Interval(NamedTuple):
-    """Half the width of each contrast's interval, and its p-value against zero."""
-
-    margin: np.ndarray
-    p_value: np.ndarray
+MOST_BLOCKS = 2000  # which leaves a standard error uncertain by 1.6%
 
 
-def resample(
-    statistic: Statistic,
-    decisions: np.ndarray,
-    strata: np.ndarray,
-    shape: tuple[int, int],
-    resamples: int,
-    rng: np.random.Generator,
-) -> dict[str, np.ndarray]:
-    """Recompute a statistic on resampled rows, and average it over resampled runs.
+@dataclass(frozen=True, eq=False)
+class Bootstrap:
+    """One task's resamples. A person is a cluster if there are clusters, or else a row."""
 
-    Every model is judged on the same resampled rows, and each group keeps its size. Rows on which
-    all models decide alike are interchangeable, so we draw how often each *pattern* of decisions
-    occurs. That is the ordinary bootstrap, at a cost set by the patterns instead of the rows.
+    task: Task
+    resamples: int
+    seed: int
 
-    Args:
-        statistic: Maps confusions (resample, run, model, group, class, decision) to arrays whose
-            first two axes are (resample, run).
-        decisions: Shape (run, model, row).
-        strata: Each row's ``group * classes + true class``.
-        shape: The numbers of groups and of classes.
-    """
-    n_groups, n_classes = shape
-    n_runs, n_models, _ = decisions.shape
-    flat = decisions.reshape(n_runs * n_models, -1)
-    examples, frequency = _patterns(flat, strata, n_classes)
-    sizes = np.bincount(strata, minlength=n_groups * n_classes).reshape(shape)
-    width = max(len(examples), len(flat) * n_groups * n_classes * max(n_groups, n_classes))
-    batch = max(1, _BATCH_NUMBERS // width)
-    patterns = {s: strata[examples] == s for s in np.flatnonzero(sizes)}
-    decided = {s: flat[:, examples[inside]].T for s, inside in patterns.items()}
+    @cached_property
+    def rates(self) -> Rates:
+        """Each rate by (version, side, group, class). NaN for the negative one of two classes."""
+        task, (n_groups, n_classes) = self.task, self.task.sizes.shape
+        versions = task.predictions.n_runs + self.resamples
+        pr, tpr, fpr = np.full((3, versions, 2, n_groups, n_classes), np.nan)
+        for c in task.judged_classes:
+            pr[..., c] = self.means(task.decisions.sides[c], task.groups, n_groups)
+            fpr[..., c], tpr[..., c] = self.by_truth(task.decisions.sides[c], c)
+        return Rates(pr, tpr, fpr)
 
-    batches = []
-    for start in range(0, resamples, batch):
-        n = min(batch, resamples - start)
-        totals = sizes.sum(axis=1)
-        drawn_sizes = rng.multinomial(totals, sizes / totals[:, None], (n, n_groups)).reshape(n, -1)
-        confusions = np.zeros((n, len(flat), n_groups * n_classes, n_classes))
-        for s, inside in patterns.items():
-            drawn = rng.multinomial(drawn_sizes[:, s], frequency[inside] / sizes.flat[s])
-            for c in range(n_classes):
-                confusions[:, :, s, c] = drawn.astype(float) @ (decided[s] == c).astype(float)
-        runs = rng.integers(n_runs, size=(n, n_runs))
-        values = statistic(confusions.reshape(n, n_runs, n_models, n_groups, n_classes, n_classes))
-        batches.append({k: v[np.arange(n)[:, None], runs].mean(axis=1) for k, v in values.items()})
-    return {name: np.concatenate([values[name] for values in batches]) for name in batches[0]}
+    @cached_property
+    def people(self) -> np.ndarray:
+        """How many people of equal weight each group is as good as."""
+        task, n_groups = self.task, len(self.task.group_names)
+        if task.predictions.clusters is None:
+            return task.effective_rows["pr"][:, 0]
+        parts, names = pd.factorize(self._person * n_groups + task.groups)
+        squares = np.bincount(names % n_groups, np.bincount(parts, task.weights) ** 2)
+        return ratio(task.totals.sum(axis=1) ** 2, squares)
+
+    @property
+    def everyone(self) -> float:
+        """The same for all groups together."""
+        weights = np.bincount(self._person, self.task.weights)
+        return weights.sum() ** 2 / (weights**2).sum()
+
+    def means(self, values: Iterable, strata: np.ndarray, n_strata: int) -> np.ndarray:
+        """Weighted means of values by (run, kind, row), giving (version, kind, stratum)."""
+        cells, weights = strata * self._n_blocks + self._blocks, self.task.weights
+
+        def by_block(of_rows: np.ndarray) -> np.ndarray:
+            return np.bincount(cells, of_rows, n_strata * self._n_blocks).reshape(n_strata, -1)
+
+        whole = by_block(weights)
+        totals = self._versions([*(by_block(v * weights) for v in run), whole] for run in values)
+        return ratio(totals[:, :-1], totals[:, -1:])
+
+    def by_truth(self, values: np.ndarray, c: int) -> np.ndarray:
+        """Each group's `means` outside class ``c`` and in it, by (truth, version, kind, group)."""
+        strata = 2 * self.task.groups + (self.task.predictions.labels == c)
+        means = self.means(values, strata, 2 * len(self.task.group_names))
+        return np.array([means[..., 0::2], means[..., 1::2]])
+
+    def counts(self, cells: np.ndarray, strata: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        """From cells by (run, model, row), a model's mean weight by (version, stratum, cell)."""
+        first, weights = (strata * self._n_blocks + self._blocks) * shape[1], self.task.weights
+        size = shape[0] * self._n_blocks * shape[1]
+        runs = (sum(np.bincount(first + own, weights, size) for own in run) for run in cells)
+        tables = (np.reshape(run, (shape[0], -1, shape[1])).swapaxes(1, 2) for run in runs)
+        return self._versions(tables) / cells.shape[1]
+
+    def _versions(self, runs: Iterable) -> np.ndarray:
+        """Add up each run's totals by (..., block): as they are, and as each resample has them."""
+        plain, pooled = [], np.zeros(1)
+        for totals in map(np.asarray, runs):
+            plain.append(totals.sum(axis=-1))
+            pooled = pooled + totals
+        weights = _random_weights(self.resamples, self._n_blocks, self.seed)
+        return np.concatenate([plain, np.tensordot(weights, pooled / len(plain), (1, -1))])
+
+    @cached_property
+    def _person(self) -> np.ndarray:
+        clusters = self.task.predictions.clusters
+        return np.arange(len(self.task.groups)) if clusters is None else pd.factorize(clusters)[0]
+
+    @cached_property
+    def _n_blocks(self) -> int:
+        return min(MOST_BLOCKS, int(self._person.max()) + 1)
+
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        """Each row's block. People are lined up by what they hold, so their order cannot matter."""
+        task = self.task
+        holds = task.decisions.fingerprints + task.strata + task.weights / task.weights.mean()
+        order = np.bincount(self._person, holds).argsort()
+        blocks = np.empty_like(order)
+        blocks[order] = np.random.default_rng(self.seed).permutation(len(order)) % self._n_blocks
+        return blocks[self._person]
 
 
-def simultaneous(estimate: np.ndarray, draws: np.ndarray, grain: np.ndarray | float) -> Interval:
-    """Intervals that cover all the contrasts at once, so any may be picked after looking.
-
-    The critical value is the 95th percentile of the largest standardised deviation in a resample.
-    It is kept between the normal value for one contrast and Bonferroni's for all, as is the
-    p-value, which therefore does not bottom out at one over the number of resamples.
-
-    ``grain`` is added to the standard error in quadrature. A few rows that happen to agree give
-    the bootstrap nothing to vary, and would otherwise earn an interval of no width.
-    """
-    deviation = (draws - estimate).reshape(len(draws), -1)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined rates
-        spread = np.nanstd(deviation, axis=0)
-    scaled = np.nan_to_num(np.abs(deviation) / np.where(spread > 1e-12, spread, np.inf))
-    largest = np.sort(scaled.max(axis=1))
-    contrasts = max(1, int(np.isfinite(estimate).sum()))
-    tail = (1 - LEVEL) / 2
-    critical = np.clip(np.quantile(largest, LEVEL), -ndtri(tail), -ndtri(tail / contrasts))
-
-    error = np.hypot(spread.reshape(np.shape(estimate)), grain)
-    z = np.abs(estimate) / error
-    beyond = (len(largest) - np.searchsorted(largest, z) + 1) / (len(largest) + 1)
-    alone = 2 * ndtr(-z)
-    return Interval(critical * error, np.clip(beyond, alone, np.minimum(1, contrasts * alone)))
-
-
-def _patterns(
-    decisions: np.ndarray, strata: np.ndarray, n_classes: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """One example row of each distinct (stratum, decisions), and how many rows are like it."""
-    key, bound = strata.astype(np.int64), int(strata.max()) + 1
-    for model in decisions:
-        if bound * n_classes >= 2**63:
-            distinct, key = np.unique(key, return_inverse=True)
-            bound = len(distinct)
-        key *= n_classes
-        key += model
-        bound *= n_classes
-    _, examples, frequency = np.unique(key, return_index=True, return_counts=True)
-    return examples, frequency
+@lru_cache(maxsize=1)
+def _random_weights(resamples: int, n_blocks: int, seed: int) -> np.ndarray:
+    [rng] = np.random.default_rng(seed).spawn(1)
+    return rng.standard_exponential((resamples, n_blocks))

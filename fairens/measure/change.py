@@ -1,166 +1,144 @@
 """What averaging changed: the ensemble minus its average member, with intervals and tests."""
 
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr
 
-from fairens.measure import auroc, bootstrap
-from fairens.measure.counts import accuracy, count, rates, ratio
-from fairens.measure.gaps import GAPS, judged_classes
-from fairens.measure.task import Task, model_decisions, pair_gaps
-from fairens.predictions import Predictions
+from fairens.measure import auroc
+from fairens.measure.bootstrap import Bootstrap
+from fairens.measure.counts import Rates, rates, ratio
+from fairens.measure.gaps import GAPS
+from fairens.measure.intervals import LEVEL, Evidence, compared, holm
+from fairens.measure.task import KEYS, RATES_OF, Contrast, gap
 
-RATES = ("pr", "tpr", "fpr")
-
-
-def performance_change(predictions: Predictions, resamples: int, seed: int) -> dict[str, Any]:
-    """The summary's row for accuracy or AUROC."""
-    rng, labels = np.random.default_rng(seed), predictions.labels
-    if predictions.performance == "auroc":
-        ensemble = predictions.ensemble()[:, None]
-        scores = np.concatenate([predictions.probabilities, ensemble], axis=1)[..., 1]
-        shares = auroc.placements(scores, labels)
-        values = shares[..., labels == 1].mean(axis=-1)
-        parts = _parts({"overall": shares}, model_axis=1)
-        draws = {key: auroc.resample_mean(v, labels, resamples, rng) for key, v in parts.items()}
-    else:
-        decisions, n_classes = model_decisions(predictions), len(predictions.classes)
-        values = accuracy(count(0 * labels, labels, decisions, (1, n_classes, n_classes)))
-        draws = bootstrap.resample(
-            lambda confusions: _parts({"overall": accuracy(confusions)}, model_axis=2),
-            decisions, labels, (1, n_classes), resamples, rng,
-        )  # fmt: skip
-    change, level = draws["overall change"], draws["overall ensemble"]
-    row = _compare(values, change, level, one_row=1 / len(labels), limits=(0, 1))
-    return {"metric": predictions.performance, **{name: float(v) for name, v in row.items()}}
+_SUMMARY = [
+    *KEYS, "metric", "advantaged", "member", "ensemble", "change", "low", "high", "p_value",
+    "p_seeds", "p_adjusted", "significant", "other", "class", "member_std", "ensemble_std",
+    "change_std", "ensemble_low", "ensemble_high",
+]  # fmt: skip
 
 
-def group_changes(
-    task: Task, resamples: int, seed: int
-) -> tuple[list[dict[str, Any]], pd.DataFrame]:
-    """The summary's rows for the three gaps, and a table of the change in each group's rates."""
-    names, classes = task.group_names, task.predictions.classes
-    judged = judged_classes(len(classes))
-    first, second = np.triu_indices(len(names), 1)
+def summary_table(samples: Sequence[Bootstrap]) -> pd.DataFrame:
+    """A row for each task's performance and for each of its gaps, with Holm's correction."""
+    rows, performance = [], {}
+    for sample in samples:
+        task = sample.task
+        if task.predictions.has_labels:
+            if task.decisions not in performance:
+                performance[task.decisions] = _performance(sample)
+            rows.append(task.key | performance[task.decisions])
+        for metric, contrast in task.contrasts.items():
+            found = gap_change(sample, metric, contrast)
+            rows.append(task.key | {"metric": metric} | task.named(contrast) | found)
+    table = pd.DataFrame(rows, columns=_SUMMARY)
+    for name in ("advantaged", "other", "class"):  # as objects, so that group 1 is not 1.0
+        table[name] = pd.Series([row.get(name) for row in rows], dtype=object)
+    table["p_adjusted"] = holm(table["p_value"].where(table["metric"].isin(GAPS)))
+    table["significant"] = table["p_adjusted"].fillna(table["p_value"]) < 1 - LEVEL
+    return table
 
-    def measures(confusions: np.ndarray) -> dict[str, np.ndarray]:
-        gaps = pair_gaps(confusions, first, second)
-        by_class = {**gaps, **rates(confusions)._asdict()}
-        overall = accuracy(confusions[..., None, :, :])[..., None]
-        return {**{name: v[..., judged] for name, v in by_class.items()}, "accuracy": overall}
 
-    draws = bootstrap.resample(
-        lambda confusions: _parts(measures(confusions), model_axis=2),
-        model_decisions(task.predictions),
-        task.groups * len(classes) + task.predictions.labels,
-        (len(names), len(classes)),
-        resamples,
-        np.random.default_rng(seed),
+def gap_change(
+    sample: Bootstrap, metric: str, contrast: Contrast, found: Rates | None = None
+) -> dict[str, float]:
+    """Compare the two sides in one gap, by the sample's own rates unless others are ``found``."""
+    task, (a, b, c) = sample.task, contrast
+    names = RATES_OF.get(metric, (metric,))
+    rows = np.array([task.effective_rows[name][[a, b], c] for name in names])
+    groups = task.judged(metric).sum(axis=0)
+    evidence = Evidence(
+        grain=np.linalg.norm(ratio(1, rows)) / len(names),
+        people=min(rows.min(), *sample.people[[a, b]]),
+        contrasts=max(1, (groups * (groups - 1) // 2).sum()),
     )
-    one_row = _one_row(task.sizes, judged, first, second)
-    compared = {
-        name: _compare(
-            values, draws[f"{name} change"], draws[f"{name} ensemble"], one_row[name],
-            limits=(-1, 1) if name in ("spd", "eod") else (0, 1),
-        )
-        for name, values in measures(task.confusions).items()
-    }  # fmt: skip
-    gap_rows = [_gap_row(task, name, compared[name], first, second) for name in GAPS]
-    rate_tables = [_rate_rows(task, name, compared[name]) for name in ("accuracy", *RATES)]
-    return gap_rows, pd.concat(rate_tables, ignore_index=True)
+    if metric == "aod":
+        versions, bias = _aod(sample, contrast)
+        row = columns(sample, versions, evidence, (0, 1), bias)
+    else:
+        row = columns(sample, gap(metric, found or sample.rates, contrast), evidence, (-1, 1))
+    return {name: float(value) for name, value in row.items()}
 
 
-def holm(p_values: pd.Series) -> pd.Series:
-    """Holm's correction for testing all of these at once. Missing values stay missing."""
-    ordered = p_values.dropna().sort_values()
-    scaled = ordered * np.arange(len(ordered), 0, -1)
-    return scaled.cummax().clip(upper=1).reindex(p_values.index)
+def columns(sample: Bootstrap, versions: np.ndarray, *how: Any) -> dict[str, np.ndarray]:
+    """The sample's two sides `compared`. A single model has no change to test."""
+    task = sample.task
+    found = compared(versions, task.predictions.n_runs, *how)
+    if task.predictions.n_members == 1 and task.decisions.baseline is None:
+        found |= {name: found[name] * np.nan for name in ("low", "high", "p_value")}
+    return found
 
 
-def seeds_test(changes: np.ndarray) -> np.ndarray:
-    """The paper's two-sided t-test of the runs' changes against zero. NaN for a single run."""
-    t = ratio(np.abs(changes.mean(axis=0)), _spread(changes) / np.sqrt(len(changes)))
-    return 2 * stdtr(len(changes) - 1, -t)
+def rates_table(sample: Bootstrap) -> pd.DataFrame:
+    """Each group's accuracy, PR, TPR and FPR."""
+    task, tables = sample.task, []
+    classes, judged = task.predictions.classes, task.judged_classes
+    if task.predictions.has_labels:
+        right = sample.means(task.decisions.correct, task.groups, len(task.group_names))
+        rows = task.effective_rows["pr"][:, :1]
+        tables.append(by_group(sample, right[..., None], rows, [None], rate="accuracy"))
+    for name in task.rate_names:
+        versions, rows = getattr(sample.rates, name)[..., judged], task.effective_rows[name]
+        names = [classes[c] for c in judged]
+        tables.append(by_group(sample, versions, rows[:, judged], names, rate=name))
+    return pd.concat(tables, ignore_index=True)
 
 
-def _spread(runs: np.ndarray) -> np.ndarray:
-    return runs.std(axis=0, ddof=1) if len(runs) > 1 else np.full(runs.shape[1:], np.nan)
+def by_group(
+    sample: Bootstrap, versions: np.ndarray, rows: np.ndarray, classes: list, **labels: str
+) -> pd.DataFrame:
+    """Tabulate a measure by (version, side, group, class), which rests on so many ``rows``."""
+    people = np.minimum(rows, sample.people[:, None])
+    evidence = Evidence(ratio(1, rows), people, max(1, np.count_nonzero(rows)))
+    found = {name: values.ravel() for name, values in columns(sample, versions, evidence).items()}
+    keys = list(product(sample.task.group_names, classes))
+    return pd.DataFrame(keys, columns=["group", "class"], dtype=object).assign(**labels, **found)
 
 
-def _parts(measures: dict[str, np.ndarray], model_axis: int) -> dict[str, np.ndarray]:
-    """From every model's values, the ensemble's and its change from the average member."""
-    parts = {}
-    for name, values in measures.items():
-        models = np.moveaxis(values, model_axis, 0)
-        parts[f"{name} ensemble"] = models[-1]
-        parts[f"{name} change"] = models[-1] - models[:-1].mean(axis=0)
-    return parts
+def widest_table(sample: Bootstrap) -> pd.DataFrame:
+    """For each rate, the groups between which the ensemble's own gap is widest."""
+    task, rows = sample.task, []
+    ensemble = rates(task.confusions[:, -1])
+    for name in task.rate_names:
+        a, b, c = contrast = task.contrast(name, ensemble)
+        higher, lower = getattr(ensemble, name)[:, [a, b], c].mean(axis=0)
+        about = {"rate": name, **task.named(contrast), "too_small": task.too_small(name)}
+        levels = {"higher_rate": higher, "lower_rate": lower}
+        rows.append(about | levels | gap_change(sample, name, contrast))
+    return pd.DataFrame(rows).rename(columns={"advantaged": "higher", "other": "lower"})
 
 
-def _compare(
-    values: np.ndarray,
-    change_draws: np.ndarray,
-    ensemble_draws: np.ndarray,
-    one_row: np.ndarray | float,
-    limits: tuple[int, int],
-) -> dict[str, np.ndarray]:
-    """Summarise values with the axes (run, model, ...), keeping the axes after the first two."""
-    member, ensemble = values[:, :-1].mean(axis=1), values[:, -1]
-    changes = ensemble - member
-    start, level, change = member.mean(axis=0), ensemble.mean(axis=0), changes.mean(axis=0)
-    # One row can move a rate by `one_row`, and its distance from the members' by about half that.
-    margin, p_value = bootstrap.simultaneous(change, change_draws, one_row / 2)
-    level_margin, _ = bootstrap.simultaneous(level, ensemble_draws, one_row)
-    if values.shape[1] == 2:  # a single model: there is no change to test
-        margin, p_value = margin * np.nan, p_value * np.nan
-    return {
-        "member": start,
-        "ensemble": level,
-        "change": change,
-        "low": np.maximum(change - margin, limits[0] - start),
-        "high": np.minimum(change + margin, limits[1] - start),
-        "p_value": p_value,
-        "p_seeds": seeds_test(changes),
-        "member_std": _spread(member),
-        "ensemble_std": _spread(ensemble),
-        "change_std": _spread(changes),
-        "ensemble_low": np.clip(level - level_margin, *limits),
-        "ensemble_high": np.clip(level + level_margin, *limits),
-    }
+def _performance(sample: Bootstrap) -> dict[str, Any]:
+    task = sample.task
+    everyone, rows = 0 * task.groups, task.effective_rows["pr"][:, 0].sum()
+    if task.predictions.performance == "auroc":
+        versions = auroc.versions(sample, everyone, 1)
+    else:
+        versions = sample.means(task.decisions.correct, everyone, 1)
+    evidence = Evidence(1 / rows, min(rows, sample.everyone))
+    found = columns(sample, versions[..., 0], evidence)
+    return {"metric": task.predictions.performance} | {k: float(v) for k, v in found.items()}
 
 
-def _one_row(
-    sizes: np.ndarray, judged: list[int], first: np.ndarray, second: np.ndarray
-) -> dict[str, np.ndarray]:
-    """How far one row can move each rate and each gap."""
-    total, positives = sizes.sum(axis=1, keepdims=True), sizes[:, judged]
-    rows = {"accuracy": total, "pr": total, "tpr": positives, "fpr": total - positives}
-    step = {name: ratio(np.ones(n.shape), n) for name, n in rows.items()}
-    pr, tpr, fpr = (np.hypot(step[name][first], step[name][second]) for name in RATES)
-    return {**step, "spd": pr, "eod": tpr, "aod": np.hypot(tpr, fpr) / 2}
+def _aod(sample: Bootstrap, contrast: Contrast) -> tuple[np.ndarray, np.ndarray]:
+    """AOD by (version, side), and how much each side's may be too large.
 
+    AOD takes absolute values, so noise alone lifts it above a true gap of zero. The resamples keep
+    each difference's observed sign, which gives the spread. What they gain by their own absolute
+    values is the bootstrap's measure of that lift, which near zero is √2 − 1 of the true one.
+    """
+    task, (a, b, c) = sample.task, contrast
+    pair = np.select([task.groups == a, task.groups == b], [0, 2], 4)
+    models = [model[:, c] for run in task.decisions.models() for model in run]
+    found = sample.means([models], pair + (task.predictions.labels == c), 6)
+    differences = found[..., :2] - found[..., 2:4]  # by (1 + resample, run and model, rate)
 
-def _gap_row(
-    task: Task, metric: str, compared: dict[str, np.ndarray], first: np.ndarray, second: np.ndarray
-) -> dict[str, Any]:
-    """Pick the task's contrast out of all pairs and classes, advantaged group first."""
-    a, b, c = task.contrasts[metric]
-    classes = task.predictions.classes
-    pair = np.flatnonzero((first == min(a, b)) & (second == max(a, b)))[0]
-    row = {k: float(v[pair, judged_classes(len(classes)).index(c)]) for k, v in compared.items()}
-    if a > b and metric != "aod":
-        row |= {name: 0 - row[name] for name in ("member", "ensemble", "change")}
-        for low, high in (("low", "high"), ("ensemble_low", "ensemble_high")):
-            row[low], row[high] = -row[high], -row[low]
-    names = task.group_names
-    return {"metric": metric, "advantaged": names[a], "other": names[b], "class": classes[c], **row}
+    def sides(terms: np.ndarray) -> np.ndarray:
+        each = terms.mean(axis=-1).reshape(len(terms), task.predictions.n_runs, -1)
+        return np.stack([each[..., :-1].mean(axis=-1), each[..., -1]], axis=-1)
 
-
-def _rate_rows(task: Task, rate: str, compared: dict[str, np.ndarray]) -> pd.DataFrame:
-    classes = task.predictions.classes
-    judged = [None] if rate == "accuracy" else [classes[c] for c in judged_classes(len(classes))]
-    rows = [(group, c, rate) for group in task.group_names for c in judged]
-    table = pd.DataFrame(rows, columns=["group", "class", "rate"], dtype=object)
-    return table.assign(**{name: values.ravel() for name, values in compared.items()})
+    signed = sides(differences * np.where(differences[0] < 0, -1, 1))
+    lift = (sides(np.abs(differences)) - signed)[1:].mean(axis=(0, 1))
+    return np.concatenate([signed[0], signed[1:].mean(axis=1)]), lift / (np.sqrt(2) - 1)

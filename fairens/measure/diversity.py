@@ -5,52 +5,52 @@ Notebook 02 explains it. Equation numbers are the ensembles paper's.
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
-from fairens.measure.counts import count, rates, ratio
+from fairens.measure.counts import rates, ratio
+from fairens.measure.intervals import spread
 from fairens.measure.task import Task
 from fairens.predictions import Predictions
 
 FLOOR = 1e-7  # stands in for a probability of exactly 0; about the spacing of float32 below 1
-_BLOCK = 100_000
 
 
 def log_likelihoods(predictions: Predictions) -> np.ndarray:
     """Each member's log-probability of the true class, by (run, member, row)."""
-    truth = _of_true_class(predictions).astype(float)
-    return np.log(np.where(truth == 0, FLOOR, truth))
+    rows = np.arange(len(predictions.labels))
+    return np.log(floored(predictions.probabilities[:, :, rows, predictions.labels]))
 
 
-def row_diversity(predictions: Predictions) -> np.ndarray:
-    """The term of Eq. 8 for each (run, row): the log of the mean minus the mean of the logs."""
-    blocks = []
-    for start in range(0, len(predictions.labels), _BLOCK):
-        rows = np.arange(start, min(start + _BLOCK, len(predictions.labels)))
-        logs = log_likelihoods(predictions.take(rows))
-        blocks.append(logsumexp(logs, axis=1) - np.log(predictions.n_members) - logs.mean(axis=1))
-    return np.concatenate(blocks, axis=1)
+def floored(probabilities: np.ndarray) -> np.ndarray:
+    """These probabilities, with `FLOOR` in place of 0."""
+    return np.where(probabilities == 0, FLOOR, probabilities.astype(float, copy=False))
 
 
-def diversity_table(task: Task, by_row: np.ndarray) -> pd.DataFrame:
+def row_diversity(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """The term of Eq. 8 for each (run, row), and how many of each row's probabilities were 0.
+
+    The term is the log of the mean minus the mean of the logs.
+    """
+    n_runs, n_members, n_rows, n_classes = predictions.probabilities.shape
+    of_true_class = np.arange(n_rows) * n_classes + predictions.labels
+    (sums, logs), clipped = np.zeros((2, n_runs, n_rows)), np.zeros(n_rows)
+    for run, member in np.ndindex(n_runs, n_members):
+        truth = predictions.probabilities[run, member].take(of_true_class)
+        clipped += truth == 0
+        truth = floored(truth)
+        sums[run] += truth
+        logs[run] += np.log(truth)
+    return np.log(sums / n_members) - logs / n_members, clipped
+
+
+def diversity_table(task: Task, by_row: np.ndarray, clipped: np.ndarray) -> pd.DataFrame:
     """Average `row_diversity` by group and class, beside the ``gain`` in accuracy there."""
-    predictions = task.predictions
-    shape = (len(task.group_names), len(predictions.classes), 1)
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return count(task.groups, predictions.labels, 0 * task.groups, shape, values).ravel()
-
-    runs = [ratio(total(run), task.sizes.ravel()) for run in by_row]
-    clipped = total((_of_true_class(predictions) == 0).sum(axis=(0, 1)))
+    runs = np.array([ratio(task.total(run * task.weights), task.totals).ravel() for run in by_row])
     correct = rates(task.confusions).tpr.mean(axis=0)
-    cells = [(group, c) for group in task.group_names for c in predictions.classes]
+    cells = [(group, c) for group in task.group_names for c in task.predictions.classes]
     return pd.DataFrame(cells, columns=["group", "class"]).assign(
         n=task.sizes.ravel(),
-        mean=pd.DataFrame(runs).mean(),
-        std=pd.DataFrame(runs).std(),
+        mean=runs.mean(axis=0),
+        std=spread(runs),
         gain=(correct[-1] - correct[:-1].mean(axis=0)).ravel(),
-        clipped=clipped.astype(int),
+        clipped=task.total(clipped).ravel().astype(int),
     )
-
-
-def _of_true_class(predictions: Predictions) -> np.ndarray:
-    return predictions.probabilities[:, :, np.arange(len(predictions.labels)), predictions.labels]

@@ -1,6 +1,5 @@
 """Rates per group, and the gaps between groups. Notebook 01 explains them."""
 
-import warnings
 from collections.abc import Hashable, Sequence
 from itertools import compress
 from typing import Any
@@ -9,30 +8,46 @@ import numpy as np
 import pandas as pd
 
 from fairens import inputs
-from fairens.errors import InputError, listed
+from fairens.errors import InputError, listed, note
 from fairens.measure.counts import accuracy, count, rates
+from fairens.predictions import checked_weights
 
 GAPS = ("spd", "eod", "aod")
+SIGNED = ("spd", "eod")  # AOD adds absolute differences, so it favours neither group
 
 
 def group_rates(
-    y_true: Any, y_pred: Any, *, sensitive_features: Any, pos_label: Hashable | None = None
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any,
+    pos_label: Hashable | None = None,
+    sample_weight: Any = None,
 ) -> pd.DataFrame:
     """Tabulate ``n``, ``pr``, ``tpr``, ``fpr`` and ``accuracy``, with a row for each group.
 
     With two classes the rates are those of ``pos_label``, which may be left out for 0/1, −1/1,
     booleans and yes/no. With more, there is a row for each group and class, whose rates take
     that class against the rest; ``n`` and ``accuracy`` are still the whole group's. A rate with
-    nothing to count is NaN, with a warning.
+    nothing to count is NaN, with a warning. With ``sample_weight`` the rates are weighted, and
+    ``n`` still counts rows.
 
     >>> group_rates([1, 0, 1, 0], [1, 0, 1, 1], sensitive_features=list("aabb"))["fpr"].tolist()
     [0.0, 1.0]
     """
-    return rate_table(*_confusion(y_true, y_pred, sensitive_features, pos_label))
+    rows, weighted, *names = _confusions(
+        y_true, y_pred, sensitive_features, pos_label, sample_weight
+    )
+    return rate_table(weighted, *names).assign(n=rate_table(rows, *names)["n"])
 
 
 def fairness_gaps(
-    y_true: Any, y_pred: Any, *, sensitive_features: Any, pos_label: Hashable | None = None
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any,
+    pos_label: Hashable | None = None,
+    sample_weight: Any = None,
 ) -> pd.Series:
     """Measure ``spd``, ``eod`` and ``aod``: each the widest absolute gap over pairs of groups.
 
@@ -42,7 +57,7 @@ def fairness_gaps(
     >>> fairness_gaps([1, 0, 1, 0], [1, 0, 1, 1], sensitive_features=list("aabb")).to_dict()
     {'spd': 0.5, 'eod': 0.0, 'aod': 0.5}
     """
-    confusion, _, _ = _confusion(y_true, y_pred, sensitive_features, pos_label)
+    _, confusion, _, _ = _confusions(y_true, y_pred, sensitive_features, pos_label, sample_weight)
     return pd.Series({name: float(gap) for name, gap in widest_gaps(confusion).items()})
 
 
@@ -79,30 +94,30 @@ def rate_table(
     return pd.DataFrame(columns, index=index)
 
 
-def warn_of_undefined_rates(
-    sizes: np.ndarray, groups: Sequence[Hashable], classes: Sequence[Hashable]
-) -> None:
-    """Warn if a group has no row of some class. ``sizes`` has the axes (group, class)."""
-    for c in np.flatnonzero((sizes == 0).any(axis=0)).tolist():
-        lacking = listed(compress(groups, sizes[:, c] == 0))
-        rate = "FPR" if len(classes) == 2 and c == 0 else "TPR"
-        warnings.warn(
-            f"Group {lacking} has no row of class {classes[c]!r}, so its {rate} is undefined "
-            f"(NaN), and so are the gaps that need it.",
-            stacklevel=4,
-        )
-
-
-def _confusion(
-    y_true: Any, y_pred: Any, sensitive_features: Any, pos_label: Hashable | None
-) -> tuple[np.ndarray, list[Hashable], list[Hashable]]:
-    inputs.check_aligned(y_true=y_true, y_pred=y_pred, sensitive_features=sensitive_features)
+def _confusions(
+    y_true: Any, y_pred: Any, features: Any, pos_label: Hashable | None, sample_weight: Any
+) -> tuple[np.ndarray, np.ndarray, list[Hashable], list[Hashable]]:
+    """The confusion array of the rows and that of their weights, then the groups and classes."""
+    inputs.check_aligned(
+        y_true=y_true, y_pred=y_pred, sensitive_features=features, sample_weight=sample_weight
+    )
     (labels, decisions), classes = inputs.encode_labels(y_true=y_true, y_pred=y_pred)
     if len(classes) < 2:
         raise InputError(f"Two classes are needed, but every label is {classes[0]!r}.")
-    codes, groups = inputs.encode_groups(sensitive_features)
-    confusion = count(codes, labels, decisions, (len(groups), len(classes), len(classes)))
+    codes, groups = inputs.encode_groups(features)
     if len(classes) == 2 and inputs.positive_class(classes, pos_label) == 0:
-        confusion, classes = confusion[:, ::-1, ::-1], classes[::-1]
-    warn_of_undefined_rates(confusion.sum(axis=-1), groups, classes)
-    return confusion, groups, classes
+        labels, decisions, classes = 1 - labels, 1 - decisions, classes[::-1]
+    shape = (len(groups), len(classes), len(classes))
+    rows = weighted = count(codes, labels, decisions, shape)
+    if sample_weight is not None:
+        weighted = count(
+            codes, labels, decisions, shape, checked_weights(sample_weight, len(codes))
+        )
+    is_empty = weighted.sum(axis=-1) == 0
+    for c in np.flatnonzero(is_empty.any(axis=0)).tolist():
+        rate = "FPR" if len(classes) == 2 and c == 0 else "TPR"
+        note(
+            f"Group {listed(compress(groups, is_empty[:, c]))} has no row of class {classes[c]!r}, "
+            f"so its {rate} is undefined (NaN), and so are the gaps that need it."
+        )
+    return rows, weighted, groups, classes

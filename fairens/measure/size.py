@@ -1,108 +1,140 @@
 """Performance, gaps and rates as an ensemble grows from one member to all of them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from fairens.measure.auroc import auroc
-from fairens.measure.counts import accuracy, count, decide, rates
-from fairens.measure.gaps import judged_classes
+from fairens.measure.counts import accuracy, one_hot, rates, shared_votes
+from fairens.measure.intervals import spread
 from fairens.measure.task import Task
+from fairens.predictions import Predictions
 
 _ORDERS = 20  # subsets averaged at each size
 _MOST_SIZES = 20
 
 
-def size_curves(tasks: Sequence[Task], seed: int) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
-    """For tasks on the same rows: a table of performance and gaps, and one of each group's rates.
+def size_curves(task: Task, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A table of performance and gaps, and one of each group's rates.
 
     Each has the ``mean`` and ``std`` over runs at every ``size``. Within a run, a size's value is
     the average over random subsets of the members.
     """
-    predictions = tasks[0].predictions
-    rng = np.random.default_rng(seed)
+    predictions, rng = task.predictions, np.random.default_rng(seed)
     sizes = np.arange(1, predictions.n_members + 1)
     if len(sizes) > _MOST_SIZES:
         sizes = np.unique(np.geomspace(1, len(sizes), _MOST_SIZES).round().astype(int))
-
-    confusions: list[dict[tuple[int, int], list[np.ndarray]]] = [{} for _ in tasks]
-    areas: dict[tuple[int, int], list[np.ndarray]] = {}
+    metrics = [predictions.performance] * predictions.has_labels + list(task.metrics)
+    measures = np.empty((predictions.n_runs, len(sizes), len(metrics)))
+    by_group = np.empty((predictions.n_runs, len(sizes), 3, *task.sizes.shape))
     for run, members in enumerate(predictions.probabilities):
-        votes = decide(members)
-        # Every average agrees with members who agree, so only the other rows need counting anew.
-        rows = (votes != votes[0]).any(axis=0) | (predictions.performance == "auroc")
-        rows[0] = True  # so that there is always something to count
-        counters = [_counter(task, votes[0], rows) for task in tasks]
-        # Rank the members by what they say, so that the order they came in cannot matter.
-        ranked = np.argsort([np.square(each).sum(dtype=float) for each in members], kind="stable")
-        for size, average in _subset_averages(
-            members.compress(rows, axis=1), ranked, set(sizes.tolist()), rng
-        ):
-            decisions = decide(average)
-            for counter, found in zip(counters, confusions, strict=True):
-                found.setdefault((size, run), []).append(counter(decisions))
-            if predictions.performance == "auroc":
-                areas.setdefault((size, run), []).append(auroc(average[:, 1], predictions.labels))
-    return [
-        (_measure_curve(task, found, areas), _rate_curve(task, found))
-        for task, found in zip(tasks, confusions, strict=True)
-    ]
+        orders = _orders(members, rng)
+        confusions = _confusions(task, run, orders, sizes)
+        areas = _areas(task, run, orders, sizes) if "auroc" in metrics else {}
+        for i, size in enumerate(sizes):
+            subsets = np.array(confusions.pop(size))
+            found = {"accuracy": accuracy(subsets), "auroc": areas.get(size), **task.gaps(subsets)}
+            measures[run, i] = [np.mean(found[metric]) for metric in metrics]
+            by_group[run, i] = rates(subsets.sum(axis=0))
+    classes = [predictions.classes[c] for c in task.judged_classes]
+    by_group = by_group[:, :, : len(task.rate_names), :, task.judged_classes]
+    keys = {"size": sizes, "rate": task.rate_names, "group": task.group_names, "class": classes}
+    return (
+        _over_runs(measures, {"size": sizes, "metric": metrics}, ["metric", "size"]),
+        _over_runs(by_group, keys, ["group", "class", "rate", "size"]),
+    )
 
 
-def _counter(task: Task, votes: np.ndarray, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Count the whole task, given the decisions on some ``rows``. The rest keep their ``votes``."""
-    whole = task.confusion(votes)
-    on_rows = partial(count, task.groups[rows], task.predictions.labels[rows], shape=whole.shape)
-    rest = whole - on_rows(votes[rows])
-    return lambda decisions: rest + on_rows(decisions)
-
-
-def _subset_averages(
-    members: np.ndarray, ranked: np.ndarray, sizes: set[int], rng: np.random.Generator
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield (size, average): each member alone, random subsets, and the whole ensemble."""
-    n = len(members)
-    yield from ((1, member) for member in members)
-    for turn in range(_ORDERS if n > 2 else 0):
-        if turn % n == 0:
+def _orders(members: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Random orders of the members, in which each stands equally often in each place."""
+    # Rank the members by what they say, so that the order they came in cannot matter.
+    ranked = np.argsort([np.square(each).sum(dtype=float) for each in members], kind="stable")
+    orders = []
+    for turn in range(_ORDERS if len(members) > 2 else 0):
+        if turn % len(members) == 0:
             order = rng.permutation(ranked)
-        total = np.zeros(members.shape[1:])
-        for size, member in enumerate(np.roll(order, turn)[:-1], start=1):  # rolls use all equally
-            total += members[member]
-            if size > 1 and size in sizes:
-                yield size, total / size
-    if n > 1:
-        yield n, members.mean(axis=0, dtype=float)
+        orders.append(np.roll(order, turn))
+    return orders
 
 
-def _measure_curve(
-    task: Task,
-    confusions: dict[tuple[int, int], list[np.ndarray]],
-    areas: dict[tuple[int, int], list[np.ndarray]],
-) -> pd.DataFrame:
-    rows = []
-    for (size, run), subsets in confusions.items():
-        confusion = np.array(subsets)
-        performance = areas[size, run] if areas else accuracy(confusion)
-        measures = {task.predictions.performance: performance, **task.gaps(confusion)}
-        rows += [(name, size, np.mean(values)) for name, values in measures.items()]
-    return _over_runs(rows, ["metric", "size"])
+def _sums(
+    addends: np.ndarray, orders: list[np.ndarray], sizes: np.ndarray
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield (size, sum) for the subsets between one member and all: the start of each order."""
+    for order in orders:
+        total = addends[order[0]].astype(float)
+        for size, member in enumerate(order[1:-1], start=2):
+            total += addends[member]
+            if size in sizes:
+                yield size, total
 
 
-def _rate_curve(task: Task, confusions: dict[tuple[int, int], list[np.ndarray]]) -> pd.DataFrame:
-    classes = task.predictions.classes
-    rows = [
-        (group, classes[c], name, size, rate[g, c])
-        for (size, _), subsets in confusions.items()
-        for name, rate in rates(np.sum(subsets, axis=0))._asdict().items()
-        for g, group in enumerate(task.group_names)
-        for c in judged_classes(len(classes))
-    ]
-    return _over_runs(rows, ["group", "class", "rate", "size"])
+def _addends(predictions: Predictions, members: np.ndarray) -> tuple[np.ndarray, float]:
+    """What the members add up. Of two classes, one number each, with the cut for its mean."""
+    addends, cut = predictions.addends(members), predictions.ensemble_threshold
+    if len(predictions.classes) > 2:
+        return addends, np.nan
+    if predictions.combine == "logit" and not predictions.votes:
+        return addends[..., 1] - addends[..., 0], logit(cut)
+    return np.ascontiguousarray(addends[..., 1]), cut
 
 
-def _over_runs(rows: Sequence[tuple], keys: list[str]) -> pd.DataFrame:
-    values = pd.DataFrame(rows, columns=[*keys, "value"]).groupby(keys, sort=False)["value"]
-    return values.agg(["mean", "std"]).reset_index()
+def _confusions(
+    task: Task, run: int, orders: list[np.ndarray], sizes: np.ndarray
+) -> dict[int, list[np.ndarray]]:
+    """Each subset's confusion array, by size."""
+    predictions, (*members, ensemble) = task.predictions, task.confusions[run]
+    found = defaultdict(list, {predictions.n_members: [ensemble], 1: members})
+    # Every subset agrees with members who all agree, so only the other rows need counting anew.
+    # Those are put in order of group and class, so that a count is a sum over a stretch of rows.
+    disputed = task.decisions.sides[:, run, 0].max(axis=0) < 1
+    disputed[0] = True  # so that there is always something to count
+    rows = np.flatnonzero(disputed)
+    rows = rows[task.strata[rows].astype(np.uint32).argsort(kind="stable")]
+    strata, starts = np.unique(task.strata[rows], return_index=True)
+    weights = None if predictions.weights is None else predictions.weights[rows]
+
+    def counted(shares: np.ndarray) -> np.ndarray:
+        """Counts by (group, class, ...), from shares by (..., row)."""
+        counts = np.zeros((task.sizes.size, *shares.shape[:-1]))
+        shares = shares if weights is None else shares * weights
+        counts[strata] = np.add.reduceat(shares, starts, axis=-1, dtype=float).T
+        return counts.reshape(*task.sizes.shape, *shares.shape[:-1])
+
+    whole = counted(np.ones(len(rows)))
+    agreed = ensemble - counted(task.decisions.after[run, rows].T)
+    addends, cut = _addends(predictions, predictions.probabilities[run].take(rows, axis=1))
+    votes = predictions.votes
+    for size, total in _sums(addends, orders, sizes):
+        if total.ndim == 1:
+            positive = counted(total > size * cut)
+            positive += counted(total == size * cut) / 2 if votes else 0
+            counts = np.stack([whole - positive, positive], axis=-1)
+        else:
+            shares = shared_votes(total) if votes else one_hot(total.argmax(-1), total.shape[1])
+            counts = counted(shares.T)
+        found[size].append(agreed + counts)
+    return found
+
+
+def _areas(
+    task: Task, run: int, orders: list[np.ndarray], sizes: np.ndarray
+) -> dict[int, list[float]]:
+    """Each subset's AUROC, by size."""
+    members, ensemble = (side[run] for side in task.decisions.scores())
+    addends, _ = _addends(task.predictions, members)
+    ends = [*((1, member[:, 1]) for member in members), (len(members), ensemble[0, :, 1])]
+    found = defaultdict(list)
+    for size, scores in chain(ends, _sums(addends, orders, sizes)):
+        found[size].append(auroc(scores, task.predictions.labels == 1, task.weights))
+    return found
+
+
+def _over_runs(values: np.ndarray, keys: dict, order: list[str]) -> pd.DataFrame:
+    """Tabulate values whose axes are the run and then the ``keys``."""
+    table = pd.DataFrame(product(*keys.values()), columns=list(keys))[order]
+    return table.assign(mean=values.mean(axis=0).ravel(), std=spread(values).ravel())

@@ -1,17 +1,22 @@
 """A task: one target, on one test set, judged by one protected attribute."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from fairens.measure.counts import count, decide, rates
+from fairens.measure.counts import Rates, count, rates, ratio
+from fairens.measure.decisions import Decisions
 from fairens.measure.gaps import GAPS, judged_classes
 from fairens.predictions import Predictions
 
 KEYS = ["test_set", "target", "attribute"]
+FEW_ROWS = 30  # a rate on 30 rows is uncertain by up to ±0.18
+RATES_OF = {"spd": ("pr",), "eod": ("tpr",), "aod": ("tpr", "fpr")}
 
 
 class Contrast(NamedTuple):
@@ -24,16 +29,34 @@ class Contrast(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One row of the ensembles paper's Table 1. ``predictions`` holds one split's rows."""
+    """One row of the ensembles paper's Table 1. ``predictions`` holds one split's rows.
+
+    Tasks on the same rows can be given their ``shared`` decisions, to make them only once.
+    """
 
     predictions: Predictions
     attribute: str
+    shared: Decisions | None = field(default=None, repr=False)
 
     @property
     def key(self) -> dict[str, str]:
         """The columns that identify this task in a table."""
         names = (self.predictions.split[0], self.predictions.target, self.attribute)
         return dict(zip(KEYS, names, strict=True))
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The gaps that can be measured: without true labels, only SPD."""
+        return GAPS if self.predictions.has_labels else GAPS[:1]
+
+    @property
+    def rate_names(self) -> tuple[str, ...]:
+        """The rates that can be measured."""
+        return Rates._fields if self.predictions.has_labels else Rates._fields[:1]
+
+    @property
+    def judged_classes(self) -> list[int]:
+        return judged_classes(len(self.predictions.classes))
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -44,15 +67,81 @@ class Task:
     def group_names(self) -> list[Hashable]:
         return self.predictions.groups(self.attribute)[1]
 
-    @cached_property
-    def confusions(self) -> np.ndarray:
-        """Counts by (run, model, group, class, decision). The last model is the ensemble."""
-        return self.confusion(model_decisions(self.predictions))
+    @property
+    def strata(self) -> np.ndarray:
+        """Each row's position in a flattened table of (group, class)."""
+        return self.groups * len(self.predictions.classes) + self.predictions.labels
 
     @property
+    def weights(self) -> np.ndarray:
+        """Each row's weight, which is 1 unless the predictions have weights."""
+        given = self.predictions.weights
+        return np.ones(len(self.groups)) if given is None else given
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        if self.shared is not None and self.shared.predictions is self.predictions:
+            return self.shared
+        return Decisions(self.predictions)
+
+    @cached_property
+    def confusions(self) -> np.ndarray:
+        """Weighted counts by (run, model, group, class, decision). The ensemble comes last."""
+        runs, strata, weights = self.decisions.models(), self.strata, self.weights
+        counts = np.empty((len(runs), len(runs[0]), self.sizes.size, self.sizes.shape[1]))
+        for run, model, c in np.ndindex(*counts.shape[:2], counts.shape[3]):
+            shares = runs[run][model][:, c] * weights
+            counts[run, model, :, c] = np.bincount(strata, shares, self.sizes.size)
+        return counts.reshape(*counts.shape[:2], *self.sizes.shape, -1)
+
+    @cached_property
     def sizes(self) -> np.ndarray:
         """Rows by (group, class)."""
-        return self.confusions[0, 0].sum(axis=-1)
+        return self.total(None)
+
+    @cached_property
+    def totals(self) -> np.ndarray:
+        """The rows' weight by (group, class)."""
+        return self.total(self.weights)
+
+    @property
+    def ties(self) -> int:
+        """On how many rows the members' votes tie, in at least one run."""
+        if not self.predictions.votes:
+            return 0
+        return int((self.decisions.after % 1 > 0).any(axis=(0, 2)).sum())
+
+    @cached_property
+    def effective_rows(self) -> dict[str, np.ndarray]:
+        """How many independent, equal rows each rate is as good as, by (group, class).
+
+        That is Kish's effective sample size, divided by the design effect of the clusters.
+        """
+        sums = np.array([self.totals, self.total(self.weights**2)])
+        group = sums.sum(axis=-1, keepdims=True).repeat(sums.shape[-1], axis=-1)
+        behind, effect = {"pr": group, "tpr": sums, "fpr": group - sums}, self._design_effect()
+        return {
+            name: np.nan_to_num(ratio(total**2, squares * effect)).round(6)
+            for name, (total, squares) in behind.items()
+        }
+
+    def judged(self, metric: str) -> np.ndarray:
+        """The (group, class) pairs that may decide a gap, or a rate's gap, as a mask.
+
+        They are those that are large enough to judge or, where no two are, all that have rows.
+        """
+        rows = self._rows_behind(metric)
+        large = (rows >= FEW_ROWS) & ((rows >= FEW_ROWS).sum(axis=0) > 1)
+        return large if large.any() else rows > 0
+
+    def too_small(self, metric: str) -> bool:
+        """Whether this gap rests on small groups, for want of two large ones."""
+        return bool(((self._rows_behind(metric) >= FEW_ROWS).sum(axis=0) < 2).all())
+
+    def left_out(self, metric: str) -> list[Hashable]:
+        """The groups that this gap passes over, for at least one class."""
+        passed_over = ~self.judged(metric)[:, self.judged_classes].all(axis=1)
+        return list(compress(self.group_names, passed_over))
 
     @cached_property
     def contrasts(self) -> dict[str, Contrast]:
@@ -61,32 +150,77 @@ class Task:
         This is settled once, and kept for every member and every ensemble size. Taking absolute
         values instead would count each member's noise as unfairness, and flatter the ensemble.
         """
-        first, second = np.triu_indices(len(self.group_names), 1)
-        judged = judged_classes(len(self.predictions.classes))
-        members = self.confusions[:, :-1]
-        _, tpr, fpr = rates(members.sum(axis=(0, 1)))
-        contrasts = {}
-        for name, gaps in pair_gaps(members, first, second).items():
-            average = gaps.mean(axis=(0, 1))[:, judged]
-            widest = np.nan_to_num(np.abs(average), nan=-1).argmax()
-            pair, place = np.unravel_index(widest, average.shape)
-            a, b, c = int(first[pair]), int(second[pair]), judged[place]
-            lead = (tpr + fpr)[a, c] - (tpr + fpr)[b, c] if name == "aod" else average[pair, place]
-            contrasts[name] = Contrast(a, b, c) if lead >= 0 else Contrast(b, a, c)
-        return contrasts
+        members = rates(self.confusions[:, :-1])
+        return {metric: self.contrast(metric, members) for metric in self.metrics}
+
+    def contrast(self, metric: str, models: Rates) -> Contrast:
+        """Where a gap, or a rate's gap, is widest on average over these models, higher group first.
+
+        AOD has no direction, and its first group merely has the larger sum of TPR and FPR.
+        """
+        names, judged = RATES_OF.get(metric, (metric,)), self.judged(metric)
+        terms = np.array([getattr(models, name).reshape(-1, *judged.shape) for name in names])
+        average = terms.mean(axis=1, keepdims=True)
+        terms = terms if metric == "aod" else average
+        widths = np.array(
+            [np.abs(terms - terms[:, :, [a]]).mean((0, 1)) for a in range(len(judged))]
+        )
+        widths = np.where(judged[:, None] & judged, widths, -1)
+        first, second = np.triu_indices(len(judged), 1)
+        widths = np.nan_to_num(widths[first, second][:, self.judged_classes], nan=-1)
+        pair, place = np.unravel_index(widths.argmax(), widths.shape)
+        a, b, c = int(first[pair]), int(second[pair]), self.judged_classes[place]
+        is_behind = average[:, 0, a, c].sum() < average[:, 0, b, c].sum()
+        return Contrast(b, a, c) if is_behind else Contrast(a, b, c)
+
+    def named(self, contrast: Contrast) -> dict[str, Hashable]:
+        """The columns that say which groups and class a gap compares."""
+        a, b, c = contrast
+        names, classes = self.group_names, self.predictions.classes
+        return {"advantaged": names[a], "other": names[b], "class": classes[c]}
+
+    def total(self, values: np.ndarray | None) -> np.ndarray:
+        """Add up a value of each row by (group, class). Given None, count the rows."""
+        shape = (len(self.group_names), len(self.predictions.classes))
+        return np.bincount(self.strata, values, shape[0] * shape[1]).reshape(shape)
 
     def confusion(self, decisions: np.ndarray) -> np.ndarray:
-        """Count any decisions on these rows. Leading axes are kept."""
+        """Count any decisions on these rows, by their weights. Leading axes are kept."""
         n_classes = len(self.predictions.classes)
         shape = (len(self.group_names), n_classes, n_classes)
-        return count(self.groups, self.predictions.labels, decisions, shape)
+        rows = self.predictions
+        return count(self.groups, rows.labels, decisions, shape, rows.weights)
 
     def gaps(self, confusion: np.ndarray) -> dict[str, np.ndarray]:
         """SPD, EOD and AOD of any confusion array, advantaged group minus the other."""
-        return {
-            name: pair_gaps(confusion, a, b)[name][..., c]
-            for name, (a, b, c) in self.contrasts.items()
-        }
+        found = rates(confusion)
+        return {name: gap(name, found, contrast) for name, contrast in self.contrasts.items()}
+
+    def widest(self, confusion: np.ndarray) -> dict[str, np.ndarray]:
+        """The gaps of any confusion array, each between the judged groups furthest apart in it."""
+        found = rates(confusion)
+        widths = {metric: np.empty(confusion.shape[:-3]) for metric in self.metrics}
+        for model in np.ndindex(confusion.shape[:-3]):
+            own = Rates(*(rate[model] for rate in found))
+            for metric in self.metrics:
+                widths[metric][model] = gap(metric, own, self.contrast(metric, own))
+        return widths
+
+    def _rows_behind(self, metric: str) -> np.ndarray:
+        rows = np.min([self.effective_rows[name] for name in RATES_OF.get(metric, (metric,))], 0)
+        return rows * np.isin(np.arange(rows.shape[1]), self.judged_classes)
+
+    def _design_effect(self) -> float:
+        """How many times the likeness of a cluster's rows multiplies the variance of a rate."""
+        if self.predictions.clusters is None:
+            return 1.0
+        strata, weights = self.strata, self.weights
+        correct = self.decisions.correct.mean(axis=(0, 1))
+        usual = np.nan_to_num(ratio(self.total(correct * weights), self.totals)).ravel()[strata]
+        # If nothing varies, assume the worst: that the rows of a cluster are all alike.
+        surprise = weights * (1 if np.allclose(correct, usual) else correct - usual)
+        parts = pd.factorize(pd.factorize(self.predictions.clusters)[0] * self.sizes.size + strata)
+        return max(1.0, (np.bincount(parts[0], surprise) ** 2).sum() / (surprise**2).sum())
 
 
 def tasks_of(study: Sequence[Predictions]) -> Iterator[Task]:
@@ -94,17 +228,19 @@ def tasks_of(study: Sequence[Predictions]) -> Iterator[Task]:
     for test_set in dict.fromkeys(name for target in study for name in target.test_sets):
         for target in study:
             if test_set in target.test_sets:
-                rows = target.only(test_set)
-                yield from (Task(rows, attribute) for attribute in rows.attributes)
+                shared = Decisions(target.only(test_set))
+                yield from (Task(shared.predictions, name, shared) for name in target.attributes)
 
 
 def model_decisions(predictions: Predictions) -> np.ndarray:
-    """Decisions by (run, model, row): each member's, and then the ensemble's."""
-    ensemble = decide(predictions.ensemble())[:, None]
-    return np.concatenate([decide(predictions.probabilities), ensemble], axis=1)
+    """Classes by (run, model, row): each member's, then the ensemble's. Ties go to the first."""
+    decisions = Decisions(predictions)
+    return np.concatenate([decisions.before.argmax(-1), decisions.after[:, None].argmax(-1)], 1)
 
 
-def pair_gaps(confusion: np.ndarray, first: Any, second: Any) -> dict[str, np.ndarray]:
-    """Eqs. 5-7 for one pair of groups or for arrays of pairs. The last axis is the class."""
-    pr, tpr, fpr = (rate[..., first, :] - rate[..., second, :] for rate in rates(confusion))
-    return dict(zip(GAPS, (pr, tpr, (np.abs(tpr) + np.abs(fpr)) / 2), strict=True))
+def gap(metric: str, found: Rates, contrast: Contrast) -> Any:
+    """Eqs. 5-7 for one pair of groups and one class. A rate's name gives that rate's difference."""
+    a, b, c = contrast
+    terms = [getattr(found, name) for name in RATES_OF.get(metric, (metric,))]
+    differences = [rate[..., a, c] - rate[..., b, c] for rate in terms]
+    return np.abs(differences).mean(axis=0) if metric == "aod" else differences[0]

@@ -1,0 +1,123 @@
+"""What an audit checks before the work: what it must refuse, and what it must tell the user."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from fairens.errors import InputError, listed, note, unknown
+from fairens.measure.counts import THRESHOLD
+from fairens.measure.task import FEW_ROWS, Task
+
+MOST_RESAMPLES = 10_000
+MOST_COUNTS = 500_000_000  # models × groups × classes², over all tasks: 4 GB
+MOST_DRAWS = 20_000_000  # resamples × groups × classes, over all tasks: 1 GB
+
+
+def checked_resamples(tasks: Sequence[Task], resamples: int) -> int:
+    """Refuse tasks that cannot be measured or would not fit. Return the resamples to draw."""
+    if not isinstance(resamples, int | np.integer) or resamples < 20:
+        raise InputError(f"resamples must be a whole number of at least 20, not {resamples!r}.")
+    if resamples > MOST_RESAMPLES:
+        note(f"{MOST_RESAMPLES:,} resamples are drawn, since more would not change the intervals.")
+    if not tasks:
+        raise InputError("There is nothing to audit: no protected attribute, or no test rows.")
+    counts = cells = 0
+    for task in tasks:
+        _check_rows(task)
+        runs, members, _, classes = task.predictions.probabilities.shape
+        counts += runs * (members + 1) * len(task.group_names) * classes**2
+        cells += len(task.group_names) * classes
+    if counts > MOST_COUNTS:
+        raise InputError(
+            f"Models × groups × classes² comes to {counts:,}, and the limit is {MOST_COUNTS:,}. "
+            f"Merge some classes or groups, or audit fewer members or attributes at a time."
+        )
+    if min(resamples, MOST_RESAMPLES) * cells > MOST_DRAWS:
+        raise InputError(
+            f"Resamples × groups × classes is above the limit of {MOST_DRAWS:,}. Ask for at most "
+            f"{MOST_DRAWS // cells:,} resamples, or audit fewer attributes at a time."
+        )
+    return min(resamples, MOST_RESAMPLES)
+
+
+def note_decisions(task: Task, where: str) -> None:
+    """Tell of decisions that would make the gaps mislead. ``where`` names the rows, if need be."""
+    predictions = task.predictions
+    if task.ties:
+        note(
+            f"{where}The members' votes tie on {task.ties:,} of {len(task.groups):,} rows"
+            f"{' in some run' * (predictions.n_runs > 1)}. A tied row counts half to each class"
+            f"{', or equally to all that tie' * (len(predictions.classes) > 2)}."
+        )
+    if len(predictions.classes) > 2:
+        return
+    counts = task.confusions[:, -1].sum(axis=(0, 1))
+    given, true = counts[:, 1].sum() / counts.sum(), counts[1].sum() / counts.sum()
+    positive, at, advice = repr(predictions.classes[1]), "", ""
+    if predictions.has_scores and not predictions.randomised:
+        scores = predictions.probabilities[..., 1]
+        at = f" at the threshold {predictions.threshold:g}"
+        if given in (0, 1) or given < true / 3:
+            advice = (
+                f" The scores run from {scores.min():.3g} to {scores.max():.3g}: give the "
+                f"threshold at which you decide (--threshold, or threshold= in Python)."
+            )
+    elif predictions.threshold != THRESHOLD:
+        note(f"{where}The members cast hard votes, so the threshold has no scores to cut.")
+    if given in (0, 1):
+        note(
+            f"{where}{'Everybody' if given else 'Nobody'} is predicted positive ({positive}){at}, "
+            f"so every gap is 0, which says nothing about fairness.{advice}"
+        )
+    elif advice and predictions.threshold == THRESHOLD:
+        note(
+            f"{where}Only {given:.1%} of rows are predicted positive ({positive}){at}, though "
+            f"{true:.1%} truly are. Gaps between such low rates are bound to look small.{advice}"
+        )
+
+
+def note_groups(task: Task, where: str) -> None:
+    """Name the groups that a gap leaves out."""
+    predictions, about = task.predictions, f"{where}By {task.attribute}: "
+    for c in range(len(predictions.classes)) if predictions.has_labels else ():
+        if lacking := list(compress(task.group_names, task.totals[:, c] == 0)):
+            rate = "FPR" if len(predictions.classes) == 2 and c == 0 else "TPR"
+            note(
+                f"{about}group {listed(lacking)} has no row of class {predictions.classes[c]!r}, "
+                f"so its {rate} is undefined, and it is left out of the gaps that need that rate."
+            )
+    plain = predictions.weights is None and predictions.clusters is None
+    few = f"under {FEW_ROWS} rows behind a rate" + ", allowing for weights and clusters" * (
+        not plain
+    )
+    for_some = " for at least one class" * (len(predictions.classes) > 2)
+    left_out: dict[str, list[str]] = {}
+    for metric in task.metrics:
+        if task.left_out(metric) and not task.too_small(metric):
+            left_out.setdefault(listed(task.left_out(metric)), []).append(metric.upper())
+    for groups, gaps in left_out.items():
+        note(
+            f"{about}too small to judge ({few}), and so left out of {' and '.join(gaps)}"
+            f"{for_some}: {groups}. The table of rates still shows every group."
+        )
+
+
+def _check_rows(task: Task) -> None:
+    predictions = task.predictions
+    if (task.groups < 0).any():
+        raise InputError(
+            f"{task.attribute!r} is missing in {(task.groups < 0).sum():,} rows. Make those a "
+            f"group of their own, or leave them out with drop_missing=True."
+        )
+    if len(task.group_names) < 2:
+        raise InputError(
+            f"At least two groups are needed, but {task.attribute!r} is "
+            f"{task.group_names[0]!r} in every test row."
+        )
+    if np.count_nonzero(task.totals.sum(axis=1)) < 2:
+        raise InputError(f"At least two groups of {task.attribute!r} need a weight above 0.")
+    if predictions.clusters is not None and np.ptp(predictions.clusters) == 0:
+        raise InputError("Every row is in the same cluster, so there is nothing to resample.")
+    if predictions.favourable is not None and predictions.favourable not in predictions.classes:
+        raise unknown("favourable class", predictions.favourable, predictions.classes)
