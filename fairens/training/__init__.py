@@ -1,11 +1,11 @@
-"""Training ensembles: the only part of fairens that uses torch, and only inside its workers.
+"""Training ensembles: the only part of fairens that uses torch, and as a rule only in workers.
 
-In the calling process, which never imports torch:
+``custom`` trains a user's own function. For the studies, in the calling process:
 
 - ``recipes``, ``problem``, ``controlled`` and ``selection`` turn a study into plans and seeds.
-- ``plan`` defines a member, and ``cache`` stores one.
+- ``plan`` defines a member, and its place in the cache.
 - ``ensembles`` finds what is missing and sends it to ``workers``, showing ``progress``.
 
-In a worker, ``tasks`` drives the ``loop``, which rests on ``batches``, ``networks``,
-``optimiser`` and ``devices``. ``backpropagation`` and ``tiles`` make the small networks quicker.
+In a worker, ``tasks`` drives the ``loop``, which rests on ``batches``, ``networks``, ``tiles``,
+``optimiser`` and ``devices``.
 """

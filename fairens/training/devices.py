@@ -17,14 +17,14 @@ def choose() -> torch.device:
     """A GPU of this worker's own, which "cuda" then means, or else one CPU thread."""
     torch.set_num_threads(1)  # a process for each core is faster, and adds up in a fixed order
     if torch.cuda.is_available():
-        torch.cuda.set_device(_claim_gpu()[0])
+        torch.cuda.set_device(claim_gpu()[0])
         torch.backends.cudnn.benchmark = True
         return torch.device("cuda")
     return torch.device("cpu")
 
 
 @functools.cache
-def _claim_gpu() -> tuple[int, object]:
+def claim_gpu() -> tuple[int, object]:
     """The first GPU that no sibling process has, and the lock that keeps it while we live."""
     for gpu in range(torch.cuda.device_count()):
         lock = FileLock(Path(tempfile.gettempdir(), f"fairens-{os.getppid()}-gpu{gpu}.lock"))

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fairens.training import devices, networks
-from fairens.training.backpropagation import Backpropagation
 from fairens.training.batches import Feed
 from fairens.training.optimiser import Optimiser, learning_rate
 from fairens.training.plan import Examples, Plan, Seed
@@ -35,10 +34,8 @@ class Stack:
                 self.set_member(slot, networks.state(networks.build(*design)))
 
         parameters: dict[str, Tensor] = dict(self.model.named_parameters())
+        self.parameters = list(parameters.values())
         self.optimiser = Optimiser(plan.recipe.optimiser, parameters, len(seeds), self.precision)
-        self.by_hand = None
-        if plan.network.family == "mlp":
-            self.by_hand = Backpropagation(self.optimiser.weights, plan.batch_size, self.precision)
         kept = self.weights if plan.recipe.keep_best else {}
         self.best = {name: tensor.clone() for name, tensor in kept.items()}
         self.best_accuracy = torch.full((len(seeds),), -1.0)
@@ -76,17 +73,10 @@ class Stack:
 
     def step(self, inputs: Tensor, labels: Tensor, rate: float) -> None:
         """Take one step of gradient descent on each member's mean cross-entropy."""
-        if self.by_hand:
-            if self.plan.network.normalise:
-                inputs = next(self.model.children())(inputs)
-            gradients = self.by_hand(inputs.flatten(2), labels)
-        else:
-            is_mixed = self.precision != torch.float32
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=is_mixed):
-                logits = self.model(inputs)
-            loss = cross_entropy(logits.float().mT, labels, reduction="sum") / labels.shape[1]
-            gradients = list(torch.autograd.grad(loss, list(self.model.parameters())))
-        self.optimiser.step(gradients, rate)
+        with torch.autocast(self.device.type, torch.bfloat16, self.precision != torch.float32):
+            logits = self.model(inputs)
+        loss = cross_entropy(logits.float().mT, labels, reduction="sum") / labels.shape[1]
+        self.optimiser.step(torch.autograd.grad(loss, self.parameters), rate)
 
     def magnitudes(self) -> np.ndarray:
         """Each member's largest weight. After one loss of NaN, this is NaN for good."""

@@ -26,7 +26,7 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(torch.empty(stack, 1, outputs).uniform_(-bound, bound))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, inputs, self.weight)
+        return torch.bmm(inputs, self.weight).add_(self.bias)
 
 
 class SideBySide(nn.Module):

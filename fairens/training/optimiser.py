@@ -1,7 +1,6 @@
 """Gradient descent for a stack of members: SGD, Adam or Muon, and the learning-rate schedules.
 
-torch's fused kernels are called directly. Its optimiser classes take seconds to import, and their
-bookkeeping costs as much as a small network's update.
+It uses the functions of ``torch.optim``, whose classes take seconds to import in each worker.
 """
 
 import math
@@ -10,6 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from fairens.training.plan import Recipe
 
@@ -17,9 +18,9 @@ MOMENTUM = 0.9
 MUON_DECAY = 0.15  # Muon's weight decay. SGD and Adam have none.
 ADAM_BESIDE_MUON = 0.2  # the share of Muon's learning rate that the remaining parameters get
 
-_SGD: dict[str, Any] = dict(momentum=MOMENTUM, dampening=0.0, nesterov=False, is_first_step=False)
+_SGD: dict[str, Any] = dict(momentum=MOMENTUM, dampening=0.0, nesterov=False)
 _ADAM: dict[str, Any] = dict(beta1=MOMENTUM, beta2=0.999, eps=1e-8, amsgrad=False)
-_PLAIN: dict[str, Any] = dict(weight_decay=0.0, maximize=False)
+_PLAIN: dict[str, Any] = dict(weight_decay=0.0, maximize=False, fused=True)
 
 
 def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:
@@ -69,7 +70,7 @@ class Optimiser:
             i for i in range(len(parameters)) if kind != "sgd" and i not in self.by_muon
         ]
         self.variances = [torch.zeros_like(self.weights[i]) for i in self.by_adam]
-        self.steps = self.weights[0].new_zeros(())
+        self.steps = self.weights[0].new_zeros(len(self.by_adam))
 
     def state(self) -> list[Tensor]:
         return [*self.momenta, *self.variances, self.steps]
@@ -77,18 +78,16 @@ class Optimiser:
     def step(self, gradients: Sequence[Tensor], rate: float) -> None:
         gradients = list(map(_laid_out_like, self.weights, gradients))
         if self.kind == "sgd":
-            torch._fused_sgd_(self.weights, gradients, self.momenta, lr=rate, **_SGD, **_PLAIN)
+            sgd(self.weights, gradients, self.momenta, lr=rate, **_SGD, **_PLAIN)
             return
         for i in self.by_muon:
             self._muon(self.weights[i], gradients[i], self.momenta[i], rate)
         weights, gradients, momenta = (
             [part[i] for i in self.by_adam] for part in (self.weights, gradients, self.momenta)
         )
-        steps = [self.steps.add_(1)] * len(weights)
         rate *= ADAM_BESIDE_MUON if self.by_muon else 1
-        torch._fused_adam_(
-            weights, gradients, momenta, self.variances, [], steps, lr=rate, **_ADAM, **_PLAIN
-        )
+        steps = list(self.steps)
+        adam(weights, gradients, momenta, self.variances, [], steps, lr=rate, **_ADAM, **_PLAIN)
 
     def _muon(self, weight: Tensor, gradient: Tensor, momentum: Tensor, rate: float) -> None:
         momentum.lerp_(gradient, 1 - MOMENTUM)

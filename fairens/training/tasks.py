@@ -41,7 +41,7 @@ def rehearse(plan: Plan) -> tuple[int, float]:
         steps, started = 0, time.perf_counter()
         while time.perf_counter() - started < REHEARSAL_SECONDS:
             stack.step(*batch, rate=0.0)
-            stack.optimiser.steps.cpu()  # wait for a GPU to finish
+            stack.parameters[-1].cpu()  # wait for a GPU to finish
             steps += 1
         return size, (time.perf_counter() - started) / max(steps, 1)
 

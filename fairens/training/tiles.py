@@ -1,4 +1,4 @@
-"""Convolutions as plain matrix products. The tests check them against torch's own."""
+"""Convolutions as plain matrix products. The faces' network owes its speed to this."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
-
-from fairens.training.backpropagation import through_relu
 
 
 class Tiled(nn.Sequential):
@@ -54,19 +52,5 @@ class Tiled(nn.Sequential):
                 rows = rows.view(-1, len(weight)) @ weight
                 rows = rows if layer.bias is None else rows.add_(layer.bias)
             else:
-                rows = _Rectify.apply(rows) if isinstance(layer, nn.ReLU) else layer(rows)
+                rows = layer(rows)
         return rows.view(len(images), -1, rows.shape[1]).mT
-
-
-class _Rectify(torch.autograd.Function):
-    """A ReLU that works in place on the way back too, so nothing else may need its gradient."""
-
-    @staticmethod
-    def forward(context: Any, rows: Tensor) -> Tensor:
-        context.mark_dirty(rows.relu_())
-        context.save_for_backward(rows)
-        return rows
-
-    @staticmethod
-    def backward(context: Any, error: Tensor) -> Tensor:
-        return through_relu(error, context.saved_tensors[0], out=error)

@@ -16,8 +16,8 @@ from PIL import Image
 
 from fairens import InputError
 from fairens.datasets.images import pixels
-from fairens.datasets.labels import random_split
 from fairens.datasets.images.sources import match, scan
+from fairens.datasets.labels import random_split
 
 SHADES = {"a/1.png": 10, "a/2.png": 20, "b/1.png": 30}
 FILES = {name: picture(shade, kind="PNG") for name, shade in SHADES.items()}

@@ -1,4 +1,3 @@
-from concurrent import futures
 from contextlib import nullcontext
 
 import numpy as np
@@ -25,13 +24,11 @@ def cache_root(tmp_path, monkeypatch):
 def in_process(monkeypatch):
     """Return a function that has later tasks run here, which saves starting workers."""
 
-    def submit(*task):
-        future = futures.Future()
-        future.set_result(workers._call(*task))
-        return future
+    def run(task, calls):
+        return enumerate(workers.call(task, *arguments) for arguments in calls)
 
-    here = nullcontext(workers.Workers(1, submit, futures.as_completed))
-    return lambda: monkeypatch.setattr(workers, "connect", lambda *_: here)
+    here = nullcontext(workers.Workers(1, run))
+    return lambda: monkeypatch.setattr(workers, "connect", lambda *_, **__: here)
 
 
 @pytest.fixture

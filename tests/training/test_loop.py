@@ -1,21 +1,21 @@
 """The loop, the networks and the optimisers, against torch's own layers and classes."""
 
-from copy import deepcopy
+import functools
+import tempfile
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 from torchvision.models import resnet18
 
 from fairens.training import devices, networks, recipes
-from fairens.training.backpropagation import Backpropagation
 from fairens.training.batches import Feed
 from fairens.training.loop import Stack
 from fairens.training.optimiser import learning_rate, orthogonalise
 from fairens.training.plan import Network, Recipe, Seed
-from fairens.training.tiles import Tiled
 
 SEEDS = [Seed(0, member) for member in range(3)]
 CPU = torch.device("cpu")
@@ -124,52 +124,27 @@ def test_the_best_validation_epoch_is_kept(toy):
         np.testing.assert_array_equal(stack.predict(contrary)[slot], history[best[slot]][slot])
 
 
-@pytest.mark.parametrize(
-    ("shape", "convolutions", "normalise", "is_tiled"),
-    [
-        ((32, 32, 1), recipes.FACE_NETWORKS["CNN"].convolutions, True, True),
-        ((16, 8, 3), ((4, 4, 2), (5, 2, 2), (6, 2, 2)), True, True),
-        ((11, 23, 2), ((4, 3, 2), (5, 3, 3), (6, 2, 2)), False, True),
-        ((7, 5, 1), ((4, 2, 1), (5, 2, 2)), False, True),
-        ((10, 8, 1), ((4, 4, 2), (5, 2, 2)), True, False),  # five rows do not make tiles of two
-        ((56, 28, 1), recipes.FASHION_NETWORK.convolutions, False, False),
-    ],
-)
-def test_convolutions_give_torchs_own_outputs_and_gradients(
-    shape, convolutions, normalise, is_tiled
-):
+@pytest.mark.parametrize("shape", [(32, 32, 1), (16, 8, 3), (10, 8, 1)])
+def test_the_faces_network_gives_the_outputs_and_gradients_of_torchs_own_layers(shape):
     torch.manual_seed(0)
-    ours, width = networks._convolutions(Network("cnn", (), convolutions, normalise), shape, 1)
-    assert isinstance(ours, Tiled) == is_tiled
-    layers = [
-        nn.BatchNorm2d(layer.num_features) if isinstance(layer, nn.BatchNorm1d) else deepcopy(layer)
-        for layer in ours
+    ours = networks.build(recipes.FACE_NETWORKS["CNN"], shape, classes=2).double()
+    *weights, hidden, hidden_bias, last, last_bias = ours.parameters()
+    images = torch.randn(6, *shape, dtype=torch.float64)
+
+    first, bias, *later = weights
+    seen = F.layer_norm(images, shape, eps=0.01).movedim(3, 1)
+    seen = F.conv2d(seen, first, bias, stride=2, padding=1).relu()
+    for kernel, scale, shift in (later[:3], later[3:]):
+        seen = F.conv2d(seen, kernel, stride=2)
+        seen = F.batch_norm(seen, None, None, scale, shift, training=True).relu()
+    seen = seen.movedim(1, 3).flatten(1)
+    expected = (seen @ hidden + hidden_bias).relu() @ last + last_bias
+
+    found = [
+        (logits, *torch.autograd.grad(logits.square().sum(), list(ours.parameters())))
+        for logits in (ours(images[None]), expected)
     ]
-    models = ours.double(), nn.Sequential(*layers).double()
-    images = torch.randn(6, *shape, dtype=torch.float64).movedim(3, 1)
-    direction = torch.randn(6, width, dtype=torch.float64)
-    found = []
-    for model in models:
-        outputs = model(images).flatten(1)
-        gradients = torch.autograd.grad((outputs * direction).sum(), list(model.parameters()))
-        found.append([outputs, *gradients, model.eval()(images).flatten(1)])
     torch.testing.assert_close(*found)
-
-
-@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.15)])
-@pytest.mark.parametrize("hidden", [(), (7,), (16, 16), (12, 5, 12)])
-def test_backpropagation_by_hand_gives_autograds_gradients(hidden, dtype, error):
-    torch.manual_seed(0)
-    model = networks.build(Network("mlp", hidden), (9,), classes=3, stack=2)
-    parameters = list(model.parameters())
-    by_hand = Backpropagation([tensor.detach() for tensor in parameters], 200, dtype)
-    for _ in range(2):  # the second step finds the first one's numbers in its arrays
-        inputs, labels = torch.randn(2, 200, 9), torch.randint(3, (2, 200))
-        loss = sum(map(nn.functional.cross_entropy, model(inputs), labels))
-        expected = torch.autograd.grad(loss, parameters)
-        for ours, theirs in zip(by_hand(inputs.to(dtype), labels), expected, strict=True):
-            assert ours.shape == theirs.shape
-            assert (ours - theirs).norm() < error * theirs.norm()
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 40), (2, 40, 8)])
@@ -239,5 +214,16 @@ def test_partners_are_redrawn_each_epoch_and_for_each_member_only_on_request(toy
     assert not torch.equal(own[0, :, 8:], own[1, :, 8:])
 
 
-def test_inputs_are_read_from_a_memory_map(toy):
-    assert isinstance(Feed(toy().training, CPU).array.base, np.memmap)
+def test_each_worker_claims_another_gpu(monkeypatch, tmp_path):
+    """No GPU takes part: torch is only told that there are three."""
+    chosen, claims = [], []
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    for _ in range(3):  # each stands for a process, which makes its claim once
+        claims.append(functools.cache(devices.claim_gpu.__wrapped__))
+        monkeypatch.setattr(devices, "claim_gpu", claims[-1])
+        devices.choose()
+        devices.choose()
+    assert chosen == [0, 0, 1, 1, 2, 2]

@@ -1,4 +1,4 @@
-"""Keys, partners, stored files, slices and progress: the parts that need no torch."""
+"""Keys, partners, stored files and slices: the parts that need no torch."""
 
 import json
 from dataclasses import fields, replace
@@ -9,14 +9,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fairens import cache
 from fairens.errors import InputError
-from fairens.training import cache, progress, selection
+from fairens.training import selection
 from fairens.training.plan import Examples, Network, Recipe, Seed
 
 RECORD = cache.Record({"weights": np.arange(6.0).reshape(2, 3)}, {"epochs": 3})
 
 
 def other(value):
+    if value in ("adam", "constant"):
+        return {"adam": "sgd", "constant": "one_cycle"}[value]
     return not value if isinstance(value, bool) else value * 2 or ((4, 2, 2),)
 
 
@@ -98,14 +101,14 @@ def test_names_are_picked_in_any_case_and_order():
         selection.pick("network", ["resnet81"], known)
 
 
-def test_progress_gives_an_estimate_and_then_the_time_left(monkeypatch):
-    clock, lines = iter([0, 1200, 1201, 4800]), []
-    monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
-    finished = progress.tracker(lines.append, members=4, costs=[600, 600, 1200], workers=1)
-    for members, cost in [(1, 600), (1, 600), (2, 1200)]:
-        finished(members, cost)
-    assert lines == [
-        "Training 4 members on 1 worker: about 40 minutes",
-        "Trained 1 of 4 members, about 60 minutes left",  # a quarter took 20 minutes
-        "Trained 4 members in about 80 minutes",
-    ]
+def test_another_seed_gives_other_runs():
+    assert selection.seeds(2, 1, seed=3) == [[Seed(3000, 0)], [Seed(3001, 0)]]
+
+
+@pytest.mark.parametrize(
+    ("setting", "choices"),
+    [({"optimiser": "adamw"}, "'adam', 'muon', 'sgd'"), ({"schedule": "cosine"}, "'one_cycle'")],
+)
+def test_a_recipe_refuses_what_it_cannot_do(setting, choices):
+    with pytest.raises(InputError, match=choices):
+        Recipe(1, **setting)

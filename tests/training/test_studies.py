@@ -162,13 +162,15 @@ def test_chexpert_runs_without_the_faces_and_is_measured_by_auroc(tmp_path, monk
     slim = {"runs": 1, "members": 2, "architectures": "resnet18"}
     found = studies.load("paper", "smoke", datasets="chexpert", **slim)
     assert tasks(found) == {("chexpert", "no_finding", name) for name in ("age", "gender", "race")}
+    patients = pd.Series(found[0].split).groupby(found[0].clusters)
+    assert patients.ngroups == 75 and patients.size().max() == 3 and patients.nunique().max() == 1
     report = fairens.audit(found, resamples=20)
     assert set(report.summary["metric"]) == {"auroc", "spd", "eod", "aod"}
     assert report.has_scores
 
 
 def test_the_paper_profile_plans_a_thousand_members_at_full_size(miniature, monkeypatch):
-    def stop(plans, runs, scheduler):
+    def stop(plans, runs, *_):
         raise StopIteration(plans, runs)
 
     monkeypatch.setattr(studies, "train", stop)
@@ -215,6 +217,28 @@ def test_a_study_of_ones_own_images_learns(tmp_path):
     assert (found.ensemble().argmax(axis=2) == found.labels).mean() > 0.95
 
 
+def test_a_study_of_ones_own_table_learns_each_target_without_seeing_the_other(tmp_path, recwarn):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"id": range(600), "age": random.integers(18, 80, 600)})
+    table["job"], table["debt"] = random.choice(["A", "B"], 600), random.normal(size=600)
+    table["late"] = (table["debt"] > 0) ^ (table["job"] == "A")
+    table["letter"], table["home"] = table["late"].map({True: "yes", False: "no"}), table["id"] // 2
+    table.to_csv(tmp_path / "loans.csv", index=False)
+    columns = {
+        "targets": "late,letter",
+        "attributes": "job,age",
+        "cuts": "age=40",
+        "person": "home",
+    }
+    late, letter = studies.load(
+        "table", table=str(tmp_path / "loans.csv"), runs=1, members=2, **columns
+    )
+    assert tasks([late]) == {("test", "late", "job"), ("test", "late", "age")}
+    assert (late.ensemble().argmax(axis=2) == late.labels).mean() > 0.9
+    assert set(np.bincount(letter.clusters)) == {2}
+    assert "away" not in miniatures.said(recwarn)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -226,6 +250,7 @@ def test_a_study_of_ones_own_images_learns(tmp_path):
         ({"profile": "paper", "datasets": "utkface"}, "name fairface too"),
         ({"profile": "paper", "datasets": "fairface", "targets": "no_finding"}, "no target"),
         ({"study": "images"}, "needs table"),
+        ({"study": "table", "table": "loans.csv"}, "targets and attributes"),
     ],
 )
 def test_mistakes_are_reported_before_any_training(cache_root, arguments, message):
@@ -237,7 +262,8 @@ def test_mistakes_are_reported_before_any_training(cache_root, arguments, messag
 def test_progress_in_a_notebook_is_shown_and_then_cleared(monkeypatch):
     monkeypatch.delenv("FAIRENS_PROGRESS", raising=False)
     source = """from fairens.training import progress
-with progress.display() as show:
+print("before")
+with progress.display("adult") as show:
     show("Trained 1 of 2")
 print("done")"""
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
@@ -247,4 +273,5 @@ print("done")"""
     monkeypatch.setenv("JUPYTER_PREFER_ENV_PATH", "1")
     client.execute()
     assert any("Trained 1 of 2" in str(message["content"].get("data")) for message in seen)
-    assert [output.get("text") for output in notebook.cells[0].outputs] == ["done\n"]
+    kept = str(notebook.cells[0].outputs)
+    assert "before" in kept and "done" in kept and "Trained" not in kept

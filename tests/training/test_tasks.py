@@ -1,5 +1,6 @@
 """One task, run in this process: resuming, repairing and failing."""
 
+import errno
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from fairens.training import cache, tasks
+from fairens import cache
+from fairens.training import tasks
 from fairens.training.loop import Stack
 from fairens.training.plan import Network, Seed, TrainingError
 
@@ -29,7 +31,7 @@ def epochs(monkeypatch):
 
 def complete(root, plan, size=2):
     tasks.complete(root, plan, [SEED], size)
-    path = cache.prediction_file(root, plan, SEED, plan.tests[0])
+    path = plan.file(root, SEED, plan.tests[0])
     return cache.read(path).arrays["probabilities"]
 
 
@@ -80,6 +82,21 @@ def test_a_damaged_checkpoint_means_starting_again(toy, tmp_path, monkeypatch, e
     np.testing.assert_array_equal(resumed, complete(tmp_path / "whole", plan))
 
 
+def test_a_file_system_without_locks_trains_past_a_killed_workers_marker(
+    toy, tmp_path, monkeypatch
+):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    plan = toy()
+    expected = complete(tmp_path / "locks", plan)
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
+    marker = plan.file(tmp_path / "none", Seed(0, 0), "checkpoint-of-2").with_suffix(".lock")
+    marker.parent.mkdir(parents=True)
+    marker.write_text("4242\nanother-host\n")
+    np.testing.assert_array_equal(complete(tmp_path / "none", plan), expected)
+
+
 def test_a_new_test_set_needs_no_training(toy, tmp_path, epochs):
     plan = toy("images")
     complete(tmp_path / "old", plan)
@@ -92,7 +109,7 @@ def test_a_new_test_set_needs_no_training(toy, tmp_path, epochs):
 def test_damaged_weights_are_trained_again(toy, tmp_path, epochs):
     plan = toy()
     first = complete(tmp_path, plan)
-    weights = cache.member_file(tmp_path, plan, SEED, "weights")
+    weights = plan.file(tmp_path, SEED, "weights")
     weights.write_bytes(b"")
     np.testing.assert_array_equal(complete(tmp_path, plan), first)
     assert epochs == [0, 1, 2] * 2
@@ -115,7 +132,7 @@ def test_members_stored_in_format_1_still_load_and_predict(toy, tmp_path, epochs
     """Never regenerate cache_v1/: it stands for the caches that users already have."""
     root, plan = tmp_path / "cache", toy(kind, network)
     shutil.copytree(Path(__file__).with_name("cache_v1"), root)
-    path = cache.prediction_file(root, plan, SEED, plan.tests[0])
+    path = plan.file(root, SEED, plan.tests[0])
     stored = cache.read(path).arrays["probabilities"]
     path.unlink()
     np.testing.assert_allclose(complete(root, plan), stored, atol=1e-5)

@@ -1,7 +1,9 @@
 """Whole ensembles, on real processes and a real Dask cluster."""
 
+import functools
 import os
 import pickle
+import shutil
 import signal
 import socket
 import subprocess
@@ -15,11 +17,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from sklearn.ensemble import ExtraTreesClassifier
 
+import fairens
 from fairens.errors import InputError
-from fairens.training import cache, selection, workers
+from fairens.training import selection, workers
 from fairens.training.ensembles import train
-from fairens.training.plan import Seed, TrainingError
+from fairens.training.plan import Seed
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -84,20 +88,31 @@ def test_going_from_ten_members_to_twelve_trains_two(toy, cache_root, tmp_path, 
     ten, before = predict(plan, 10), weights(cache_root)
     twelve, after = predict(plan, 12), weights(cache_root)
     assert len(after) == 12 and before.items() < after.items()
-    assert "Training 2 members on 1 worker: about" in (tmp_path / "progress.txt").read_text()
+    assert all(plan.name in line for line in (tmp_path / "progress.txt").read_text().splitlines())
     np.testing.assert_array_equal(twelve[:, :10], ten)
     assert len(np.unique(twelve[0], axis=0)) == 12
     few = afresh(plan, [11, 3])
     np.testing.assert_array_equal(few, twelve[:, [11, 3]])
 
 
-def test_a_local_worker_that_dies_is_reported(toy):
-    with pytest.raises(TrainingError, match="FAIRENS_WORKERS"), workers.connect("", [], 2) as pool:
-        task = pool.submit(
-            "complete", toy().training.path.parent, toy(epochs=10**6), [Seed(0, 0)], 1
-        )
-        os.kill(next(iter(workers._pool(2)._processes)), signal.SIGKILL)
-        task.result()
+def test_a_cache_that_cannot_be_written_is_named_before_any_work(toy, cache_root, monkeypatch):
+    monkeypatch.delattr(workers, "connect")
+    cache_root.write_text("a file in the folder's place stops even root")
+    with pytest.raises(InputError, match=r"Cannot write to the cache.*FAIRENS_CACHE"):
+        predict(toy(), 2)
+    cache_root.unlink()
+    usage = shutil.disk_usage(cache_root.parent)._replace(free=100)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(InputError, match=r"no room left.*FAIRENS_CACHE"):
+        predict(toy(), 2)
+
+
+def test_a_gpu_that_torch_cannot_use_is_mentioned(toy, monkeypatch):
+    predict(toy(), 1)  # the workers start with no GPU in sight
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    monkeypatch.setattr(shutil, "which", lambda name: name == "nvidia-smi")
+    with pytest.warns(fairens.Note, match="CUDA build"):
+        predict(toy(), 2)
 
 
 def test_cached_members_need_no_workers(toy, afresh, monkeypatch):
@@ -111,7 +126,7 @@ def test_damaged_predictions_are_rebuilt_from_the_weights(toy, cache_root, in_pr
     plan = toy()
     first, before = predict(plan, 3), weights(cache_root)
     for member, content in enumerate([b"", b"not an archive"]):
-        cache.prediction_file(cache_root, plan, Seed(0, member), *plan.tests).write_bytes(content)
+        plan.file(cache_root, Seed(0, member), *plan.tests).write_bytes(content)
     np.testing.assert_array_equal(predict(plan, 3), first)
     assert weights(cache_root) == before
 
@@ -148,10 +163,10 @@ def test_a_full_disk_is_reported_and_the_next_run_carries_on(toy, cache_root, af
     resource = pytest.importorskip("resource")
     in_process()
     plan, limits = toy(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    workers._call("count_gpus")  # import torch while files can still be written
+    workers.call("count_gpus")  # import torch while files can still be written
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
-        with pytest.raises(TrainingError, match="There is no room left in"):
+        with pytest.raises(InputError, match="There is no room left in"):
             predict(plan, 2)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -172,7 +187,9 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(
             return stack.enter_context(running(*command, cwd=tmp_path))
 
         dask("scheduler", "--port", "0")
-        victim, _ = (dask("worker", "--nthreads", "1", "--no-nanny") for _ in range(2))
+        victim, _ = (
+            dask("worker", "--nthreads", "1", "--memory-limit", "0", "--no-nanny") for _ in range(2)
+        )
         client = stack.enter_context(distributed.Client(scheduler_file=contact, timeout=300))
         client.wait_for_workers(2)
         address = client.scheduler.address
@@ -189,7 +206,15 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(
         victim.kill()
         assert len(weights(cache_root)) < 12
         clustered = outcome.result()
+
+        def fit(X, y):
+            return ExtraTreesClassifier(2, max_depth=2).fit(X, y)
+
+        X = np.random.default_rng(0).normal(size=(100, 3))
+        own = functools.partial(fairens.train, fit, X, X[:, 0] > 0, sensitive_features=X[:, 1] > 0)
+        own_clustered = own(members=3, scheduler=address).probabilities
     np.testing.assert_array_equal(clustered, afresh(plan, 12))
+    np.testing.assert_array_equal(own_clustered, own(members=3).probabilities)
 
 
 def test_an_absent_scheduler_is_named(toy, monkeypatch):

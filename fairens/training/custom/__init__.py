@@ -6,6 +6,7 @@
 
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -72,14 +73,16 @@ def train(
     is_training = np.asarray(truth.split == "train")
     learnt, held_out = np.flatnonzero(is_training), np.flatnonzero(~is_training)
     labels = truth.labels[learnt].astype(np.int64)
+    torch = sys.modules.get("torch")  # importing it would take seconds
     job = parcel.Job(
         fit=fit,
         X=rows.take(X, learnt),
-        y=y.new_empty(0).long().new_tensor(labels) if rows.is_tensor(y) else labels,
+        y=torch.from_numpy(labels) if torch and torch.is_tensor(y) else labels,
         sensitive_features=(
             rows.take(sensitive_features, learnt) if "sensitive_features" in keywords else None
         ),
         wants_seed="seed" in keywords,
+        default_dtype=str(torch.get_default_dtype()).removeprefix("torch.") if torch else "float32",
         unseen=rows.take(X, held_out),
         shape=(len(held_out), len(truth.classes)),
     )
@@ -117,6 +120,11 @@ def _members(
     """Each member's record: from the cache, or else newly trained and then stored."""
     try:
         fingerprint = Fingerprint(job._asdict())
+        for generator in sorted(fingerprint.generators):
+            note(
+                f"Each member starts from its own copy of the generator in `{generator}`, so all "
+                "draw the same numbers from it. To draw others, make it in fit from `seed`."
+            )
         folder = cache_dir() / "members" / f"fit{REVISION}-{fingerprint.key}"
         found = {seed: record for seed in seeds if (record := cache.read(_file(folder, seed)))}
         if not (missing := [seed for seed in seeds if seed not in found]):

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -32,6 +32,14 @@ def is_library(module: str | None) -> bool:
     return (is_standard and top in sys.stdlib_module_names) or not _INSTALLED.isdisjoint(
         place.parts
     )
+
+
+def is_importable(function: FunctionType) -> bool:
+    """Whether a function is the one that a library offers under its name."""
+    found: Any = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is function and is_library(function.__module__)
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -62,15 +70,20 @@ def meaning(code: CodeType) -> tuple:
     Its syntax tree is the same under every version of Python. But a file may have been edited
     since it was loaded, so the tree counts only if it compiles to the very code that will run.
     """
-    text = "".join(linecache.getlines(code.co_filename))
-    statements, whole = _parsed(text)
+    if not (node := _definition(code)):
+        linecache.checkcache(code.co_filename)  # the file may have been edited and loaded again
+        node = _definition(code)
+    return _syntax(node) if node else _bytecode(code)
+
+
+def _definition(code: CodeType) -> ast.AST | None:
+    statements, whole = _parsed("".join(linecache.getlines(code.co_filename)))
     found = [(top, node) for top in statements for node in ast.walk(top) if _defines(node, code)]
-    if len(found) == 1:
-        [(statement, node)] = found
-        # A module is compiled whole and a notebook statement by statement, with different results.
-        if code in whole or code in _compiled([statement]):
-            return _syntax(node)
-    return _bytecode(code)
+    if len(found) != 1:
+        return None
+    [(statement, node)] = found
+    # A module is compiled whole and a notebook statement by statement, with different results.
+    return node if code in whole or code in _compiled([statement]) else None
 
 
 @functools.lru_cache(32)

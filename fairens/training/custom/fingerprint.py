@@ -51,6 +51,7 @@ class Fingerprint:
         modules: The attributes that may be read, for each of the user's modules that was reached.
         homes: The names of the modules that define the user's functions and classes.
         files: The files and cells that hold their code.
+        generators: The names that lead to a generator of random numbers.
         variables: The environment variables that they may read.
     """
 
@@ -58,6 +59,7 @@ class Fingerprint:
         self.modules: dict[ModuleType, dict[str, Any]] = {}
         self.homes: set[str] = set()
         self.files: set[str] = set()
+        self.generators: set[str] = set()
         self._names: set[str] = set()  # the globals and attributes that the user's code mentions
         self._texts: set[str] = set()
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -139,14 +141,18 @@ class Fingerprint:
             self._write("array", value.dtype.descr, value.shape)
             self._digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         else:
+            if type(value).__name__ in ("Generator", "RandomState", "Random"):
+                self.generators.add(self._where)
             self._add(_data(value) or _parts(value))
 
     def _function(self, function: FunctionType) -> None:
         body, namespace = function.__code__, function.__globals__
-        if code.is_library(namespace.get("__name__")):
+        is_library = code.is_library(namespace.get("__name__"))
+        if is_library and code.is_importable(function):
+            self._write("library", function.__module__, function.__qualname__)
+            return
+        if is_library and body.co_name != "<lambda>":  # such as a decorator's wrapper
             self._write("library", namespace["__name__"], body.co_qualname)
-            if "<locals>" not in body.co_qualname:
-                return  # a library's closure, such as a decorator's, may hold the user's values
         else:
             self._add(code.meaning(body))
             self._outside_names(function)
@@ -245,7 +251,7 @@ def _parts(value: Any) -> tuple:
         return tuple(list(part) if isinstance(part, Iterator) else part for part in parts)
     home = getattr(value, "__module__", None) or type(value).__module__
     if code.is_library(home):
-        return "library", home.partition(".")[0], parts
+        return "library", home, parts
     if hasattr(value, "cache_parameters"):  # functools.cache
         return "cached", value.__wrapped__
     raise TypeError("it is known only by its name")

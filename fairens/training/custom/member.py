@@ -35,13 +35,16 @@ def train_packed(packed: bytes, seed: Seed) -> Record:
     if parcel.wants_gpu:
         devices.choose()
     with environment(parcel.variables), _importable(parcel.modules):
-        return _train(parcel.job, seed)
+        record = _train(parcel.job, seed)
+    sys.stdout.flush()
+    return record
 
 
 def train_here(job: Job, seed: Seed) -> Record:
-    """Train in the caller's own process, on a copy of the training rows."""
+    """Train in the caller's own process, on a copy of the rows."""
+    rows = copy.deepcopy(job._replace(fit=None))
     with threadpool_limits(1):
-        return _train(job._replace(X=copy.deepcopy(job.X), y=copy.deepcopy(job.y)), seed)
+        return _train(rows._replace(fit=job.fit), seed)
 
 
 def _train(job: Job, seed: Seed) -> Record:
@@ -49,13 +52,13 @@ def _train(job: Job, seed: Seed) -> Record:
     if job.sensitive_features is not None:
         options["sensitive_features"] = job.sensitive_features
     doubts: list[str] = []
-    with _seeded(seed.number), _blamed(seed):
+    with _seeded(seed.number, job.default_dtype), _blamed(seed):
         model = job.fit(job.X, job.y, **options)
         if isinstance(model, nn.Module):
             model.eval()
         with torch.no_grad():
             if hasattr(model, "predict_proba"):
-                probabilities = _from_estimator(model, job)
+                probabilities = _from_estimator(model, job, doubts)
             elif isinstance(model, nn.Module):
                 probabilities = _from_module(model, job, doubts)
             else:
@@ -66,13 +69,18 @@ def _train(job: Job, seed: Seed) -> Record:
     return Record({"probabilities": probabilities.astype(np.float32)}, {"doubts": doubts})
 
 
-def _from_estimator(model: Any, job: Job) -> np.ndarray:
+def _from_estimator(model: Any, job: Job, doubts: list[str]) -> np.ndarray:
     scores = as_array(model.predict_proba(job.unseen)).astype(float)
     rows, classes = job.shape
     known = list(getattr(model, "classes_", range(classes)))
-    if scores.shape == (rows, len(known)) and set(known) <= set(range(classes)):
-        scores = pd.DataFrame(scores, columns=known)  # a resampled member may have missed a class
-        scores = scores.reindex(columns=range(classes), fill_value=0.0).to_numpy()
+    if not set(known) <= set(range(classes)):
+        doubts.append(
+            "The model's classes_ are not the class positions that fit was given. Its columns "
+            "were taken to be in their order."
+        )
+    elif scores.shape == (rows, len(known)):  # a member that resamples may have missed a class
+        given, scores = scores, np.zeros(job.shape)
+        scores[:, np.array(known, dtype=int)] = given
     _check(scores, job.shape, "probabilities")
     if scores.min() < -1e-6 or not np.allclose(scores.sum(axis=1), 1, atol=0.01):
         raise _BadOutputError("predict_proba gave rows that are negative, or do not add up to 1")
@@ -149,7 +157,7 @@ def _blamed(seed: Seed) -> Iterator[None]:
 
 
 @contextmanager
-def _seeded(number: int) -> Iterator[None]:
+def _seeded(number: int, default_dtype: str) -> Iterator[None]:
     """Seed the global generators and use one thread. Afterwards, undo whatever was set."""
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
@@ -159,6 +167,7 @@ def _seeded(number: int) -> Iterator[None]:
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         undo.enter_context(torch.enable_grad())
         torch.set_num_threads(1)
+        torch.set_default_dtype(getattr(torch, default_dtype))
         random.seed(number)
         np.random.seed(number)
         torch.manual_seed(number)

@@ -26,6 +26,7 @@ class Job(NamedTuple):
     y: Any
     sensitive_features: Any
     wants_seed: bool
+    default_dtype: str
     unseen: Any
     shape: tuple[int, int]
 

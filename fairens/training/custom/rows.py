@@ -13,10 +13,6 @@ from fairens.predictions import TUNING_SPLITS, Predictions
 _TURNS = ["train", "test", "train", "validation", "train"]
 
 
-def is_tensor(values: Any) -> bool:
-    return hasattr(values, "detach")
-
-
 def take(values: Any, positions: np.ndarray) -> Any:
     """A copy of some rows, of the same type as the whole."""
     if isinstance(values, pd.DataFrame | pd.Series):
