@@ -8,12 +8,12 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 import fairens
-from fairens.cli import apply, audit, data, notebooks
+from fairens.cli import apply, audit, check, data, notebooks
 from fairens.errors import InputError, NotebookFailed
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command. Bad input exits with 2, and a notebook that fails with 1."""
+    """Run one command. A notebook that fails exits with 1, bad input with 2, an alarm with 3."""
     arguments = parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal cannot show
@@ -35,6 +35,6 @@ def parser() -> ArgumentParser:
     top = ArgumentParser(prog="fairens", description=fairens.__doc__.partition("\n")[0])
     top.add_argument("--version", action="version", version=f"fairens {fairens.__version__}")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    for module in (notebooks, audit, apply, data):
+    for module in (notebooks, audit, apply, check, data):
         module.add_commands(commands)
     return top

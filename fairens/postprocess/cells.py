@@ -36,40 +36,59 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class Ranges:
-    """Ranges of a binary score. A score on an edge is in the cell below, and 0.5 is an edge."""
+    """Ranges of a binary score. A score on an edge is in the cell below.
+
+    The model's own threshold is always an edge. The scores that make cells come in ascending order.
+    """
 
     kind: ClassVar[str] = "ranges"
     edges: np.ndarray
+    threshold: float = THRESHOLD
 
     @classmethod
-    def of_roc_hull(cls, scores: np.ndarray, labels: np.ndarray) -> Self:
+    def of_roc_hull(
+        cls,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray | None = None,
+        threshold: float = THRESHOLD,
+    ) -> Self:
         """A cell for each segment of the ROC curve's convex hull: no other threshold can help.
 
-        The segments are the blocks of an isotonic regression of the labels on the scores, which
-        must come in ascending order.
+        The segments are the blocks of an isotonic regression of the labels on the scores.
         """
-        firsts = np.flatnonzero(np.diff(scores, prepend=-1))  # of each run of equal scores
-        rows = np.diff(firsts, append=len(scores))
-        blocks = isotonic_regression(np.add.reduceat(labels, firsts) / rows, weights=rows).blocks
-        starts = firsts[blocks[1:-1]]
-        return cls._between(scores[starts - 1], scores[starts])
+        firsts = np.flatnonzero(np.append(True, scores[1:] > scores[:-1]))  # of equal scores
+        if weights is None:
+            rows, positives = np.diff(firsts, append=len(scores)), np.add.reduceat(labels, firsts)
+        else:
+            rows, positives = (np.add.reduceat(w, firsts) for w in (weights, weights * labels))
+        blocks = isotonic_regression(positives / rows, weights=rows).blocks
+        return cls._before(scores, firsts[blocks[1:-1]], threshold)
 
     @classmethod
-    def of_quantiles(cls, scores: np.ndarray, n_cells: int) -> Self:
-        """Cells with about equally many rows. They never see the labels, so cannot overfit."""
-        values, rows = np.unique(scores, return_counts=True)
-        ends = np.searchsorted(rows.cumsum(), np.arange(1, n_cells) * len(scores) / n_cells)
-        ends = ends[ends < len(values) - 1]
-        return cls._between(values[ends], values[ends + 1])
+    def of_quantiles(cls, scores: np.ndarray, shares: np.ndarray, threshold: float) -> Self:
+        """Edges with these shares of the rows below. They never see a label, so cannot overfit."""
+        lasts = scores[np.ceil(shares * len(scores) - 1e-9).astype(int) - 1]
+        starts = np.searchsorted(scores, lasts, side="right")
+        return cls._before(scores, starts[starts < len(scores)], threshold)
 
     @classmethod
-    def _between(cls, lower: np.ndarray, upper: np.ndarray) -> Self:
+    def _before(cls, scores: np.ndarray, starts: np.ndarray, threshold: float) -> Self:
+        lower, upper = scores[starts - 1], scores[starts]
         midway = (lower + upper) / 2  # of two neighbouring floats, this may round to the upper
-        return cls(np.union1d(np.where(midway < upper, midway, lower), [THRESHOLD]))
+        return cls(np.union1d(np.where(midway < upper, midway, lower), [threshold]), threshold)
+
+    @property
+    def tops(self) -> np.ndarray:
+        """The highest score of each cell."""
+        return np.append(self.edges, np.inf)
 
     def smoothed(self, counts: np.ndarray, weight: int = 100) -> np.ndarray:
         """Pull ``counts[true class, cell]`` towards a logistic curve, by ``weight`` rows."""
-        middle = (np.append(0, self.edges) + np.append(self.edges, 1)) / 2
+        if self.edges[0] >= 0 and self.edges[-1] <= 1:
+            middle = (np.append(0, self.edges) + np.append(self.edges, 1)) / 2
+        else:  # on another scale, only the order of the cells is used
+            middle = (np.arange(len(self.tops)) + 0.5) / len(self.tops)
         x = np.column_stack([np.ones(len(middle)), logit(middle.clip(1e-6, 1 - 1e-6))])
         rows, slopes = counts.sum(axis=0), np.zeros(2)
         for _ in range(8):  # Newton's method, with a slight ridge for separable labels
@@ -81,7 +100,7 @@ class Ranges:
 
     @property
     def unadjusted(self) -> np.ndarray:
-        return (np.append(self.edges, 1) > THRESHOLD).astype(int)
+        return (self.tops > self.threshold).astype(int)
 
     def locate(self, scores: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.edges, scores, side="left")

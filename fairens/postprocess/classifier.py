@@ -7,12 +7,18 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import Tags, _safe_indexing, indexable
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags, indexable
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from fairens import inputs
-from fairens.errors import InputError
-from fairens.postprocess.estimators import LabelPostProcessor, PostProcessor, ScorePostProcessor
+from fairens.errors import InputError, note
+from fairens.measure.counts import THRESHOLD
+from fairens.postprocess.estimators import (
+    LabelPostProcessor,
+    PostProcessor,
+    ScorePostProcessor,
+    rule_input,
+)
 from fairens.postprocess.sample import hold_out
 
 
@@ -30,17 +36,23 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             It then stays trained through ``clone`` and cross-validation.
         held_out: Otherwise, the share of each group and class that is kept from the classifier to
             fit the rule on. A classifier's own training rows would flatter it.
+        blind: Whether to decide without the groups, which a ``rule`` that is blind implies. A
+            second classifier then learns them from ``X``, on rows kept from the rule, and its
+            probabilities are the rule's proxy. ``X`` should not hold the attribute itself.
+        proxy_estimator: That second classifier. By default it is an untrained ``estimator``.
 
     Attributes:
         estimator_: The trained classifier.
+        proxy_estimator_: The trained classifier of the groups, or None.
         rule_: The fitted post-processor.
     """
 
-    # Nothing works without the groups, so they are requested by default.
-    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+    # These are requested by default. Before scikit-learn 1.8 a pipeline passes sample_weight=None
+    # to score, and fails unless it is requested.
+    __metadata_request__fit: ClassVar = {"sensitive_features": True, "sample_weight": True}
     __metadata_request__predict: ClassVar = {"sensitive_features": True, "keys": True}
     __metadata_request__predict_proba: ClassVar = {"sensitive_features": True}
-    __metadata_request__score: ClassVar = {"sensitive_features": True}
+    __metadata_request__score: ClassVar = {"sensitive_features": True, "sample_weight": True}
 
     def __init__(
         self,
@@ -49,53 +61,64 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         *,
         prefit: bool = False,
         held_out: float = 0.3,
+        blind: bool = False,
+        proxy_estimator: Any = None,
     ) -> None:
         self.estimator = estimator
         self.rule = rule
         self.prefit = prefit
         self.held_out = held_out
+        self.blind = blind
+        self.proxy_estimator = proxy_estimator
 
-    def fit(self, X: Any, y: Any, *, sensitive_features: Any = None) -> Self:
-        """Train the classifier if need be, and fit the rule on rows that it has not seen."""
-        _check_rows(X, sensitive_features, y=y)
+    def fit(
+        self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Train the classifiers that need it, and fit the rule on rows that they have not seen."""
+        _check_rows(X, sensitive_features, y=y, sample_weight=sample_weight)
         has_scores = hasattr(self.estimator, "predict_proba")
         default = ScorePostProcessor() if has_scores else LabelPostProcessor()
         rule = default if self.rule is None else clone(self.rule)
+        rule.blind = rule.blind or self.blind
         if rule.takes == "scores" and not has_scores:
             raise InputError("The classifier has no predict_proba, so use a LabelPostProcessor.")
-        if self.prefit or isinstance(self.estimator, FrozenEstimator):
-            self.estimator_ = self.estimator
-        else:
+        is_frozen = isinstance(self.estimator, FrozenEstimator)
+        self.estimator_, self.proxy_estimator_ = self.estimator, None
+        if rule.blind or not (self.prefit or is_frozen):
             codes, labels = inputs.encode_groups(sensitive_features)[0], inputs.encode(y, "y")[0]
             out = hold_out(codes, labels, self.held_out, rule.random_state)
-            columns = indexable(X, y, sensitive_features)
-            training = (_safe_indexing(column, np.flatnonzero(~out)) for column in columns[:2])
-            self.estimator_ = clone(self.estimator).fit(*training)
-            X, y, sensitive_features = (_safe_indexing(c, np.flatnonzero(out)) for c in columns)
-        self.rule_ = rule.fit(self._output(X, rule), y, sensitive_features=sensitive_features)
+            columns = indexable(X, y, sensitive_features, sample_weight)
+            seen, truth, _, weights = (_take(column, ~out) for column in columns)
+            X, y, sensitive_features, sample_weight = (_take(column, out) for column in columns)
+            if not (self.prefit or is_frozen):
+                self.estimator_ = _train(self.estimator, seen, truth, weights)
+            if rule.blind:
+                like = self.estimator.estimator if is_frozen else self.estimator
+                chosen = like if self.proxy_estimator is None else self.proxy_estimator
+                self.proxy_estimator_ = _train(chosen, seen, codes[~out], None)
+                if (self.proxy_estimator_.predict(X) == codes[out]).all():
+                    note("X gives every row's group away, so the rule is blind only in name.")
+        given = dict(sensitive_features=sensitive_features, sample_weight=sample_weight)
+        self.rule_ = rule.fit(self._output(X, rule), y, proxy=self._proxy(X), **given)
         self.classes_ = self.rule_.classes_
         return self
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
         """The exact probability of each decision. These are not probabilities of the true class."""
-        check_is_fitted(self)
-        _check_rows(X, sensitive_features)
-        output = self._output(X, self.rule_)
-        return self.rule_.predict_proba(output, sensitive_features=sensitive_features)
+        given = self._to_decide(X, sensitive_features)
+        return self.rule_.predict_proba(**given)
 
     def predict(self, X: Any, *, sensitive_features: Any = None, keys: Any = None) -> np.ndarray:
         """Draw a decision for each row, as the post-processor's ``predict`` does."""
-        check_is_fitted(self)
-        _check_rows(X, sensitive_features, keys=keys)
-        output = self._output(X, self.rule_)
-        return self.rule_.predict(output, sensitive_features=sensitive_features, keys=keys)
+        given = self._to_decide(X, sensitive_features, keys=keys)
+        return self.rule_.predict(**given, keys=keys)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
     ) -> float:
         """The expected accuracy, computed exactly, so that no search is swayed by lucky draws."""
-        _check_rows(X, sensitive_features, y=y, sample_weight=sample_weight)
-        probabilities = self.predict_proba(X, sensitive_features=sensitive_features)
+        given = self._to_decide(X, sensitive_features, y=y, sample_weight=sample_weight)
+        probabilities = self.rule_.predict_proba(**given)
         labels, found = inputs.encode(y, "y")
         is_true = np.array([[name == known for known in self.classes_.tolist()] for name in found])
         return float(
@@ -116,15 +139,51 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         tags.non_deterministic = True
         return tags
 
+    def _to_decide(self, X: Any, sensitive_features: Any, **others: Any) -> dict[str, Any]:
+        check_is_fitted(self)
+        _check_rows(X, sensitive_features, optional=self.rule_.blind, **others)
+        output = self._output(X, self.rule_)
+        return dict(predictions=output, sensitive_features=sensitive_features, proxy=self._proxy(X))
+
     def _output(self, X: Any, rule: PostProcessor) -> Any:
-        if rule.takes == "labels":
+        if rule.takes == "labels" and rule.threshold == THRESHOLD:
             return self.estimator_.predict(X)
-        in_sorted_order = inputs.encode(self.estimator_.classes_, "classes_")[0].argsort()
-        return self.estimator_.predict_proba(X)[:, in_sorted_order]
+        if not hasattr(self.estimator_, "predict_proba"):
+            raise InputError("A threshold needs a classifier with predict_proba.")
+        codes, classes = inputs.encode(self.estimator_.classes_, "classes_")
+        scores = self.estimator_.predict_proba(X)[:, codes.argsort()]
+        if rule.takes == "scores":
+            return scores
+        if len(classes) == 2 and inputs.positive_class(classes, rule.pos_label) == 0:
+            scores, classes = scores[:, ::-1], classes[::-1]
+        return rule_input(rule, scores, classes)
+
+    def _proxy(self, X: Any) -> np.ndarray | None:
+        model = getattr(self, "proxy_estimator_", None)  # which a pickle may lack
+        for method in ("predict_proba", "decision_function", "predict"):
+            if hasattr(model, method):
+                return getattr(model, method)(X)
+        return None
 
 
-def _check_rows(X: Any, sensitive_features: Any, **others: Any) -> None:
-    if sensitive_features is None:
+def _train(estimator: Any, X: Any, y: Any, weights: Any) -> Any:
+    if weights is not None and has_fit_parameter(estimator, "sample_weight"):
+        return clone(estimator).fit(X, y, sample_weight=weights)
+    if weights is not None:
+        note("The classifier's fit takes no sample_weight, so only the rule uses the weights.")
+    return clone(estimator).fit(X, y)
+
+
+def _take(rows: Any, chosen: np.ndarray) -> Any:
+    """Some rows of a table, array, sparse matrix or list, in the same form."""
+    at = np.flatnonzero(chosen)
+    if isinstance(rows, list | tuple):
+        return [rows[i] for i in at]
+    return None if rows is None else getattr(rows, "iloc", rows)[at]
+
+
+def _check_rows(X: Any, sensitive_features: Any, optional: bool = False, **others: Any) -> None:
+    if sensitive_features is None and not optional:
         raise InputError(
             "sensitive_features is needed. To pass it through a pipeline, a search or "
             "cross-validation, first call sklearn.set_config(enable_metadata_routing=True), "

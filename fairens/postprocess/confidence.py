@@ -1,4 +1,4 @@
-"""A tolerance that holds on new data: the linear program, with a margin for sampling error.
+"""Promises that hold on new data: the linear program, with a margin for sampling error.
 
 A rate is the mean of ``rule[cell, decision]`` over some rows, so its standard error is a norm of
 the rule. For every term and pair of groups, the constraint
@@ -6,23 +6,27 @@ the rule. For every term and pair of groups, the constraint
     |gap| + z × standard error ≤ tolerance
 
 is then a second-order cone, and the solver can buy room by randomising where that costs least.
+A ratio and each floor get such a margin too, and the wishes share the risk equally.
+
 This is a normal approximation, not a proof. The distribution-free bound is a proof. Its margin
 is ``radius × spread`` for each of the two groups, where the *spread* is how far the probability
 of a decision varies over the group's cells.
 """
 
 import warnings
-from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from itertools import compress
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from scipy.special import ndtri
 
-from fairens.errors import listed
-from fairens.postprocess import criteria, program
+from fairens.errors import Note, listed
+from fairens.postprocess import criteria, program, wishes
 from fairens.postprocess.criteria import Goal
+from fairens.postprocess.grid import Grid, Tally
+from fairens.postprocess.rule import Rule
 
 # The rule is chosen on the rows that measure it, which flatters its gaps: the more so, the fewer
 # rows there are for each free number of a label rule. With this many, only half the risk is spent.
@@ -33,128 +37,186 @@ HALF_TRUSTED = 30
 NEAR_CONSTANT = 1 / 3
 
 
-class SmallSampleWarning(UserWarning):
+class SmallSampleWarning(Note):
     """The sample backs the confidence asked for only with a rule that nearly ignores the model."""
 
 
 @lru_cache(maxsize=32)
-def _program(
-    n_groups: int, n_cells: int, n_classes: int, criterion: str, ordered: bool, bound: str
-) -> cp.Problem:
-    terms = criteria.terms(criterion, n_classes)
-    rule, rates, constraints = program.unknowns(n_groups, n_cells, n_classes, criterion, ordered)
-    first, second = np.triu_indices(n_groups, 1)
-    per_cell = np.arange(n_groups).repeat(n_cells)
-
+def _program(shape: program.Shape, bound: str) -> program.Program:
+    terms = criteria.terms(shape.criterion, shape.n_classes)
+    rule, rates, constraints = program.unknowns(shape)
     decided, position = np.unique(terms.decision, return_inverse=True)
-    low, high = (cp.Variable((n_groups, len(decided))) for _ in range(2))
-    constraints += [low[per_cell] <= rule[:, decided], rule[:, decided] <= high[per_cell]]
-    reach = cp.multiply(cp.Parameter(rates.shape, name="radius"), (high - low)[:, position])
+    spread = _spread(rule[:, decided], shape.n_groups, constraints)[:, position]
+    reach = cp.multiply(cp.Parameter(rates.shape, name="radius"), spread)
 
     # Variables of their own keep the pairs' constraints short.
-    rate, error = cp.Variable(rates.shape), cp.Variable(rates.shape)
-    gaps = (rate[first] - rate[second]) @ terms.mix
-    room = cp.Parameter(name="tolerance") - cp.abs(gaps)
+    rate = cp.Variable(rates.shape)
     constraints.append(rate == rates)
+    if bound == "normal":
+        weight = cp.Parameter((rule.shape[0], len(terms.mix)), name="weight")
+        error = _standard_error(rule[:, terms.decision], rate, weight, constraints)
+    else:
+        error = cp.Variable(rates.shape)
+    constraints.append(error >= reach)
+
+    first, second = _pairs(shape.n_groups, shape.ratio)
+    gaps = (shape.ratio * rate[first] - rate[second]) @ terms.mix
+    room = cp.Parameter(name="tolerance") - (cp.abs(gaps) if shape.ratio == 1 else gaps)
+    sides = shape.ratio * error[first], error[second]
     if bound == "distribution_free":
-        constraints += [error == reach, (error[first] + error[second]) @ abs(terms.mix) <= room]
+        constraints.append((sides[0] + sides[1]) @ abs(terms.mix) <= room)
         return program.maximise_gain(rule, constraints)
 
-    # Each column of a stack is one norm: by (rate, group), and then by (term, pair).
-    weight = cp.Parameter((n_groups * n_cells, len(terms.mix)), name="weight")
-    deviation = cp.multiply(weight, rule[:, terms.decision] - rate[per_cell])
-    stack = cp.reshape(deviation, (n_cells, rate.size), "F")
-    constraints += [cp.SOC(cp.vec(error, "F"), stack), error >= reach]
     # The rates that make up each term come from different rows, so their variances add.
     sources = np.nonzero(terms.mix.T)[1].reshape(len(terms.mix), -1).T
-    errors = [cp.vec(error[side][:, s], "F") for side in (first, second) for s in sources]
+    errors = [cp.vec(side[:, s], "F") for side in sides for s in sources]
     margin = cp.Variable(gaps.shape)
     scaled = cp.multiply(cp.Parameter(gaps.shape, name="1/z"), margin) / terms.mix.max()
     constraints += [cp.SOC(cp.vec(scaled, "F"), cp.vstack(errors)), margin <= room]
     return program.maximise_gain(rule, constraints)
 
 
-def solve(
-    gain: np.ndarray, counts: np.ndarray, goal: Goal, unadjusted: np.ndarray, ordered: bool
-) -> np.ndarray:
-    """Maximise ``gain``, keeping the population's gap within the tolerance, with confidence."""
-    n_groups, n_classes, n_cells = counts.shape
-    share, sizes = program.shares(counts, goal.criterion)
-    keep = 1e-3 / counts.sum() * np.eye(n_classes)[unadjusted]  # a fraction of a row breaks ties
-    data = {"gain": 100 * (gain + keep), "share": share, "tolerance": goal.tolerance}
+def solve(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray | None:
+    """Maximise ``gain``, meeting the wishes in the population with confidence; or return None."""
+    counts, n_classes = tally.counts, tally.counts.shape[1]
+    share, sizes = program.shares(counts, goal)[0], _sizes(tally, goal)
+    # A fraction of a row breaks ties.
+    keep = 1e-3 * tally.row_weight / counts.sum() * np.eye(n_classes)[grid.unadjusted]
+    data = {"gain": 100 * (gain + keep), "share": share, "tolerance": goal.band[1]}
     if goal.bound == "normal":
-        z = _critical_values(sizes, goal, n_classes)[0]
+        z = _critical_values(sizes, goal, grid, n_classes)[0]
         # Where few rows disagree, the plain standard error is too small. So add imaginary rows, z²
         # to each gap (Agresti and Caffo), and never go below the error Wilson gives a rate of 0.
         extra = z.min() ** 2 * criteria.terms(goal.criterion, n_classes).mix.max() / 2
-        padded = sizes[:, None] + extra
-        share = share * sizes[:, None] + extra * _extremes(counts, goal, ordered)
-        share /= share.sum(axis=1, keepdims=True)
-        data |= {"1/z": 1 / z, "share": share, "weight": np.sqrt(share / padded)}
+        imaginary, padded = extra * _extremes(counts, goal, grid), sizes[:, None] + extra
+        both = np.array([share, program.shares(tally.squares, goal)[0]]) * sizes[:, None]
+        share, scatter = (both + imaginary) / (both + imaginary).sum(axis=2, keepdims=True)
+        data |= {"1/z": 1 / z, "share": share, "weight": np.sqrt(scatter / padded)}
         data["radius"] = z.min() / (sizes + z.min() ** 2)
     else:
         data["radius"] = np.minimum(_radius(sizes, goal, n_classes), 1)
-    problem = _program(n_groups, n_cells, n_classes, goal.criterion, ordered, goal.bound)
+    stated, further = _program(program.Shape.of(counts, goal, grid.run), goal.bound), []
+    for floor in wishes.floors(goal, n_classes):
+        further += _above(floor, stated.rule, tally, goal, grid)
     # Of Clarabel's factorisations, this one is single-threaded, and much the quickest here.
-    rule = program.run(problem, data, solver=cp.CLARABEL, direct_solve_method="qdldl")
-    return program.tidy(
-        rule.reshape(n_groups, n_cells, n_classes).round(6), crumb=min(1e-4, goal.tolerance / 1000)
-    )
+    rule = program.execute(stated, further, data, solver=cp.CLARABEL, direct_solve_method="qdldl")
+    if rule is None:
+        return None
+    return program.tidy(rule.reshape(gain.shape).round(6), crumb=min(1e-4, _slack(goal) / 1000))
 
 
-def warn_if_near_constant(
-    rule: np.ndarray,
-    counts: np.ndarray,
-    goal: Goal,
-    unadjusted: np.ndarray,
-    ordered: bool,
-    groups: Sequence[Hashable],
-    classes: Sequence[Hashable],
-) -> None:
+def warn_if_near_constant(rule: Rule) -> None:
     """Warn if some group's rule follows its predictions far less than the plain rule does."""
-    sizes = program.shares(counts, goal.criterion)[1]
+    goal, grid, counts = rule.goal, rule.grid, rule.tally.counts
+    sizes = _sizes(rule.tally, goal)
     if goal.bound == "normal":
-        margin = np.multiply(*_critical_values(sizes, goal, len(classes))).max()
+        margin = np.multiply(*_critical_values(sizes, goal, grid, rule.n_classes)).max()
     else:
-        margin = np.sort(_radius(sizes, goal, len(classes)), axis=0)[-2:].sum(axis=0).max()
-    if margin <= goal.tolerance:
+        margin = np.sort(_radius(sizes, goal, rule.n_classes), axis=0)[-2:].sum(axis=0).max()
+    if margin <= _slack(goal):
         return
-    plain = program.solve(counts, **goal.plain, unadjusted=unadjusted, ordered=ordered)
-    flat = _response(rule, counts) < NEAR_CONSTANT * _response(plain, counts)
+    plain = program.optimum(criteria.gains(counts, goal), counts, goal, grid.unadjusted, grid.run)
+    expected = 0 if plain is None else _response(plain, counts)
+    flat = _response(rule.table, counts) < NEAR_CONSTANT * expected
     if not flat.any():
         return
     group, rate = divmod(int(sizes.argmin()), sizes.shape[1])
-    by_class = counts[group].sum(axis=1)
-    among = np.flatnonzero(criteria.terms(goal.criterion, len(classes)).among[rate])
+    rows = counts / rule.tally.row_weight
+    by_class = rows[group].sum(axis=1)
+    among = np.flatnonzero(criteria.terms(goal.criterion, rule.n_classes).among[rate])
     rarest = int(among[by_class[among].argmin()])
-    needed = float(f"{counts.sum() * (margin / goal.tolerance) ** 2:.2g}")
+    needed = float(f"{rows.sum() * (margin / _slack(goal)) ** 2:.2g}")
+    wish = goal.wishes[0]
     warnings.warn(
-        f"Too few rows for tolerance {goal.tolerance:g} with confidence {goal.confidence:g}: the "
-        f"rule is nearly constant for {listed(compress(groups, flat))}. The limit "
-        f"is group {groups[group]!r}, with {by_class.sum():,.0f} rows, {by_class[rarest]:,.0f} of "
-        f"them of class {classes[rarest]!r}. About {needed:,.0f} rows in all would be needed, in "
-        f"the same proportions. Or raise the tolerance, or merge small groups.",
+        f"Too few rows for {wish} {getattr(goal, wish):g} with confidence {goal.confidence:g}: the "
+        f"rule is nearly constant for {listed(compress(rule.groups, flat))}. The limit is group "
+        f"{rule.groups[group]!r}, with {by_class.sum():,.0f} rows, {by_class[rarest]:,.0f} of them "
+        f"of class {rule.classes[rarest]!r}. About {needed:,.0f} rows in all would be needed, in "
+        f"the same proportions. Or loosen the {wish}, or merge small groups.",
         SmallSampleWarning,
         stacklevel=4,
     )
 
 
+def _above(
+    floor: wishes.Floor, rule: cp.Expression, tally: Tally, goal: Goal, grid: Grid
+) -> list[cp.Constraint]:
+    """Keep the lower end of each share's interval, which is close to Wilson's, above its floor."""
+    rows, squares = floor.rows(tally.counts), floor.rows(tally.squares)
+    values, totals = floor.values(rule, grid.unadjusted), rows.sum(axis=1, keepdims=True)
+    sizes = totals[:, 0] ** 2 / squares.sum(axis=1)
+    z = -ndtri(_risk(goal) * _trusted(sizes, grid, rule.shape[1]) / sizes.size)
+
+    mean = cp.Variable(sizes.shape)
+    averages = program.averages(values, (rows / totals).reshape(values.shape), len(rows))
+    constraints: list[cp.Constraint] = [mean == averages]
+    weight = (np.sqrt(squares) / totals).reshape(values.shape)
+    error = _standard_error(values, mean, weight, constraints)
+    skew = cp.multiply(z / (sizes + z**2) / 2, _spread(values, len(rows), constraints))
+    return [*constraints, error >= skew, mean - cp.multiply(z, error + skew) >= floor.level]
+
+
+def _spread(values: cp.Expression, n_groups: int, constraints: list[cp.Constraint]) -> Any:
+    """A bound on how far each column varies over each group's cells. It adds its constraints."""
+    per_cell = np.arange(n_groups).repeat(values.shape[0] // n_groups)
+    low, high = (cp.Variable((n_groups, values.shape[1])) for _ in range(2))
+    constraints += [low[per_cell] <= values, values <= high[per_cell]]
+    return high - low
+
+
+def _standard_error(
+    values: cp.Expression, mean: cp.Variable, weight: Any, constraints: list[cp.Constraint]
+) -> cp.Variable:
+    """A bound on the standard error of each (group, column) mean. It adds its constraint."""
+    n_cells, error = values.shape[0] // mean.shape[0], cp.Variable(mean.shape)
+    deviation = cp.multiply(weight, values - mean[np.arange(mean.shape[0]).repeat(n_cells)])
+    # Each column of the stack is one norm.
+    constraints.append(cp.SOC(cp.vec(error, "F"), cp.reshape(deviation, (n_cells, mean.size), "F")))
+    return error
+
+
+def _pairs(n_groups: int, ratio: float) -> tuple[np.ndarray, ...]:
+    """The pairs of groups. A gap is alike both ways round, and a ratio is not."""
+    return np.triu_indices(n_groups, 1) if ratio == 1 else np.nonzero(1 - np.eye(n_groups))
+
+
+def _slack(goal: Goal) -> float:
+    """The widest gap that the goal can allow."""
+    return 1 - goal.band[0] + goal.band[1]
+
+
+def _sizes(tally: Tally, goal: Goal) -> np.ndarray:
+    """The effective number of rows behind each (group, rate): Kish's, if they are weighted."""
+    return program.shares(tally.counts, goal)[1] ** 2 / program.shares(tally.squares, goal)[1]
+
+
+def _risk(goal: Goal) -> float:
+    """The chance of failure that each wish is allowed."""
+    assert goal.confidence
+    return (1 - goal.confidence) / len(goal.wishes)
+
+
+def _trusted(rows: np.ndarray, grid: Grid, n_classes: int) -> np.ndarray:
+    """The share of its risk that a rate on so many rows may spend. See `HALF_TRUSTED`."""
+    n_parts = len(grid.cells) if grid.blind else 1
+    return rows / (rows + HALF_TRUSTED * n_parts * n_classes * (n_classes - 1))
+
+
 def _critical_values(
-    sizes: np.ndarray, goal: Goal, n_classes: int
+    sizes: np.ndarray, goal: Goal, grid: Grid, n_classes: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each (pair, term): z, and the largest standard error that any rule could have.
 
     Bonferroni's inequality lets the risk be shared out in any way fixed in advance. The noisiest
     gaps limit the rule, so they get the most. Only the sizes decide this, never the predictions.
     """
-    assert goal.confidence
-    first, second = np.triu_indices(len(sizes), 1)
+    first, second = _pairs(len(sizes), goal.band[0])
     mix = criteria.terms(goal.criterion, n_classes).mix
     variance = (0.25 / sizes[first] + 0.25 / sizes[second]) @ mix**2
-    risk = (1 - goal.confidence) * variance**2 / (variance**2).sum()
+    risk = _risk(goal) * variance**2 / (variance**2).sum()
     rows = 1 / (1 / np.minimum(sizes[first], sizes[second]) @ abs(mix))
-    spent = rows / (rows + HALF_TRUSTED * n_classes * (n_classes - 1))
-    return -ndtri(spent * risk / 2), np.sqrt(variance)
+    tails = 2 if goal.band[0] == 1 else 1
+    return -ndtri(_trusted(rows, grid, n_classes) * risk / tails), np.sqrt(variance)
 
 
 def _radius(sizes: np.ndarray, goal: Goal, n_classes: int) -> np.ndarray:
@@ -163,9 +225,7 @@ def _radius(sizes: np.ndarray, goal: Goal, n_classes: int) -> np.ndarray:
     Hoeffding's inequality, with a union over the sets of labels that a rule could favour. For a
     rule that rises with a binary score, the Dvoretzky–Kiefer–Wolfowitz inequality gives the same.
     """
-    assert goal.confidence
-    risk = (1 - goal.confidence) / sizes.size
-    return np.sqrt(np.log((2.0**n_classes - 2) / risk) / (2 * sizes))
+    return np.sqrt(np.log((2.0**n_classes - 2) / (_risk(goal) / sizes.size)) / (2 * sizes))
 
 
 def _response(rule: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -175,14 +235,15 @@ def _response(rule: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return (share * np.abs(rule - average)).sum(axis=(1, 2))
 
 
-def _extremes(counts: np.ndarray, goal: Goal, ordered: bool) -> np.ndarray:
+def _extremes(counts: np.ndarray, goal: Goal, grid: Grid) -> np.ndarray:
     """Where imaginary rows go, by (group, cell, rate): half for each decision, half against it."""
     _, n_classes, n_cells = counts.shape
-    seen, cell = np.expand_dims(counts.any(axis=1), -1), np.arange(n_cells)[:, None]
-    if ordered:
-        against = cell == seen.argmax(axis=1)[:, None]
-        towards = cell == n_cells - 1 - seen[:, ::-1].argmax(axis=1)[:, None]
+    seen, cell = np.expand_dims(counts.any(axis=1), -1), np.arange(n_cells)[:, None] % grid.width
+    if grid.run:
+        against = seen & (cell == np.where(seen, cell, n_cells).min(axis=1, keepdims=True))
+        towards = seen & (cell == np.where(seen, cell, 0).max(axis=1, keepdims=True))
     else:
         towards = seen & (cell == criteria.terms(goal.criterion, n_classes).decision)
         against = seen & (cell < n_classes) & ~towards
-    return (towards + against / np.maximum(against.sum(axis=1, keepdims=True), 1)) / 2
+    sides = np.array([towards, against])
+    return (sides / np.maximum(sides.sum(axis=2, keepdims=True), 1)).mean(axis=0)

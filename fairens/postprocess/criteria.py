@@ -4,7 +4,7 @@ Counts have the axes (group, true class, cell). Of two classes, the second is th
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from itertools import compress
 from numbers import Real
@@ -12,52 +12,98 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairens.errors import InputError, unknown
+from fairens.errors import InputError, listed, unknown
 from fairens.measure import counts as measure
-from fairens.measure.gaps import judged_classes, widest_gaps
+from fairens.measure.gaps import judged_classes
 
-CRITERIA = (
-    "demographic_parity",
-    "equal_opportunity",
-    "equalized_odds",
-    "term_by_term",
-    "average_odds",
-)
+# What each criterion makes alike across groups, for a reader who has not met it.
+MEANINGS = {
+    "demographic_parity": "how often each decision is made",
+    "equal_opportunity": "how often true cases are recognised",
+    "equalized_odds": "how often true cases are recognised and how often false alarms are raised",
+    "term_by_term": "how often each true class gets each decision",
+    "average_odds": "the average of the two kinds of error",
+    "predictive_equality": "how often false alarms are raised",
+}
+CRITERIA = tuple(MEANINGS)
 LOSSES = ("unweighted", "weighted", "balanced")
 BOUNDS = ("normal", "distribution_free")
 
 
 @dataclass(frozen=True)
 class Goal:
-    """The options of a fit. Making one checks them."""
+    """The options of a fit, as `PostProcessor` describes them. Making one checks them.
+
+    Only ``costs`` and ``favourable`` wait for the classes. In a fit, ``costs`` is a matrix in the
+    order of the counts.
+    """
 
     criterion: str = "term_by_term"
     tolerance: float = 0.0
     loss: str = "unweighted"
     confidence: float | None = None
     bound: str = "normal"
+    _: KW_ONLY
+    costs: Any = None
+    budget: float | None = None
+    min_ratio: float | None = None
+    min_recall: float | None = None
+    no_harm: bool = False
+    blind: bool = False
+    threshold: float = measure.THRESHOLD
+    favourable: Hashable | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.loss, str):
+            raise InputError(f"loss is one of {listed(LOSSES)}. Give a matrix of costs as costs=.")
         for name, choices in {"criterion": CRITERIA, "loss": LOSSES, "bound": BOUNDS}.items():
-            if getattr(self, name) not in choices:
+            if str(getattr(self, name)) not in choices:
                 raise unknown(name, getattr(self, name), choices)
-        if not (_is_number(self.tolerance) and 0 <= self.tolerance <= 1):
-            raise InputError(f"tolerance must be a number from 0 to 1, not {self.tolerance!r}.")
-        if self.confidence is None:
-            return
-        if not (_is_number(self.confidence) and 0.5 <= self.confidence < 1):
+        for name in ("tolerance", "budget", "min_ratio", "min_recall"):
+            value = getattr(self, name)
+            is_left_out = value is None and name != "tolerance"
+            if not (is_left_out or (_is_number(value) and 0 <= value <= 1)):
+                raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
+        for name in ("no_harm", "blind"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if not (_is_number(self.threshold) and np.isfinite(self.threshold)):
+            raise InputError(f"threshold must be a number, not {self.threshold!r}.")
+        if self.min_ratio is not None and self.criterion == "average_odds":
             raise InputError(
-                f"confidence must be at least 0.5 and below 1, like 0.95, not {self.confidence!r}."
+                "average_odds averages two differences, so it has no ratio. For min_ratio, choose "
+                "another criterion: the four-fifths rule is about demographic_parity."
             )
-        if self.tolerance == 0:
+        if self.confidence is not None:
+            self._check_confidence(self.confidence)
+
+    def _check_confidence(self, confidence: float) -> None:
+        if not (_is_number(confidence) and 0.5 <= confidence < 1):
             raise InputError(
-                "confidence needs a tolerance above 0: no sample can show that a gap is exactly 0."
+                f"confidence must be at least 0.5 and below 1, like 0.95, not {confidence!r}."
+            )
+        if self.band == (1, 0):
+            room = "a tolerance above 0" if self.min_ratio is None else "a min_ratio below 1"
+            raise InputError(
+                f"confidence needs {room}: no sample can show that a gap is exactly 0."
+            )
+        unproved = self.wishes[1:] + ["blind"] * bool(self.blind)
+        if self.bound == "distribution_free" and unproved:
+            raise InputError(
+                f"The distribution_free bound is not proved for {unproved[0]}. Use bound='normal'."
             )
 
     @property
-    def plain(self) -> dict[str, Any]:
-        """The options that the linear program takes."""
-        return {"criterion": self.criterion, "tolerance": self.tolerance, "loss": self.loss}
+    def band(self) -> tuple[float, float]:
+        """(ratio, tolerance): every group's term is at least ratio × the highest − tolerance."""
+        return (1, self.tolerance) if self.min_ratio is None else (self.min_ratio, 0)
+
+    @property
+    def wishes(self) -> list[str]:
+        """The options that constrain the rule. The first is the one that compares groups."""
+        numbers = [name for name in ("budget", "min_recall") if getattr(self, name) is not None]
+        first = "tolerance" if self.min_ratio is None else "min_ratio"
+        return [first, *numbers] + ["no_harm"] * bool(self.no_harm)
 
 
 class Terms(NamedTuple):
@@ -84,6 +130,7 @@ def terms(criterion: str, n_classes: int) -> Terms:
         "equalized_odds": detection + false_detection,
         "term_by_term": [(true, c) for true in only for c in judged],
         "average_odds": detection + false_detection,
+        "predictive_equality": false_detection,
     }[criterion]
     mix: np.ndarray = np.eye(len(rates))
     if criterion == "average_odds":
@@ -93,19 +140,31 @@ def terms(criterion: str, n_classes: int) -> Terms:
     return Terms(np.array(among), np.array(decision), mix)
 
 
-def row_weights(sizes: np.ndarray, loss: str) -> np.ndarray:
-    """What one correct row of each (group, class) adds to the objective."""
+def compared_rates(confusion: np.ndarray, criterion: str) -> np.ndarray:
+    """The rates of a criterion, (..., group, rate). NaN where a group has no rows for one."""
+    among, decision, _ = terms(criterion, confusion.shape[-1])
+    decided = among @ confusion
+    return measure.ratio(decided[..., np.arange(len(decision)), decision], decided.sum(axis=-1))
+
+
+def rewards(sizes: np.ndarray, goal: Goal) -> np.ndarray:
+    """What one row of each (group, true class) adds to the objective, under each decision."""
     whole = {
         "unweighted": sizes.sum(),
         "weighted": sizes * sizes.size,
         "balanced": sizes.sum(axis=0) * sizes.shape[1],
-    }[loss]
-    return np.ones(sizes.shape) / whole
+    }[goal.loss]
+    saved = np.eye(sizes.shape[1])
+    if goal.costs is not None:
+        # Against the worst decision, and scaled so that the unit of cost makes no difference.
+        saved = np.max(goal.costs, axis=1, keepdims=True) - goal.costs
+        saved = saved / (sizes.sum(axis=0) @ saved.max(axis=1) / sizes.sum() or 1)
+    return (np.ones(sizes.shape) / whole)[..., None] * saved
 
 
-def gains(counts: np.ndarray, loss: str) -> np.ndarray:
-    """What each (group, cell, decision) adds to the objective: its correct rows, weighted."""
-    return counts.transpose(0, 2, 1) * row_weights(counts.sum(axis=2), loss)[:, None]
+def gains(counts: np.ndarray, goal: Goal) -> np.ndarray:
+    """What each (group, cell, decision) adds to the objective."""
+    return counts.transpose(0, 2, 1) @ rewards(counts.sum(axis=2), goal)
 
 
 def objective(confusion: np.ndarray, loss: str) -> np.ndarray:
@@ -124,28 +183,26 @@ def gap(confusion: np.ndarray, criterion: str) -> np.ndarray:
     It is NaN when a group has no rows for a rate that the criterion compares.
     """
     Goal(criterion)
-    if criterion == "term_by_term":
-        given_class = measure.ratio(confusion, confusion.sum(axis=-1, keepdims=True))
-        return np.ptp(given_class, axis=-3).max(axis=(-2, -1))
-    if criterion == "equalized_odds":
-        _, tpr, fpr = measure.rates(confusion)
-        return np.maximum(np.ptp(tpr, axis=-2), np.ptp(fpr, axis=-2)).max(axis=-1)
-    name = {"demographic_parity": "spd", "equal_opportunity": "eod", "average_odds": "aod"}
-    return widest_gaps(confusion)[name[criterion]]
+    compared = compared_rates(confusion, criterion) @ terms(criterion, confusion.shape[-1]).mix
+    return np.ptp(compared, axis=-2).max(axis=-1)
+
+
+def lowest_ratio(confusion: np.ndarray, criterion: str) -> np.ndarray:
+    """The largest ``min_ratio`` that confusion arrays meet. Rates that are all 0 are equal."""
+    rates = compared_rates(confusion, criterion)
+    lowest, highest = rates.min(axis=-2), rates.max(axis=-2)
+    return np.where(highest == 0, 1, measure.ratio(lowest, highest)).min(axis=-1)
 
 
 def check_defined(
-    sizes: np.ndarray,
-    criterion: str,
-    loss: str,
-    groups: Sequence[Hashable],
-    classes: Sequence[Hashable],
+    sizes: np.ndarray, goal: Goal, groups: Sequence[Hashable], classes: Sequence[Hashable]
 ) -> None:
     """Refuse (group, class) sizes that leave a rate undefined which the fit needs."""
-    among = terms(criterion, len(classes)).among
-    needs = {criterion: among}
-    if loss == "weighted":
+    needs = {goal.criterion: terms(goal.criterion, len(classes)).among}
+    if goal.loss == "weighted":
         needs["the weighted loss"] = np.eye(len(classes))
+    for wish in sorted({"min_recall", "no_harm"}.intersection(goal.wishes)):
+        needs[wish] = terms("equal_opportunity", len(classes)).among
     for needer, sets in needs.items():
         for group, rate in np.argwhere(sizes @ sets.T == 0):
             lacking = " or ".join(repr(c) for c in compress(classes, sets[rate]))
@@ -153,9 +210,11 @@ def check_defined(
                 f"Group {groups[group]!r} has no row of class {lacking}, so a rate that {needer} "
                 f"needs is undefined. Add rows, or merge the group or the class with another."
             )
-    if loss == "balanced" and not sizes.sum(axis=0).all():
+    if goal.loss == "balanced" and not sizes.sum(axis=0).all():
         lacking = repr(classes[int(sizes.sum(axis=0).argmin())])
         raise InputError(f"No row is of class {lacking}, which the balanced loss needs.")
+    if goal.budget is not None and len(classes) > 2:
+        raise InputError("A budget limits the positive decision, so it needs two classes.")
 
 
 def _is_number(value: Any) -> bool:

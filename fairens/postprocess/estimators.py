@@ -3,7 +3,6 @@
 import os
 import secrets
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -14,12 +13,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fairens import inputs
-from fairens.errors import InputError, listed
-from fairens.measure.counts import decide
-from fairens.postprocess import criteria, draws, rulefile
-from fairens.postprocess.cells import Labels
-from fairens.postprocess.rule import Explanation, Rule
-from fairens.postprocess.sample import Sample
+from fairens.errors import InputError
+from fairens.measure.counts import THRESHOLD, decide
+from fairens.postprocess import arguments, doubts, draws, rulefile
+from fairens.postprocess.explanation import Explanation
+from fairens.postprocess.rule import Rule
 
 
 class PostProcessor(BaseEstimator):
@@ -27,16 +25,29 @@ class PostProcessor(BaseEstimator):
 
     Args:
         criterion: What must agree across groups: "demographic_parity", "equal_opportunity",
-            "equalized_odds", "term_by_term" or "average_odds".
+            "equalized_odds", "term_by_term", "average_odds" or "predictive_equality".
         tolerance: The widest gap allowed between any two groups.
         loss: "unweighted" maximises accuracy, "weighted" the mean detection rate over all
             (group, class) pairs, and "balanced" the balanced accuracy.
-        confidence: With 0.95, say, the gap in the population is within the tolerance with at
-            least that probability. With None, the gap is within it on the fitted rows only.
+        confidence: With 0.95, say, the tolerance or ratio, the budget, the least recall and no
+            harm all hold in the population with that probability. With None, they hold on the
+            fitted rows only.
         random_state: The seed of the decisions. Fitting itself is not random.
         pos_label: The positive one of two classes, unless they are 0/1, −1/1, booleans or yes/no.
         bound: How ``confidence`` is reached: "normal" is an approximation, and
             "distribution_free" is proved but far more cautious.
+        costs: What to minimise: ``costs[true class][decision]``, in the order of ``classes_``.
+            Or a dict such as ``{"fn": 9}`` or ``{("ill", "well"): 9}``; other mistakes cost 1.
+        budget: The largest share of rows that may get the positive decision.
+        min_ratio: The least ratio of the lowest group's rate to the highest's, for each of the
+            criterion's rates. It replaces the tolerance.
+        min_recall: The least true positive rate of every group, and of every class beyond two.
+        no_harm: Whether each such rate must be at least the model's own.
+        blind: Whether the rule must decide without the group. It may use a ``proxy``: one or more
+            columns of numbers that hint at the group, such as each group's probability.
+        threshold: The model's own decision is positive above this. With any but 0.5, the scores
+            may be on any scale.
+        favourable: The class that a person would wish for. It changes only the rule's words.
 
     Attributes:
         classes_: The classes, sorted. They are the columns of `predict_proba`.
@@ -56,6 +67,15 @@ class PostProcessor(BaseEstimator):
         random_state: Any = 0,
         pos_label: Hashable | None = None,
         bound: str = "normal",
+        *,
+        costs: Any = None,
+        budget: float | None = None,
+        min_ratio: float | None = None,
+        min_recall: float | None = None,
+        no_harm: bool = False,
+        blind: bool = False,
+        threshold: float = THRESHOLD,
+        favourable: Hashable | None = None,
     ) -> None:
         self.criterion = criterion
         self.tolerance = tolerance
@@ -64,27 +84,59 @@ class PostProcessor(BaseEstimator):
         self.random_state = random_state
         self.pos_label = pos_label
         self.bound = bound
+        self.costs = costs
+        self.budget = budget
+        self.min_ratio = min_ratio
+        self.min_recall = min_recall
+        self.no_harm = no_harm
+        self.blind = blind
+        self.threshold = threshold
+        self.favourable = favourable
 
-    def fit(self, predictions: Any, y_true: Any, *, sensitive_features: Any) -> Self:
+    def fit(
+        self,
+        predictions: Any,
+        y_true: Any,
+        *,
+        sensitive_features: Any,
+        sample_weight: Any = None,
+        proxy: Any = None,
+    ) -> Self:
         """Fit the rule, best on rows that the model was not trained on."""
-        goal = criteria.Goal(self.criterion, self.tolerance, self.loss, self.confidence, self.bound)
-        return self._adopt(self._sample(predictions, y_true, sensitive_features).fit(goal))
+        rows = (predictions, y_true, sensitive_features, sample_weight, proxy)
+        rule = arguments.to_fit(self.takes, vars(self), *rows).fit()
+        doubts.review(rule)
+        return self._adopt(rule)
 
-    def predict_proba(self, predictions: Any, *, sensitive_features: Any) -> np.ndarray:
+    @property
+    def needs_proxy(self) -> bool:
+        """Whether the rule was fitted with a proxy, and so needs one to decide."""
+        return self.rule_.grid.bands is not None
+
+    def predict_proba(
+        self, predictions: Any, *, sensitive_features: Any = None, proxy: Any = None
+    ) -> np.ndarray:
         """The exact probability of each decision. Their argmax is *not* fair: use `predict`."""
-        probabilities = self._probabilities(predictions, sensitive_features)
+        probabilities = self._probabilities(predictions, sensitive_features, proxy)
         return probabilities[:, [self.rule_.classes.index(name) for name in self.classes_.tolist()]]
 
-    def predict(self, predictions: Any, *, sensitive_features: Any, keys: Any = None) -> np.ndarray:
-        """Draw a decision for each row.
+    def predict(
+        self,
+        predictions: Any,
+        *,
+        sensitive_features: Any = None,
+        proxy: Any = None,
+        keys: Any = None,
+    ) -> np.ndarray:
+        """Draw a decision for each row. A blind rule does not look at ``sensitive_features``.
 
         With ``keys``, such as people's ids, a decision depends only on the rule, the seed, the
         key and the row. Without, each call moves on through one random stream.
         """
         inputs.check_aligned(
-            predictions=predictions, sensitive_features=sensitive_features, keys=keys
+            predictions=predictions, sensitive_features=sensitive_features, proxy=proxy, keys=keys
         )
-        probabilities = self._probabilities(predictions, sensitive_features)
+        probabilities = self._probabilities(predictions, sensitive_features, proxy)
         self._follow_random_state()
         if keys is None:
             uniform = self._stream.random(len(probabilities))
@@ -92,24 +144,39 @@ class PostProcessor(BaseEstimator):
             uniform = draws.keyed_uniform(keys, self._seed)
         return _label_array(self.rule_.classes)[draws.sample(probabilities, uniform)]
 
-    def confusion(self, predictions: Any, y_true: Any, *, sensitive_features: Any) -> np.ndarray:
+    def confusion(
+        self,
+        predictions: Any,
+        y_true: Any,
+        *,
+        sensitive_features: Any,
+        sample_weight: Any = None,
+        proxy: Any = None,
+    ) -> np.ndarray:
         """The expected counts of (group, true class, decision) on any rows, with no sampling.
 
         The axes follow ``groups_`` and ``classes_``, except that of two classes the positive one
         is second, as `fairens.measure` expects.
         """
-        rows = self._labelled(predictions, y_true, sensitive_features)
-        return self.rule_.recounted(*rows).confusion()
+        check_is_fitted(self)
+        rows = (predictions, y_true, sensitive_features, sample_weight, proxy)
+        return arguments.to_judge(self.rule_, *rows).confusion()
 
     def explain(
-        self, predictions: Any = None, y_true: Any = None, *, sensitive_features: Any = None
+        self,
+        predictions: Any = None,
+        y_true: Any = None,
+        *,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
+        proxy: Any = None,
     ) -> Explanation:
         """Describe the rule, and what it does to the rows given, or else to its fitted rows."""
         check_is_fitted(self)
-        if predictions is None:
-            return self.rule_.explain()
-        rows = self._labelled(predictions, y_true, sensitive_features)
-        return self.rule_.recounted(*rows).explain()
+        rows = (predictions, y_true, sensitive_features, sample_weight, proxy)
+        if all(column is None for column in rows):
+            return Explanation(self.rule_, self.rule_)
+        return Explanation(self.rule_, arguments.to_judge(self.rule_, *rows))
 
     def save(self, path: str | os.PathLike, *, reading: Mapping[str, Any] | None = None) -> None:
         """Write the rule as JSON, for `load_rule` and ``fairens apply``.
@@ -137,46 +204,11 @@ class PostProcessor(BaseEstimator):
         if self.random_state != self._seeded_by:
             self._restart_stream()
 
-    def _sample(self, predictions: Any, y_true: Any, sensitive_features: Any) -> Sample:
-        inputs.check_aligned(
-            predictions=predictions, y_true=y_true, sensitive_features=sensitive_features
-        )
-        codes, groups = inputs.encode_groups(sensitive_features)
-        values, labels, classes = self._learn_classes(predictions, y_true)
-        return Sample(values, labels, codes, classes, groups)
-
-    def _ordered(self, classes: list[Hashable]) -> list[Hashable]:
-        """Put the positive one of two classes second."""
-        if len(classes) < 2:
-            raise InputError(f"Two classes are needed, but every label is {classes[0]!r}.")
-        flip = len(classes) == 2 and inputs.positive_class(classes, self.pos_label) == 0
-        return classes[::-1] if flip else classes
-
-    def _probabilities(self, predictions: Any, sensitive_features: Any) -> np.ndarray:
+    def _probabilities(self, predictions: Any, sensitive_features: Any, proxy: Any) -> np.ndarray:
         check_is_fitted(self)
-        inputs.check_aligned(predictions=predictions, sensitive_features=sensitive_features)
-        values = self._encode(predictions, self.rule_.classes)
-        return self.rule_.probabilities(values, _known_groups(sensitive_features, self.groups_))
-
-    def _labelled(
-        self, predictions: Any, y_true: Any, sensitive_features: Any
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        check_is_fitted(self)
-        inputs.check_aligned(
-            predictions=predictions, y_true=y_true, sensitive_features=sensitive_features
-        )
-        (labels,), classes = inputs.encode_labels(self.rule_.classes, y_true=y_true)
-        codes = _known_groups(sensitive_features, self.groups_)
-        return self._encode(predictions, classes), labels, codes
-
-    def _learn_classes(
-        self, predictions: Any, y_true: Any
-    ) -> tuple[np.ndarray, np.ndarray, list[Hashable]]:
-        """The encoded predictions and labels, and the classes that they are encoded against."""
-        raise NotImplementedError
-
-    def _encode(self, predictions: Any, classes: list[Hashable]) -> np.ndarray:
-        raise NotImplementedError
+        groups = None if self.rule_.goal.blind else sensitive_features
+        rows = arguments.to_apply(self.rule_, predictions, sensitive_features=groups, proxy=proxy)
+        return self.rule_.probabilities(rows)
 
 
 class LabelPostProcessor(PostProcessor):
@@ -193,85 +225,33 @@ class LabelPostProcessor(PostProcessor):
 
     takes = "labels"
 
-    def _learn_classes(
-        self, predictions: Any, y_true: Any
-    ) -> tuple[np.ndarray, np.ndarray, list[Hashable]]:
-        (labels, values), found = inputs.encode_labels(y_true=y_true, predictions=predictions)
-        classes = self._ordered(found)
-        return (values, labels, classes) if classes == found else (1 - values, 1 - labels, classes)
-
-    def _encode(self, predictions: Any, classes: list[Hashable]) -> np.ndarray:
-        return inputs.encode_labels(classes, predictions=predictions)[0][0]
-
 
 class ScorePostProcessor(PostProcessor):
     """Repair scores. `PostProcessor` lists the options.
 
-    Scores of shape (n,) are the positive class's probabilities. Scores of shape (n, classes) have
-    a column for each class in sorted order, unless a DataFrame's columns name the classes.
+    Scores of shape (n,) are the positive class's. Scores of shape (n, classes) are probabilities,
+    with a column for each class in sorted order, unless a DataFrame's columns name the classes.
     """
 
     takes = "scores"
-
-    def _learn_classes(
-        self, predictions: Any, y_true: Any
-    ) -> tuple[np.ndarray, np.ndarray, list[Hashable]]:
-        scores = inputs.check_scores(predictions)
-        (labels,), found = inputs.encode_labels(y_true=y_true)
-        if scores.ndim == 2 and scores.shape[1] > max(len(found), 2):
-            # Some class has no row, so the columns or the integer labels must say which.
-            for named in (list(getattr(predictions, "columns", [])), range(scores.shape[1])):
-                if set(found) <= set(named):
-                    every = inputs.encode(list(named), "the columns of scores")[1]
-                    (labels,), found = inputs.encode_labels(every, y_true=y_true)
-                    break
-        classes = self._ordered(found)
-        values = self._encode(predictions, classes)
-        return values, labels if classes == found else 1 - labels, classes
-
-    def _encode(self, predictions: Any, classes: list[Hashable]) -> np.ndarray:
-        scores = inputs.check_scores(predictions).astype(float, copy=False)
-        if len(classes) == 2 and scores.shape[1:] in ((), (1,)):
-            return scores.ravel()
-        columns = inputs.encode(classes, "classes")[1]
-        if scores.shape[1:] != (len(classes),):
-            raise InputError(
-                f"The scores need a column for each of the {len(classes)} classes "
-                f"({listed(columns)}), but have the shape {scores.shape}."
-            )
-        inputs.check_distributions(predictions)
-        if isinstance(predictions, pd.DataFrame) and set(predictions.columns) == set(classes):
-            columns = list(predictions.columns)
-        order = [columns.index(name) for name in classes]
-        return scores[:, order[1] if len(classes) == 2 else order]
 
 
 def load_rule(path: str | os.PathLike) -> PostProcessor:
     """Read a rule that ``save`` wrote. It decides exactly as the freshly fitted one did."""
     rule, seed, reading = rulefile.read(Path(path))
-    kind = LabelPostProcessor if isinstance(rule.parts[0].cells, Labels) else ScorePostProcessor
+    kind = LabelPostProcessor if rule.takes == "labels" else ScorePostProcessor
     pos_label = rule.classes[1] if rule.n_classes == 2 else None
-    return kind(**vars(rule.goal), random_state=seed, pos_label=pos_label)._adopt(rule, reading)
+    loaded = kind(**vars(rule.goal), random_state=seed, pos_label=pos_label)._adopt(rule, reading)
+    if loaded.costs is not None and loaded.classes_.tolist() != rule.classes:
+        loaded.costs = np.flip(loaded.costs).tolist()  # the positive class sorts first
+    return loaded
 
 
 def rule_input(rule: PostProcessor, ensemble: np.ndarray, classes: Sequence[Hashable]) -> Any:
     """An ensemble's probabilities (row, class), as the labels or scores that a rule takes."""
-    if rule.takes == "labels":
-        return pd.Categorical.from_codes(decide(ensemble), classes)
-    return ensemble[:, 1] if len(classes) == 2 else pd.DataFrame(ensemble, columns=list(classes))
-
-
-def _known_groups(sensitive_features: Any, groups: Sequence[Hashable]) -> np.ndarray:
-    """Match groups by value, or else by spelling: a file turns 1 or an interval into text."""
-    try:
-        return inputs.encode_groups(sensitive_features, groups)[0]
-    except InputError:
-        spelt = [str(group) for group in groups]
-        with suppress(ValueError, TypeError):
-            if len(set(spelt)) == len(spelt):
-                text = pd.DataFrame(sensitive_features).astype("string")
-                return inputs.encode_groups(text, spelt)[0]
-        raise
+    if rule.takes == "scores":
+        return ensemble[:, 1] if len(classes) == 2 else pd.DataFrame(ensemble, columns=[*classes])
+    return pd.Categorical.from_codes(decide(ensemble, rule.threshold), classes)
 
 
 def _label_array(classes: Sequence[Hashable]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The one linear program behind every rule. Notebook 05 derives it.
+"""The one linear program behind every rule. Notebook 05 derives it, and notebook 09 extends it.
 
 Each group's predictions are cut into *cells*: the predicted labels (Putzel and Lee), or ranges of
 a score (Hardt et al.). The unknown is ``rule[group, cell, decision]``, the probability of each
@@ -9,71 +9,98 @@ rule solves
     subject to  each cell's probabilities add up to 1, and
                 floor[term] ≤ term[group] ≤ floor[term] + tolerance, for every group.
 
-One band for each term bounds every pair of groups, without listing the pairs.
+One band for each term bounds every pair of groups, without listing the pairs. Costs change the
+gains, each further wish is one more constraint, and a blind rule is one table for all groups.
 """
 
 from functools import lru_cache
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from fairens.errors import InputError
-from fairens.postprocess import criteria
+from fairens.postprocess import criteria, wishes
+from fairens.postprocess.criteria import Goal
 
 # Leaving every prediction alone is worth this much accuracy: enough to break ties, and no more.
 TIE_BREAK = 1e-8
+MOST_NODES = 100  # of the search for a rule without chance
 
 _in_use = Lock()  # compiled programs are shared, so threads take turns
 
 
+class Shape(NamedTuple):
+    """All that a compiled program depends on. ``run`` is as in `Grid`."""
+
+    n_groups: int
+    n_classes: int
+    n_cells: int
+    run: int
+    criterion: str
+    ratio: float
+    blind: bool
+
+    @classmethod
+    def of(cls, counts: np.ndarray, goal: Goal, run: int) -> "Shape":
+        n_groups, n_classes, n_cells = counts.shape
+        return cls(n_groups, n_classes, n_cells, run, goal.criterion, goal.band[0], goal.blind)
+
+
+class Program(NamedTuple):
+    """A problem, and its rule with a row for each (group, cell)."""
+
+    problem: cp.Problem
+    rule: cp.Expression
+
+
 def unknowns(
-    n_groups: int, n_cells: int, n_classes: int, criterion: str, ordered: bool
-) -> tuple[cp.Variable, cp.Expression, list[cp.Constraint]]:
+    shape: Shape, boolean: bool = False
+) -> tuple[cp.Expression, cp.Expression, list[cp.Constraint]]:
     """The rule, with a row for each (group, cell); its rates by group; and what makes it a rule."""
-    decision = criteria.terms(criterion, n_classes).decision
-    rule = cp.Variable((n_groups * n_cells, n_classes), nonneg=True, name="rule")
-
-    # A rate is the rule's average over a group's cells, each weighted by its share of the rows.
-    share = cp.Parameter((n_groups * n_cells, len(decision)), name="share")
-    sum_by_group = sparse.kron(sparse.eye(n_groups), np.ones((1, n_cells)))
-    rates = sum_by_group @ cp.multiply(share, rule[:, decision])
-
-    constraints: list[cp.Constraint] = [cp.sum(rule, axis=1) == 1]
-    if ordered:  # within a group, a higher score never lowers the chance of a positive decision
-        positive = cp.reshape(rule[:, 1], (n_groups, n_cells), order="C")
+    size = (shape.n_cells * (1 if shape.blind else shape.n_groups), shape.n_classes)
+    free = cp.Variable(size, nonneg=not boolean, boolean=boolean)
+    constraints: list[cp.Constraint] = [cp.sum(free, axis=1) == 1]
+    if shape.run:  # within a part, a higher score never lowers the chance of a positive decision
+        positive = cp.reshape(free[:, 1], (size[0] // shape.run, shape.run), order="C")
         constraints.append(positive[:, 1:] >= positive[:, :-1])
-    return rule, rates, constraints
+    rule = cp.vstack([free] * shape.n_groups) if shape.blind else free
+
+    decision = criteria.terms(shape.criterion, shape.n_classes).decision
+    share = cp.Parameter((rule.shape[0], len(decision)), name="share")
+    return rule, averages(rule[:, decision], share, shape.n_groups), constraints
 
 
-def maximise_gain(rule: cp.Variable, constraints: list[cp.Constraint]) -> cp.Problem:
+def averages(values: cp.Expression, share: Any, n_groups: int) -> cp.Expression:
+    """Average each column over each group's cells, weighting a cell by its share of the rows."""
+    sum_by_group = sparse.kron(sparse.eye(n_groups), np.ones((1, values.shape[0] // n_groups)))
+    return sum_by_group @ cp.multiply(share, values)
+
+
+def maximise_gain(rule: cp.Expression, constraints: list[cp.Constraint]) -> Program:
     """The objective: each decision's probability, times what that decision gains."""
     gain = cp.Parameter(rule.shape, name="gain")
-    return cp.Problem(cp.Maximize(cp.sum(cp.multiply(gain, rule))), constraints)
+    return Program(cp.Problem(cp.Maximize(cp.sum(cp.multiply(gain, rule))), constraints), rule)
 
 
 @lru_cache(maxsize=64)
-def _program(
-    n_groups: int, n_cells: int, n_classes: int, criterion: str, ordered: bool
-) -> cp.Problem:
+def _program(shape: Shape, boolean: bool) -> Program:
     """State the program for one size. The data are parameters, so it is compiled only once."""
-    rule, rates, constraints = unknowns(n_groups, n_cells, n_classes, criterion, ordered)
-    terms = rates @ criteria.terms(criterion, n_classes).mix
-    floor = np.ones((n_groups, 1)) @ cp.Variable((1, terms.shape[1]))
-    band = [floor <= terms, terms <= floor + cp.Parameter(name="tolerance")]
+    rule, rates, constraints = unknowns(shape, boolean)
+    terms = rates @ criteria.terms(shape.criterion, shape.n_classes).mix
+    floor = np.ones((shape.n_groups, 1)) @ cp.Variable((1, terms.shape[1]))
+    band = [floor <= terms, shape.ratio * terms <= floor + cp.Parameter(name="tolerance")]
     return maximise_gain(rule, constraints + band)
 
 
 def solve(
     counts: np.ndarray,
     *,
-    criterion: str = "term_by_term",
-    tolerance: float = 0.0,
-    loss: str = "unweighted",
     unadjusted: np.ndarray | None = None,
     ordered: bool = False,
+    **options: Any,
 ) -> np.ndarray:
     """Find the best ``rule[group, cell, decision]`` for ``counts[group, true class, cell]``.
 
@@ -85,50 +112,87 @@ def solve(
         unadjusted: The model's own decision in each (group, cell). By default the cells are the
             predicted labels.
         ordered: Whether the cells are ascending ranges of a binary score.
+        options: A post-processor's ``criterion``, ``tolerance``, ``loss``, ``budget``,
+            ``min_ratio``, ``min_recall``, ``no_harm`` and ``blind``; and ``costs``, as a matrix.
     """
-    counts = np.asarray(counts, dtype=float)
+    counts, goal = np.asarray(counts, dtype=float), Goal(**options)
     if counts.ndim != 3 or not (np.isfinite(counts) & (counts >= 0)).all():
         raise InputError("counts must be numbers from 0 up, by (group, true class, cell).")
     n_groups, n_classes, n_cells = counts.shape
     if unadjusted is None and n_cells != n_classes:
         raise InputError("The cells are not the classes, so unadjusted= must name their decisions.")
-    criteria.Goal(criterion, tolerance, loss)
-    criteria.check_defined(counts.sum(axis=2), criterion, loss, range(n_groups), range(n_classes))
+    if goal.confidence or np.shape(goal.costs) not in ((), (n_classes, n_classes)):
+        raise InputError("solve takes costs as a square matrix, and takes no confidence.")
+    criteria.check_defined(counts.sum(axis=2), goal, range(n_groups), range(n_classes))
+    own = np.arange(n_cells) if unadjusted is None else unadjusted
+    own, gain = np.broadcast_to(own, (n_groups, n_cells)), criteria.gains(counts, goal)
+
+    def attempt(wished: Goal) -> np.ndarray | None:
+        return optimum(gain, counts, wished, own, run=n_cells * ordered)
+
+    if (rule := attempt(goal)) is None:
+        raise wishes.conflict(goal, lambda wished: attempt(wished) is not None)
+    return rule
+
+
+def optimum(
+    gain: np.ndarray,
+    counts: np.ndarray,
+    goal: Goal,
+    unadjusted: np.ndarray,
+    run: int,
+    chance: bool = True,
+) -> np.ndarray | None:
+    """The best rule for checked counts, or None if no rule meets the wishes.
+
+    Without ``chance`` this is a search, which stops at `MOST_NODES` with the best rule found.
+    """
+    n_classes = counts.shape[1]
+    program, further = _program(Shape.of(counts, goal, run), not chance), []
+    for floor in wishes.floors(goal, n_classes):
+        values, rows = floor.values(program.rule, unadjusted), floor.rows(counts)
+        share = (rows / rows.sum(axis=1, keepdims=True)).reshape(values.shape)
+        further.append(averages(values, share, len(rows)) >= floor.level)
 
     cell_size = counts.sum(axis=1)[..., None] / counts.sum()
-    kept = np.eye(n_classes) if unadjusted is None else np.eye(n_classes)[unadjusted]
-    gain = criteria.gains(counts, loss) + TIE_BREAK * np.where(cell_size, cell_size, 1e-4) * kept
-    rule = run(
-        _program(n_groups, n_cells, n_classes, criterion, ordered),
-        # The gains are scaled up until the tie-break stands clear of the solver's tolerance.
-        {"gain": 1e5 * gain, "share": shares(counts, criterion)[0], "tolerance": tolerance},
-        solver=cp.HIGHS,
-        presolve="off",
-        primal_feasibility_tolerance=1e-9,
-        dual_feasibility_tolerance=1e-9,
-    )
-    return tidy(rule.reshape(n_groups, n_cells, n_classes), crumb=1e-11)
+    gain = gain + TIE_BREAK * np.where(cell_size, cell_size, 1e-4) * np.eye(n_classes)[unadjusted]
+    # The gains are scaled up until the tie-break stands clear of the solver's tolerance.
+    data = {"gain": 1e5 * gain, "share": shares(counts, goal)[0], "tolerance": goal.band[1]}
+    exact = dict(presolve="off", primal_feasibility_tolerance=1e-9, dual_feasibility_tolerance=1e-9)
+    options = exact if chance else dict(mip_max_nodes=MOST_NODES)
+    rule = execute(program, further, data, solver=cp.HIGHS, **options)
+    if rule is None:
+        return None
+    return tidy(rule.reshape(gain.shape), crumb=1e-11) if chance else rule.reshape(gain.shape)
 
 
-def shares(counts: np.ndarray, criterion: str) -> tuple[np.ndarray, np.ndarray]:
+def shares(counts: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's share of a rate's rows, (group, cell, rate), and their number, (group, rate)."""
-    rows = criteria.terms(criterion, counts.shape[1]).among @ counts
+    rows = criteria.terms(goal.criterion, counts.shape[1]).among @ counts
     sizes = rows.sum(axis=2)
     return (rows / sizes[..., None]).transpose(0, 2, 1), sizes
 
 
-def run(problem: cp.Problem, data: dict[str, Any], **options: Any) -> np.ndarray:
-    """Give a program its data, solve it, and return the rule."""
+def execute(
+    program: Program, further: list[cp.Constraint], data: dict[str, Any], **options: Any
+) -> np.ndarray | None:
+    """Give a program its data and any further constraints. Return the rule, if there is one."""
+    problem = program.problem
+    if further:
+        problem = cp.Problem(problem.objective, problem.constraints + further)
     with _in_use:
-        for name, parameter in problem.param_dict.items():
-            parameter.save_value(np.asarray(data[name], float).reshape(parameter.shape))
+        parameters = problem.param_dict
+        for name, parameter in parameters.items():
+            parameter.value = np.asarray(data[name], float).reshape(parameter.shape)
         # Compiling for reuse takes memory quadratic in the data, so large programs do without.
-        large = problem.param_dict["share"].size > 4000
-        # A warm start would make the answer depend on the problem solved before.
-        problem.solve(warm_start=False, ignore_dpp=large, **options)
-        if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):  # a constant rule is feasible
-            raise RuntimeError(f"The solver failed, with the status {problem.status!r}.")
-        return np.array(problem.var_dict["rule"].value)
+        once = bool(further) or parameters["share"].size > 4000
+        try:  # A warm start would make the answer depend on the problem solved before.
+            problem.solve(warm_start=False, ignore_dpp=once, **options)
+        except cp.SolverError:
+            if further:  # on the very edge of what can be met, a solver may give up
+                return None
+            raise
+        return None if program.rule.value is None else np.array(program.rule.value)
 
 
 def tidy(rule: np.ndarray, crumb: float) -> np.ndarray:

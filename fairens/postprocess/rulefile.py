@@ -12,26 +12,41 @@ from fairens import files
 from fairens.errors import InputError, unknown
 from fairens.postprocess.cells import Cells, Labels, Ranges, Tilts
 from fairens.postprocess.criteria import Goal
-from fairens.postprocess.rule import GroupRule, Rule
+from fairens.postprocess.explanation import Explanation
+from fairens.postprocess.grid import Bands, Grid, Tally
+from fairens.postprocess.rule import VERSION, Rule
 
 FORMAT = "fairens rule"
-VERSION = 1
 
 
 def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None:
     """Write a rule, the seed of its decisions, and how its input is read."""
+    grid, favourable = rule.grid, rule.goal.favourable
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "goal": vars(rule.goal),
+        "words": Explanation(rule, rule).words,
+        "goal": vars(rule.goal) | {"favourable": None if favourable is None else _name(favourable)},
         "seed": seed,
         "reading": _check_reading(reading),
+        "columns": rule.columns,
+        "any_scale": rule.any_scale,
         "classes": [_name(name) for name in rule.classes],
-        "groups": [
-            {"name": _name(name), **vars(part.cells), **part._asdict(), "cells": part.cells.kind}
-            for name, part in zip(rule.groups, rule.parts, strict=True)
-        ],
     }
+    parts = [
+        {**vars(cells), "cells": cells.kind, "probabilities": chances}
+        for cells, chances in zip(grid.cells, rule.chances, strict=True)
+    ]
+    if grid.blind:
+        document |= {"proxy": grid.bands and grid.bands._asdict(), "bands": parts}
+    document["groups"] = groups = []
+    for group, used in enumerate(_used(grid)):
+        counts, squares = (table[group][:, used] for table in rule.tally)
+        own = {} if grid.blind else parts[group]
+        tally = {"counts": counts, "squares": squares}
+        if np.array_equal(*rule.tally) and not (counts % 1).any():
+            tally = {"counts": counts.astype(int)}
+        groups.append({"name": _name(rule.groups[group]), **own, **tally})
     document = json.loads(json.dumps(document, default=lambda array: array.tolist()))
     with files.atomic(path) as scratch:
         text = _pretty(document | {"sha256": _checksum(document)})
@@ -51,11 +66,11 @@ def read(path: Path) -> tuple[Rule, int, dict[str, Any]]:
     version = document.get("version")
     if isinstance(version, int) and version > VERSION:
         raise InputError(
-            f"{path} is a version {version} rule, from a newer fairens. This one reads version "
-            f"{VERSION}: upgrade it."
+            f"{path} is a version {version} rule, from a newer fairens. This one reads up to "
+            f"version {VERSION}: upgrade it."
         )
     try:
-        _require(version == VERSION, "its version is not a known one")
+        _require(version in (1, VERSION), "its version is not a known one")
         rule, reading = _parse(document), _check_reading(document["reading"])
         _require(isinstance(document["seed"], int), "its seed is not a whole number")
         stated = document.pop("sha256")
@@ -72,24 +87,37 @@ def _parse(document: dict[str, Any]) -> Rule:
     groups = [entry["name"] for entry in entries]
     for names in (classes, groups):
         _require(len(set(names)) == len(names) > 1, "it needs two distinct classes and groups")
-    parts = []
-    for entry in entries:
-        cells = _parse_cells(entry, len(classes))
-        shape = (len(cells.unadjusted), len(classes))
-        probabilities = _array(entry, "probabilities", shape)
-        valid = (probabilities >= 0).all() and np.allclose(probabilities.sum(axis=1), 1)
-        _require(valid, f"the probabilities of group {entry['name']!r} do not add up to 1")
-        counts = _array(entry, "counts", shape[::-1]).astype(int)
-        parts.append(GroupRule(cells, probabilities, counts))
-    _require(len({part.cells.kind for part in parts}) == 1, "its groups' cells differ in kind")
-    return Rule(Goal(**document["goal"]), classes, groups, parts)
+    goal, bands = Goal(**document["goal"]), None
+    parts = document["bands"] if goal.blind else entries
+    if proxy := document.get("proxy"):
+        shape = (len(parts), len(proxy["scale"]))
+        bands = Bands(_array(proxy, "centres", shape), _array(proxy, "scale", shape[1:]))
+    cells = [_parse_cells(part, len(classes), goal.threshold) for part in parts]
+    _require(len({kind.kind for kind in cells}) == 1, "its groups' cells differ in kind")
+    grid, chances = Grid(cells, len(groups), goal.blind, bands), []
+    for part, length in zip(parts, grid.lengths, strict=True):
+        chances.append(_array(part, "probabilities", (length, len(classes))))
+        valid = (chances[-1] >= 0).all() and np.allclose(chances[-1].sum(axis=1), 1)
+        _require(valid, f"the probabilities{_owner(part)} do not add up to 1")
+    tally = Tally(*np.zeros((2, len(groups), len(classes), grid.unadjusted.shape[1])))
+    for group, (entry, used) in enumerate(zip(entries, _used(grid), strict=True)):
+        for table, key in zip(tally, Tally._fields, strict=True):
+            stored = key if key in entry else "counts"
+            table[group][:, used] = _array(entry, stored, (len(classes), int(used.sum())))
+    later = {key: document[key] for key in ("any_scale", "columns", "version") if key in document}
+    return Rule(goal, classes, groups, grid, chances, tally, **later)
 
 
-def _parse_cells(entry: dict[str, Any], n_classes: int) -> Cells:
+def _used(grid: Grid) -> np.ndarray:
+    """Mark each (group, cell) that is not mere padding."""
+    return grid.by_group([np.ones(length, bool) for length in grid.lengths])
+
+
+def _parse_cells(entry: dict[str, Any], n_classes: int, threshold: float) -> Cells:
     if entry["cells"] == Ranges.kind and n_classes == 2:
         edges = _array(entry, "edges", (len(entry["edges"]),))
         _require(len(edges) > 0 and (np.diff(edges) > 0).all(), "its edges do not ascend")
-        return Ranges(edges)
+        return Ranges(edges, threshold)
     if entry["cells"] == Tilts.kind and n_classes > 2:
         pairs = np.array(entry["pairs"], dtype=int).reshape(-1, 2)
         _require(np.isin(pairs, range(n_classes)).all(), "its pairs are not of its classes")
@@ -101,14 +129,18 @@ def _parse_cells(entry: dict[str, Any], n_classes: int) -> Cells:
 def _array(entry: dict[str, Any], key: str, shape: tuple[int, ...]) -> np.ndarray:
     array = np.array(entry[key], dtype=float)
     valid = array.shape == shape and np.isfinite(array).all()
-    _require(valid, f"the {key} of group {entry['name']!r} are not numbers of the shape {shape}")
+    _require(valid, f"the {key}{_owner(entry)} are not numbers of the shape {shape}")
     return array
+
+
+def _owner(entry: dict[str, Any]) -> str:
+    return f" of group {entry['name']!r}" if "name" in entry else ""
 
 
 def _check_reading(reading: Mapping[str, Any]) -> dict[str, Any]:
     checked: dict[str, Any] = {}
     for key, value in reading.items():
-        if key in ("members", "member_classes", "groups"):
+        if key in ("members", "member_classes", "groups", "proxy"):
             checked[key] = [value] if isinstance(value, str) else [str(name) for name in value]
         elif key == "flags":  # further flags of `fairens apply`, such as "--logits"
             checked[key] = str(value)
@@ -136,11 +168,13 @@ def _checksum(document: dict[str, Any]) -> str:
 
 
 def _pretty(value: Any, margin: str = "") -> str:
-    """Indented JSON in which each row of a matrix keeps to one line."""
+    """Indented JSON with a line for each sentence, and for each row of a short matrix."""
     inner = margin + "  "
     if isinstance(value, dict) and value:
         lines = [f"{inner}{_pretty(key)}: {_pretty(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{margin}}}"
-    if isinstance(value, list) and value and isinstance(value[0], list | dict):
+    first = value[0] if isinstance(value, list) and value else None
+    is_sentence = isinstance(first, str) and first.endswith(".")
+    if isinstance(first, dict) or is_sentence or (isinstance(first, list) and len(value) <= 40):
         return "[\n" + ",\n".join(inner + _pretty(item, inner) for item in value) + f"\n{margin}]"
     return json.dumps(value, ensure_ascii=False)

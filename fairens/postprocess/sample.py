@@ -1,7 +1,6 @@
-"""From checked rows to a rule: cut each group into cells, count, and solve."""
+"""From checked rows to a rule: cut each part into cells, count, and solve."""
 
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,110 +9,173 @@ import numpy as np
 import pandas as pd
 
 from fairens.errors import InputError
-from fairens.postprocess import criteria, tilt
+from fairens.measure.counts import count
+from fairens.postprocess import criteria, tilt, wishes
 from fairens.postprocess.cells import Cells, Labels, Ranges, Tilts
-from fairens.postprocess.rule import GroupRule, Rule, rows_by_group, tally
+from fairens.postprocess.criteria import Goal
+from fairens.postprocess.grid import Bands, Grid, Rows, Tally, positions
+from fairens.postprocess.rule import Rule
 
-QUANTILES = 31  # the cells of a binary score under confidence, before the edge at 0.5 is added
+# Where a binary score is cut, as shares of the rows: under confidence; for a blind rule, whose
+# tails are cut finer for rare classes; and in the record of the fitted rows that a rule keeps.
+CAUTIOUS_CUTS = np.arange(1, 31) / 31
+BLIND_CUTS = np.sin(np.arange(1, 62) / 62 * np.pi / 2) ** 2
+RECORDED_CUTS = np.arange(1, 100) / 100
+
 FEWEST_ROWS = 3  # for a cell of multiclass scores; a smaller one would only learn its rows' labels
 FEWEST_ROWS_WITH_CONFIDENCE = 20
+BAND_ROWS = 500  # for each band of a proxy, on average
+MOST_BANDS = 8  # for each group, up to four groups
 
-Counted = tuple[Sequence[Cells], list[np.ndarray]]  # by group: cells, and counts[true class, cell]
+Counted = tuple[Grid, Tally]
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The rows that rules are fitted on. Several fits to one sample share its cells and counts.
+    """Rows and a goal. Fits that change only the goal's wishes share their cells and counts."""
 
-    Attributes:
-        predictions: Predicted labels as integers, the positive class's scores, or all the scores.
-        labels: Each row's true class, as a position in ``classes``.
-        codes: Each row's group, as a position in ``groups``.
-    """
+    rows: Rows
+    goal: Goal
 
-    predictions: np.ndarray
-    labels: np.ndarray
-    codes: np.ndarray
-    classes: list[Hashable]
-    groups: list[Hashable]
+    def fit(self, **changes: Any) -> Rule:
+        """Find the best rule that meets the goal, or explain why there is none."""
+        if (rule := self.attempt(**changes)) is None:
+            raise wishes.conflict(replace(self.goal, **changes), self._can_meet)
+        return rule
 
-    def fit(self, goal: criteria.Goal) -> Rule:
-        """Find the best rule that meets the goal."""
+    def attempt(self, **changes: Any) -> Rule | None:
+        """Find the best rule that meets the goal, if there is one."""
         from fairens.postprocess import confidence, program  # late: applying a rule needs no solver
 
-        criteria.check_defined(self._sizes, goal.criterion, goal.loss, self.groups, self.classes)
-        cells, tables = self._cut(goal)
-        counts, unadjusted = _stack(cells, tables)
-        ordered = isinstance(cells[0], Ranges)
+        goal, rows = replace(self.goal, **changes), self.rows
+        criteria.check_defined(self._origins.sum(axis=0), goal, rows.groups, rows.classes)
+        grid, tally = self._cut(goal)
+        # The gains may lean on a model of the labels: only the constraints carry a promise.
+        is_noisy = grid.run and (goal.confidence or goal.blind)
+        gain = criteria.gains(_smoothed(grid, tally) if is_noisy else tally.counts, goal)
         if goal.confidence:
-            problem = (counts, goal, unadjusted, ordered)
-            # The gains may lean on a model of the labels: only the constraints carry a promise.
-            pairs = zip(cells, tables, strict=True)
-            steady = [
-                cut.smoothed(table) if isinstance(cut, Ranges) else table for cut, table in pairs
-            ]
-            gain = criteria.gains(_stack(cells, steady)[0], goal.loss)
-            solution = confidence.solve(gain, *problem)
-            confidence.warn_if_near_constant(solution, *problem, self.groups, self.classes)
+            solution = confidence.solve(gain, tally, goal, grid)
         else:
-            solution = program.solve(counts, **goal.plain, unadjusted=unadjusted, ordered=ordered)
-        parts = [
-            GroupRule(cut, probabilities[: table.shape[1]], table).merged()
-            for cut, probabilities, table in zip(cells, solution, tables, strict=True)
-        ]
-        return Rule(goal, self.classes, self.groups, parts)
+            solution = program.optimum(gain, tally.counts, goal, grid.unadjusted, grid.run)
+        if solution is None:
+            return None
+        chances = grid.by_part(solution)
+        if grid.run and not goal.blind:  # finer cells show drift, and where a sharp cut could go
+            coarse: Any = grid.cells
+            grid, tally = self._recorded_quantiles if goal.confidence else self._recorded_hulls
+            fine: Any = grid.cells
+            chances = [p[a.locate(b.tops)] for p, a, b in zip(chances, coarse, fine, strict=True)]
+        return Rule(
+            goal, rows.classes, rows.groups, grid, chances, tally, self._any_scale, rows.columns
+        )
 
-    def _cut(self, goal: criteria.Goal) -> Counted:
-        if self.predictions.dtype.kind == "i":
+    def _can_meet(self, goal: Goal) -> bool:
+        sample = self if goal.blind == self.goal.blind else Sample(self.rows, goal)
+        return sample.attempt(**vars(goal)) is not None
+
+    def _cut(self, goal: Goal) -> Counted:
+        n_classes, n_parts = len(self.rows.classes), len(self._parts)
+        if self.rows.predictions.dtype.kind == "i":
             return self._labels
-        if self.predictions.ndim == 1:
-            return self._quantiles if goal.confidence else self._hulls
+        if self.rows.predictions.ndim == 1:
+            if goal.confidence:
+                return self._cautious
+            return self._shared_quantiles if goal.blind else self._hulls
         if not goal.confidence:
             return self._tilts(goal, FEWEST_ROWS)
         if goal.bound == "normal":  # the margin will take up part of the tolerance
             halved = replace(goal, tolerance=goal.tolerance / 2)
             return self._tilts(halved, FEWEST_ROWS_WITH_CONFIDENCE)
         # The proof needs cells that are fixed in advance, so only the likeliest class counts.
-        likeliest = Tilts(1.0, np.eye(len(self.classes)), pairs=np.empty((0, 2), int))
-        return self._count([likeliest] * len(self.groups))
+        return self._count([Tilts(1.0, np.eye(n_classes), pairs=np.empty((0, 2), int))] * n_parts)
 
-    def _tilts(self, goal: criteria.Goal, fewest_rows: int) -> Counted:
-        payoffs = tilt.payoffs(self._calibrations, self._sizes, goal)
-        groups = zip(self._by_group, self._calibrations, payoffs, strict=True)
+    def _tilts(self, goal: Goal, fewest_rows: int) -> Counted:
+        payoffs = tilt.payoffs(self._calibrations, self._origins, self._before, goal)
+        parts = zip(self._parts, self._calibrations, payoffs, strict=True)
         return self._count(
-            [Tilts.seen_in(rows[0], fit.power, payoff, fewest_rows) for rows, fit, payoff in groups]
+            [Tilts.seen_in(r.predictions, fit.power, pay, fewest_rows) for r, fit, pay in parts]
         )
 
     @cached_property
     def _calibrations(self) -> list[tilt.Calibration]:
-        return [tilt.calibrate(*rows) for rows in self._by_group]
+        return [tilt.calibrate(rows.predictions, rows.labels, rows.weights) for rows in self._parts]
 
     @cached_property
-    def _by_group(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        rows = rows_by_group(self.codes, len(self.groups))
-        groups = ((self.predictions[r], self.labels[r]) for r in rows)
-        binary_scores = self.predictions.dtype.kind == "f" and self.predictions.ndim == 1
-        return [_by_score(*group) if binary_scores else group for group in groups]
+    def _before(self) -> np.ndarray:
+        rows, (_, n_groups, n_classes) = self.rows, self._origins.shape
+        shape = (n_groups, n_classes, n_classes)
+        return count(rows.codes, rows.labels, rows.predictions.argmax(axis=1), shape, rows.weights)
 
     @cached_property
-    def _sizes(self) -> np.ndarray:
-        return np.array([np.bincount(y, minlength=len(self.classes)) for _, y in self._by_group])
+    def _bands(self) -> Bands | None:
+        rows = self.rows
+        if rows.proxy is None or not self.goal.blind:
+            return None
+        most = MOST_BANDS * min(len(rows.groups), 4)
+        return Bands.of(rows.proxy, int(np.clip(len(rows.proxy) // BAND_ROWS, most // 4, most)))
+
+    @cached_property
+    def _parts(self) -> list[Rows]:
+        parts = [self.rows.take(at) for at in positions(self.rows, self.goal.blind, self._bands)]
+        is_binary = self.rows.predictions.dtype.kind == "f" and self.rows.predictions.ndim == 1
+        return list(map(_by_score, parts)) if is_binary and not self.goal.blind else parts
+
+    @cached_property
+    def _origins(self) -> np.ndarray:
+        """The rows by (part, group, true class)."""
+        shape = (len(self.rows.groups), len(self.rows.classes))
+        kinds = ((rows.codes * shape[1] + rows.labels, rows.weights) for rows in self._parts)
+        return np.array([np.bincount(*kind, shape[0] * shape[1]).reshape(shape) for kind in kinds])
+
+    @cached_property
+    def _any_scale(self) -> bool:
+        scores = self.rows.predictions
+        ends = (scores.min(), scores.max(), self.goal.threshold)
+        return scores.dtype.kind == "f" and bool(min(ends) < 0 or max(ends) > 1)
 
     @cached_property
     def _labels(self) -> Counted:
-        return self._count([Labels(len(self.classes))] * len(self.groups))
+        return self._count([Labels(len(self.rows.classes))] * len(self._parts))
 
     @cached_property
     def _hulls(self) -> Counted:
-        return self._count([Ranges.of_roc_hull(*rows) for rows in self._by_group])
+        own = self.goal.threshold
+        return self._count(
+            [Ranges.of_roc_hull(r.predictions, r.labels, r.weights, own) for r in self._parts]
+        )
 
     @cached_property
-    def _quantiles(self) -> Counted:
-        return self._count([Ranges.of_quantiles(scores, QUANTILES) for scores, _ in self._by_group])
+    def _shared_quantiles(self) -> Counted:
+        return self._count(self._quantiles(BLIND_CUTS))
+
+    @cached_property
+    def _cautious(self) -> Counted:
+        return self._count(self._quantiles(CAUTIOUS_CUTS))
+
+    @cached_property
+    def _recorded_hulls(self) -> Counted:
+        return self._refined(self._hulls[0].cells)
+
+    @cached_property
+    def _recorded_quantiles(self) -> Counted:
+        return self._refined(self._cautious[0].cells)
+
+    def _refined(self, cells: Sequence[Any]) -> Counted:
+        pairs = zip(cells, self._quantiles(RECORDED_CUTS), strict=True)
+        return self._count([replace(a, edges=np.union1d(a.edges, b.edges)) for a, b in pairs])
+
+    def _quantiles(self, cuts: np.ndarray) -> list[Ranges]:
+        """Each group's own, or for a blind rule those of all the rows."""
+        own = self.goal.threshold
+        if self.goal.blind:
+            return [Ranges.of_quantiles(np.sort(self.rows.predictions), cuts, own)] * len(
+                self._parts
+            )
+        return [Ranges.of_quantiles(rows.predictions, cuts, own) for rows in self._parts]
 
     def _count(self, cells: Sequence[Cells]) -> Counted:
-        pairs = zip(cells, self._by_group, strict=True)
-        return cells, [tally(cut, *rows, len(self.classes)) for cut, rows in pairs]
+        grid = Grid(cells, len(self.rows.groups), self.goal.blind, self._bands)
+        return grid, grid.count_parts(self._parts)
 
 
 def hold_out(codes: np.ndarray, labels: np.ndarray, share: Any, seed: Any) -> np.ndarray:
@@ -128,19 +190,22 @@ def hold_out(codes: np.ndarray, labels: np.ndarray, share: Any, seed: Any) -> np
     return (strata.rank(method="first") <= quota).to_numpy()
 
 
-def _by_score(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sort rows without the cost of an argsort: a float from 0 to 1 sorts as its bits do."""
-    packed = np.sort(scores.view(np.int64) << 1 | labels)
-    return (packed >> 1).view(np.float64), packed & 1
+def _by_score(rows: Rows) -> Rows:
+    """Sort one group's rows. A float from 0 up sorts as its bits do, which can save an argsort."""
+    if rows.weights is not None or rows.predictions.min() < 0:
+        return rows.take(rows.predictions.argsort())
+    packed = np.sort(rows.predictions.view(np.uint64) << 1 | rows.labels.view(np.uint64))
+    return replace(
+        rows, predictions=(packed >> 1).view(np.float64), labels=(packed & 1).view(np.int64)
+    )
 
 
-def _stack(cells: Sequence[Cells], tables: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Add empty cells, so that groups have equally many and most fits share a compiled program."""
-    step = {"labels": 1, "ranges": 16, "tilts": 4}[cells[0].kind]
-    width = math.ceil(max(table.shape[1] for table in tables) / step) * step
-    counts = np.zeros((len(cells), len(tables[0]), width))
-    unadjusted = np.ones((len(cells), width), int)
-    for group, (cut, table) in enumerate(zip(cells, tables, strict=True)):
-        counts[group, :, : table.shape[1]] = table
-        unadjusted[group, : table.shape[1]] = cut.unadjusted
-    return counts, unadjusted
+def _smoothed(grid: Grid, tally: Tally) -> np.ndarray:
+    """The counts, with the labels of each group's run of ranges pulled towards a smooth curve."""
+    counts = tally.counts / tally.row_weight
+    for group, table in enumerate(counts):
+        for index, start in enumerate(range(0, table.shape[1], grid.width)):
+            cells: Any = grid.cells[index if grid.blind else group]
+            run = table[:, start : start + len(cells.tops)]
+            run[:] = cells.smoothed(run)
+    return counts

@@ -21,8 +21,9 @@ from tqdm import tqdm
 
 from fairens.errors import InputError
 from fairens.measure.counts import accuracy
-from fairens.postprocess.confidence import SmallSampleWarning
+from fairens.postprocess.confidence import SmallSampleWarning, warn_if_near_constant
 from fairens.postprocess.criteria import CRITERIA, Goal, gap
+from fairens.postprocess.grid import Rows
 from fairens.postprocess.sample import Sample
 
 TOLERANCE, CONFIDENCE = 0.05, 0.95
@@ -70,21 +71,23 @@ def simulate(population, shares, n, takes, fits, seed, criteria=CRITERIA, bound=
     )
     members = [np.flatnonzero(groups == group) for group in range(n_groups)]
     weight = np.array(shares) / np.bincount(groups)
+    everyone = Rows(given, labels, groups, list(range(n_classes)), list(range(n_groups)))
+    goal = Goal(tolerance=TOLERANCE, confidence=CONFIDENCE, bound=bound)
     rng = np.random.default_rng(seed)
     results, refused = {name: [] for name in criteria}, dict.fromkeys(criteria, 0)
     while unfinished := [name for name in criteria if len(results[name]) < fits]:
         rows = np.concatenate(list(map(rng.choice, members, rng.multinomial(n, shares))))
-        names = list(range(n_classes)), list(range(n_groups))
-        sample = Sample(given[rows], labels[rows], groups[rows], *names)
+        sample = Sample(everyone.take(rows), goal)
         for name in unfinished:
             try:
                 with warnings.catch_warnings(record=True) as caught:
                     warnings.simplefilter("always", SmallSampleWarning)
-                    rule = sample.fit(Goal(name, TOLERANCE, confidence=CONFIDENCE, bound=bound))
+                    rule = sample.fit(criterion=name)
+                    warn_if_near_constant(rule)
             except InputError:
                 refused[name] += 1
                 continue
-            truth = rule.recounted(given, labels, groups).confusion() * weight[:, None, None]
+            truth = rule.recounted(everyone).confusion() * weight[:, None, None]
             warned = any(found.category is SmallSampleWarning for found in caught)
             results[name].append((gap(truth, name), accuracy(truth), warned))
     for name in criteria:
@@ -111,8 +114,9 @@ def run(setting, fits, seed, reference):
     classes, takes, layout, source, n = setting.values()
     size = (len(SHARES[layout]), classes)
     population = real(*size, reference) if source == "real" else synthetic(*size)
-    # With two classes, term-by-term and equalized odds are the same program.
-    criteria = [name for name in CRITERIA if classes > 2 or name != "term_by_term"]
+    # With two classes, term-by-term and equalized odds are the same program. Predictive equality
+    # is left to simulate_promises.py.
+    criteria = [name for name in CRITERIA[:5] if classes > 2 or name != "term_by_term"]
     seed = [seed, zlib.crc32(repr(setting).encode())]
     found = simulate(population, SHARES[layout], n, takes, fits, seed, criteria)
     return pd.DataFrame([setting | record for record in found])

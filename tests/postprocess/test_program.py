@@ -67,7 +67,7 @@ def test_gaps_match_their_definitions_pair_by_pair(counts):
             rest_a, rest_b = np.delete(a, c, axis=0), np.delete(b, c, axis=0)
             fdr = abs(rest_a[:, c].sum() / rest_a.sum() - rest_b[:, c].sum() / rest_b.sum())
             tdr = entries[c]
-            found = (pr, tdr, max(tdr, fdr), entries.max(), (tdr + fdr) / 2)
+            found = (pr, tdr, max(tdr, fdr), entries.max(), (tdr + fdr) / 2, fdr)
             widest = {k: max(widest[k], v) for k, v in zip(CRITERIA, found, strict=True)}
     assert {name: gap(counts, name) for name in CRITERIA} == pytest.approx(widest)
 

@@ -1,0 +1,107 @@
+"""The wishes beyond fairness, each as a floor under some rates; and what to say when they clash."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairens.errors import InputError
+from fairens.postprocess import criteria
+from fairens.postprocess.criteria import Goal
+
+LOOSEST = {"tolerance": 1, "min_ratio": 0, "budget": 1, "min_recall": 0}
+STEPS = 10_000  # the nearest value that can be met is found to four decimals
+
+
+class Floor(NamedTuple):
+    """A least ``level`` for the share of rows given ``decision[r]``, of the classes ``among[r]``.
+
+    It holds in each group, unless ``pooled``. A ``relative`` share has the model's own taken off.
+    """
+
+    wish: str
+    among: np.ndarray
+    decision: np.ndarray
+    level: float
+    pooled: bool = False
+    relative: bool = False
+
+    def rows(self, counts: np.ndarray) -> np.ndarray:
+        """The counts behind each share, by (group, cell, rate). Pooled groups are as one."""
+        rows = (self.among @ counts).transpose(0, 2, 1)
+        return rows.reshape(1, -1, len(self.decision)) if self.pooled else rows
+
+    def values(self, rule: Any, unadjusted: np.ndarray) -> Any:
+        """What is averaged. ``rule``, of numbers or unknowns, has a row for each (group, cell)."""
+        own = unadjusted.reshape(-1, 1) == self.decision
+        return rule[:, self.decision] - own * float(self.relative)
+
+
+def floors(goal: Goal, n_classes: int) -> list[Floor]:
+    """Spell out a goal's wishes, except the one that compares groups."""
+    recall, found = criteria.terms("equal_opportunity", n_classes), []
+    if goal.budget is not None:  # a floor under the negative decisions
+        found.append(Floor("budget", np.ones((1, 2)), np.array([0]), 1 - goal.budget, pooled=True))
+    if goal.min_recall is not None:
+        found.append(Floor("min_recall", recall.among, recall.decision, goal.min_recall))
+    if goal.no_harm:
+        found.append(Floor("no_harm", recall.among, recall.decision, 0, relative=True))
+    return found
+
+
+def are_met(goal: Goal, counts: np.ndarray, rule: np.ndarray, unadjusted: np.ndarray) -> bool:
+    """Whether ``rule[group, cell, decision]`` meets every wish on these counts."""
+    (ratio, tolerance), n_classes = goal.band, counts.shape[1]
+    mix = criteria.terms(goal.criterion, n_classes).mix
+    terms = criteria.compared_rates(counts @ rule, goal.criterion) @ mix
+    surpluses = [terms + tolerance - ratio * terms.max(axis=0)]
+    for floor in floors(goal, n_classes):
+        rows = floor.rows(counts)
+        values = floor.values(rule.reshape(-1, n_classes), unadjusted).reshape(rows.shape)
+        surpluses.append(np.average(values, axis=1, weights=rows) - floor.level)
+    return all((surplus > -1e-6).all() for surplus in surpluses)
+
+
+def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:
+    """The error for a goal that no rule meets: a smallest set of wishes at fault, and ways out."""
+    core, clashing = goal, []
+    for wish in goal.wishes:
+        if can_meet(_without(core, wish)):
+            clashing.append(wish)
+        else:
+            core = _without(core, wish)
+    ways, rest = _ways_out(goal, clashing, can_meet), ""
+    if not ways:
+        ways = _ways_out(core, clashing, can_meet)
+        rest = " The remaining wishes will need loosening too."
+    named = " and ".join(f"{wish}={getattr(goal, wish)}" for wish in clashing)
+    fault = f"These wishes conflict: {named}." if clashing[1:] else f"No rule can meet {named}."
+    for option, plain in {"confidence": None, "blind": False}.items():
+        if getattr(goal, option) and can_meet(replace(goal, **{option: plain})):
+            rest += f" Without {option}={getattr(goal, option)}, all the wishes can be met."
+    return InputError(f"{fault} The nearest that can be met is {', or '.join(ways)}.{rest}")
+
+
+def _without(goal: Goal, wish: str) -> Goal:
+    if wish == goal.wishes[0]:
+        return replace(goal, tolerance=1, min_ratio=None)
+    return replace(goal, **{wish: False if wish == "no_harm" else None})
+
+
+def _ways_out(goal: Goal, wishes: list[str], can_meet: Callable[[Goal], bool]) -> list[str]:
+    """For each wish that can end the conflict alone, its nearest value, found by bisection."""
+    ways = []
+    for wish in wishes:
+        if wish == "no_harm":
+            ways += ["no_harm=False"] * can_meet(_without(goal, wish))
+        elif can_meet(replace(goal, **{wish: LOOSEST[wish]})):
+            met, unmet = LOOSEST[wish] * STEPS, round(getattr(goal, wish) * STEPS)
+            while abs(met - unmet) > 1:
+                middle = (met + unmet) // 2
+                if can_meet(replace(goal, **{wish: middle / STEPS})):
+                    met = middle
+                else:
+                    unmet = middle
+            ways.append(f"{wish}={met / STEPS:g}")
+    return ways

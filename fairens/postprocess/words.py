@@ -1,0 +1,169 @@
+"""A rule in plain sentences, for the person who must review it."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fairens.postprocess.cells import Ranges
+from fairens.postprocess.criteria import MEANINGS
+from fairens.postprocess.rule import Rule
+
+MOST_MOVES = 4  # that are named for one group
+
+
+def wish(rule: Rule, name: str) -> str:
+    """One wish, as a clause."""
+    goal, positive = rule.goal, repr(rule.classes[1])
+    cases = f"true {positive} cases" if rule.n_classes == 2 else "true cases of each class"
+    meaning = MEANINGS[goal.criterion]
+    ratio, recall = _percent(goal.min_ratio or 0), _percent(goal.min_recall or 0)
+    return {
+        "tolerance": f"no two groups differ by more than {goal.tolerance:g} in {meaning}",
+        "min_ratio": f"every group is at {ratio} or more of the highest in {meaning}",
+        "budget": f"at most {_percent(goal.budget or 0)} of people get {positive}",
+        "min_recall": f"at least {recall} of every group's {cases} are found",
+        "no_harm": f"no group has fewer of its {cases} found than under the model alone",
+    }[name]
+
+
+def promise(rule: Rule) -> str:
+    """All that the rule was asked to keep to, and where that holds."""
+    sure = rule.goal.confidence
+    where = "on the rows that it was fitted on"
+    if sure:
+        where = f"in the population that its rows came from, with {_percent(sure)} confidence"
+    clauses = "; ".join(wish(rule, name) for name in rule.goal.wishes)
+    return f"The rule promises, on average over its draws and {where}, that {clauses}."
+
+
+def bands(rule: Rule) -> list[str]:
+    """A name for each part of a blind rule."""
+    if rule.grid.bands is None:
+        return ["everybody"]
+    centres = (", ".join(f"{x:.3g}" for x in centre) for centre in rule.grid.bands.centres)
+    return [f"band {number} (proxy near {text})" for number, text in enumerate(centres, 1)]
+
+
+def cuts(rule: Rule) -> list[str]:
+    """How each group, or each band of a blind rule, is decided."""
+    names, sentences = [f"Group {name!r}" for name in rule.groups], []
+    by_part = moves(rule, by_part=True).sum(axis=1)
+    if rule.goal.blind:
+        names = [name.capitalize() for name in bands(rule)]
+        proxy = " and a proxy for the group" if rule.grid.bands else ""
+        sentences.append(f"It never asks for a person's group: it uses the model's output{proxy}.")
+    for name, cells, chances, moved in zip(
+        names, rule.grid.cells, rule.chances, by_part, strict=True
+    ):
+        if isinstance(cells, Ranges):
+            sentences.append(f"{name}: {_cut(cells, chances[:, 1], rule.classes)}.")
+        else:
+            moved = chances if rule.takes == "labels" else moved
+            sentences.append(f"{name}: {_changes(moved, rule.classes)}.")
+    if rule.grid.run:
+        sentences.append(
+            f"The model alone gives {rule.classes[1]!r} above {rule.goal.threshold:g}."
+        )
+    return sentences
+
+
+def effects(rule: Rule, people: pd.DataFrame) -> list[str]:
+    """How many people are decided by chance, and who gains and who loses."""
+    total, drawn = people["people"].sum(), people["by_chance"].sum()
+    unit = "people" if rule.tally.row_weight == 1 else "people (by weight)"
+    sentences = [f"Of {_count(total)} {unit}, chance decides for {_count(drawn)}."]
+    index = prized(rule)
+    prize = "the right decision" if index is None else f"the decision {rule.classes[index]!r}"
+    gain, lose = (
+        ("gain", "lose") if rule.goal.favourable is not None else ("newly get", "no longer get")
+    )
+    for name, row in people[people["people"] > 0].iterrows():
+        sentences.append(
+            f"Against the model alone, of {_count(row.people)} in group {name!r}, "
+            f"{_count(row.gain)} {gain} {prize} and {_count(row.lose)} {lose} it. Mistakes there: "
+            f"{_count(row.put_right)} put right, {_count(row.made_wrong)} newly made."
+        )
+    return sentences
+
+
+def without_chance(rule: Rule, table: pd.DataFrame) -> list[str]:
+    """What it would cost to use no chance at all, from `Explanation.without_chance`."""
+
+    def against_the_rule(other: str) -> str:
+        names = table.columns.drop("keeps_promise")
+        old, new = table.loc["the rule"], table.loc[other]
+        return ", ".join(f"{name} {new[name]:.4f} in place of {old[name]:.4f}" for name in names)
+
+    fate = "keeps" if table.loc["rounded", "keeps_promise"] else "breaks"
+    sentences = [
+        f"Without chance, taking the likeliest decision {fate} the promise on the fitted rows: "
+        f"{against_the_rule('rounded')}."
+    ]
+    if "refitted" in table.index:
+        sentences.append(
+            f"The best rule found that keeps it there without chance has "
+            f"{against_the_rule('refitted')}."
+        )
+    if rule.goal.confidence:
+        sentences.append(
+            "A rule without chance gives up the confidence, which is this rule's alone."
+        )
+    return sentences
+
+
+def prized(rule: Rule) -> int | None:
+    """The decision that people are said to gain and lose, if there is one."""
+    if rule.goal.favourable is not None:
+        return rule.classes.index(rule.goal.favourable)
+    return 1 if rule.n_classes == 2 else None
+
+
+def moves(rule: Rule, by_part: bool = False) -> np.ndarray:
+    """The expected rows by (group or part, true class, model's decision, rule's decision)."""
+    counts, before, after = rule.tally.counts, rule.table_before, rule.table
+    if by_part and rule.goal.blind:
+        shape = (len(rule.grid.cells), rule.grid.width, rule.n_classes)
+        counts = counts.sum(axis=0).T.reshape(shape).transpose(0, 2, 1)
+        before, after = before[0].reshape(shape), after[0].reshape(shape)
+    return np.einsum("gyc,gcb,gca->gyba", counts, before, after)
+
+
+def _cut(cells: Ranges, chance: np.ndarray, classes: Sequence[Hashable]) -> str:
+    """Describe chances that rise with the score: never, then by chance, then always."""
+    no, yes = map(repr, classes)
+    drawn = np.flatnonzero((chance > 0) & (chance < 1))
+    if not len(drawn):
+        if chance.min() == chance.max():
+            return f"{yes if chance[0] else no} at any score"
+        return f"{yes} for a score above {cells.edges[chance.argmax() - 1]:.6g}, or else {no}"
+    first, last = drawn[0], drawn[-1]
+    odds = " rising to ".join(dict.fromkeys(map(_percent, chance[[first, last]])))
+    never = [f"{no} for a score up to {cells.edges[first - 1]:.6g}"] if first else []
+    always = [f"{yes} for a score above {cells.edges[last]:.6g}"] if chance[-1] == 1 else []
+    where = "otherwise" if never or always else "at any score"
+    return "; ".join([*always, *never, f"{where}, {yes} with a chance of {odds}"])
+
+
+def _changes(moved: np.ndarray, classes: Sequence[Hashable]) -> str:
+    """Describe the commonest changes, from rows by (model's decision, rule's decision)."""
+    shares = moved / np.maximum(moved.sum(axis=1, keepdims=True), 1e-300)
+    np.fill_diagonal(shares, 0)
+    pairs = sorted(np.argwhere(shares > 0).tolist(), key=lambda pair: -shares[*pair])
+    clauses = [
+        f"the model's {classes[old]!r} becomes {classes[new]!r} "
+        f"{_percent(shares[old, new])} of the time"
+        for old, new in pairs[:MOST_MOVES]
+    ]
+    if rest := len(pairs[MOST_MOVES:]):
+        clauses.append(f"and there are rarer changes ({rest})")
+    return "; ".join(clauses) or "the model's decisions stand"
+
+
+def _percent(share: float) -> str:
+    """Three digits, or more where three would pass for 100%."""
+    return f"{100 * share:.{6 if 0.999 < share < 1 else 3}g}%"
+
+
+def _count(people: float) -> str:
+    return f"{people:.2g}" if 1e-6 < people < 1 else f"{people:,.0f}"
