@@ -245,7 +245,7 @@ def test_the_frontier_takes_every_option(draw):
     scores, y, g = draw()
     w, hint = 1.0 + y, (g == "a") + np.random.default_rng(3).normal(0, 0.3, len(y))
     given = dict(sample_weight=w, proxy=hint)
-    wish = dict(costs={"fn": 2}, budget=0.57, min_recall=0.8, blind=True)
+    wish = dict(costs={"fn": 2}, budget=0.6, min_recall=0.8, blind=True)
     rule = ScorePostProcessor("demographic_parity", min_ratio=0.7, **wish)
     options = dict(tolerances=[0, 0.3], held_out=(scores, y, g, given))
     with pytest.warns(Note, match=r"leaves out the tolerances .*: 0.0"):
