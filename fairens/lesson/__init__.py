@@ -1,7 +1,6 @@
 """A notebook's chores. Importing this also gives Matplotlib and seaborn the shared ``style``."""
 
-from fairens.lesson.exercises import feedback
-from fairens.lesson.outputs import Lesson, say, show
+from fairens.lesson.outputs import Lesson, feedback, say, show
 from fairens.lesson.sliders import explore
 from fairens.plots import style
 

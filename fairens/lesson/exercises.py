@@ -8,39 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from fairens.lesson.outputs import say
+RIGHT = "✓ Right."
+_FORM = "✗ Check the form."
 
 
-def feedback(
+def mark(
     answer: Any,
     is_right: Callable[[Any], Any],
     hint: str,
-    *,
-    shape: tuple[int | None, ...] | None = None,
-    within: tuple[float, float] | None = None,
-) -> None:
-    """Mark an exercise. An answer still left as ``...`` is neither right nor wrong.
-
-    Args:
-        answer: What the reader wrote.
-        is_right: The check of the idea.
-        hint: What to say if that check fails.
-        shape: The shape of a numeric answer: ``()`` for one number, and None for any length.
-        within: The lowest and highest that each number may be, such as (0, 1) for probabilities.
-    """
-    if any(part is ... for part in _parts(answer)):
-        return say("replace each ... above with your answer, then run both cells.", lead="To do:")
+    shape: tuple | None,
+    within: tuple | None,
+) -> tuple[str, str]:
+    """The verdict on an answer, and the advice that goes with it. See `feedback`."""
     try:
         with warnings.catch_warnings(action="ignore"):
+            if any(part is ... for part in _parts(answer)):
+                return "To do:", "replace each ... above with your answer, then run both cells."
             if advice := _wrong_form(answer, shape, within):
-                return say(advice, lead="✗ Check the form.")
+                return _FORM, advice
             verdict = is_right(answer)
+        if np.ndim(verdict):
+            return _FORM, "Give one value here, and not a list of them."
+        return (RIGHT, "") if verdict else ("✗ Not yet.", hint)
     except Exception as error:
         advice = f"The check could not use that answer ({type(error).__name__}: {error})."
-        return say(f"{advice} Compare it with what is asked for.", lead="✗ Check the form.")
-    if np.ndim(verdict):
-        return say("Give one value here, and not a list of them.", lead="✗ Check the form.")
-    return say(lead="✓ Right.") if verdict else say(hint, lead="✗ Not yet.")
+        return _FORM, f"{advice} Compare it with what is asked for."
 
 
 def _wrong_form(answer: Any, shape: tuple | None, within: tuple | None) -> str | None:
@@ -69,7 +61,8 @@ def _parts(answer: Any) -> list[Any]:
     """The single values in nested lists, arrays or tables."""
     if isinstance(answer, list | tuple):
         return [part for item in answer for part in _parts(item)]
-    return list(np.ravel(answer)) if hasattr(answer, "__array__") else [answer]
+    is_array = hasattr(type(answer), "__array__")
+    return list(np.array(answer, dtype=object).flat) if is_array else [answer]
 
 
 def _in_words(shape: tuple) -> str:

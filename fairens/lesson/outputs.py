@@ -1,10 +1,9 @@
-"""Showing and saving results, and checking claims."""
+"""Showing and saving results, checking claims, and marking exercises."""
 
 import base64
-import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,12 +11,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from IPython.display import display
-from matplotlib import pyplot
-from matplotlib.figure import Figure
 
-from fairens.files import atomic, safe_name, write_csv
-
-_SCREEN_DPI = 110
+from fairens.files import safe_name, write_csv
+from fairens.latex import has_index, write_tex
+from fairens.lesson.exercises import RIGHT, mark
+from fairens.plots import saving
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,12 @@ class Lesson:
     def of(cls, study: str, notebook: Mapping[str, Any]) -> Self:
         """The lesson of the notebook whose ``globals()`` are given, after its parameters are set.
 
-        It is a default run unless papermill or `fairens run` has injected other values.
+        It is a default run unless papermill or `fairens run` has injected other values, or
+        ``figure_width`` is set.
         """
         injected = any(cell.startswith("# Parameters\n") for cell in notebook.get("In", []))
         profile, width = notebook.get("profile", "quick"), notebook.get("figure_width")
-        return cls(study, profile, not injected, width)
+        return cls(study, profile, not (injected or width), saving.checked_width(width))
 
     @property
     def is_default_run(self) -> bool:
@@ -53,7 +52,8 @@ class Lesson:
     @property
     def folder(self) -> Path:
         """Under ``FAIRENS_FIGURES`` if set. Only a default run refreshes ``figures/`` itself."""
-        root = Path.cwd().parent if Path.cwd().name == "notebooks" else Path.cwd()
+        here = Path.cwd().parent if Path.cwd().match("notebooks/labs") else Path.cwd()
+        root = here.parent if here.name == "notebooks" else here
         if not self.is_default_run:
             root = root / "runs" / self.profile
         return Path(os.environ.get("FAIRENS_FIGURES") or root / "figures") / safe_name(self.study)
@@ -63,25 +63,37 @@ class Lesson:
 
         It may be any Matplotlib figure, one of its axes, or a seaborn grid.
         """
-        figure = figure.figure
-        picture = png(figure)
-        with atomic(self._path(name, "png")) as scratch:
-            scratch.write_bytes(picture)
-        if _wanted("pdf"):
-            with atomic(self._path(name, "pdf")) as scratch:
-                figure.savefig(scratch, metadata={"CreationDate": None})
+        path, width = self._path(name, "png"), saving.checked_width(self.figure_width)
+        saving.save(figure, path, width, _wanted("pdf"))
         write_csv(table, self._path(name, "csv"))
         if shown:
-            show(picture, name.replace("_", " "))
+            show(
+                saving.render(figure.figure) if width else path.read_bytes(), name.replace("_", " ")
+            )
 
-    def table(self, name: str, table: pd.DataFrame, shown: pd.DataFrame | None = None) -> None:
-        """Save a table, and show it, or the more readable form of it given as ``shown``."""
-        shown = table if shown is None else shown
+    def table(
+        self,
+        name: str,
+        table: pd.DataFrame,
+        shown: pd.DataFrame | bool | None = None,
+        *,
+        headline: str | Sequence[str] = (),
+        by: Sequence[str] = (),
+    ) -> None:
+        """Save a table, and show it, or the more readable form of it given as ``shown``.
+
+        With ``shown=False`` it is only saved.
+        ``headline`` names the columns that a sweep should draw, and ``by`` those that name a line.
+        """
+        readable = shown if isinstance(shown, pd.DataFrame) else table
         write_csv(table, self._path(name, "csv"))
         if _wanted("tex"):
-            with atomic(self._path(name, "tex")) as scratch:
-                scratch.write_text(_latex(shown), encoding="utf-8")
-        show(shown)
+            write_tex(readable, self._path(name, "tex"))
+        columns, lines = (np.ravel(names).tolist() for names in (headline, by))
+        remark = {"table": safe_name(name), "headline": columns, "by": lines}
+        if shown is not False or columns:
+            bundle = {"text/plain": ""} if shown is False else _table_bundle(readable)
+            display(bundle, metadata={"fairens": remark} if columns else {}, raw=True)
 
     def claim(self, sentence: str, holds: Any) -> None:
         """Show whether a conclusion holds. `fairens run --strict` fails on one that does not."""
@@ -104,21 +116,52 @@ def say(*paragraphs: str, lead: str = "") -> None:
 def show(result: Any, description: str = "figure") -> None:
     """Show a table, a figure or a PNG without saving it."""
     if isinstance(result, pd.DataFrame):
-        options = {"float_format": "{:.3f}".format, "na_rep": "–", "index": _has_index(result)}
-        html = result.to_html(classes="mathjax_ignore tex2jax_ignore", border=0, **options)
-        display({"text/html": html, "text/plain": result.to_string(**options)}, raw=True)
+        display(_table_bundle(result), raw=True)
     else:
-        picture = result if isinstance(result, bytes) else png(result.figure)
-        bundle = {"image/png": base64.b64encode(picture).decode(), "text/plain": description}
+        bundle = picture_bundle(result if isinstance(result, bytes) else png(result), description)
         display(bundle, metadata={"image/png": {"alt": description}}, raw=True)
 
 
-def png(figure: Figure) -> bytes:
+def png(figure: Any) -> bytes:
     """Render a figure, with nothing in the file that changes from run to run."""
-    pyplot.close(figure)  # or the notebook would show a figure of pyplot's a second time
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=_SCREEN_DPI, metadata={"Software": None})
-    return buffer.getvalue()
+    with saving.fitted(figure) as still:
+        return saving.render(still)
+
+
+def picture_bundle(picture: bytes, description: str) -> dict[str, str]:
+    """A PNG in the form that a notebook displays."""
+    return {"image/png": base64.b64encode(picture).decode(), "text/plain": description}
+
+
+def feedback(
+    answer: Any,
+    is_right: Callable[[Any], Any],
+    hint: str,
+    *,
+    shape: tuple[int | None, ...] | None = None,
+    within: tuple[float, float] | None = None,
+    then: Callable[[], object] | None = None,
+) -> None:
+    """Mark an exercise. An answer still left as ``...`` is neither right nor wrong.
+
+    Args:
+        answer: What the reader wrote.
+        is_right: The check of the idea.
+        hint: What to say if that check fails.
+        shape: The shape of a numeric answer: ``()`` for one number, and None for any length.
+        within: The lowest and highest that each number may be, such as (0, 1) for probabilities.
+        then: What to go on and do, only after a right answer.
+    """
+    lead, advice = mark(answer, is_right, hint, shape, within)
+    say(advice, lead=lead)
+    if then and lead == RIGHT:
+        then()
+
+
+def _table_bundle(table: pd.DataFrame) -> dict[str, str]:
+    options = {"float_format": "{:.3f}".format, "na_rep": "–", "index": has_index(table)}
+    html = table.to_html(classes="mathjax_ignore tex2jax_ignore", border=0, **options)
+    return {"text/html": html, "text/plain": table.to_string(**options)}
 
 
 def _prose(text: str, lead: str) -> dict[str, str]:
@@ -130,20 +173,6 @@ def _wanted(suffix: str) -> bool:
     return suffix in os.environ.get("FAIRENS_FORMATS", "").split(",")
 
 
-def _has_index(table: pd.DataFrame) -> bool:
-    return any(table.index.names) or not pd.api.types.is_integer_dtype(table.index)
-
-
 def _literal(text: str) -> str:
     text = re.sub(r"[&<>\\`*_\[\]#|~]", lambda mark: f"&#{ord(mark[0])};", text)
     return text.replace("$", "<span>&#36;</span>")  # the span keeps MathJax from pairing them
-
-
-def _latex(table: pd.DataFrame) -> str:
-    styler = table.style.format(precision=3, na_rep="--", escape="latex")
-    for axis in (0, 1):
-        styler.format_index(escape="latex", axis=axis).format_index_names(escape="latex", axis=axis)
-    latex = (styler if _has_index(table) else styler.hide()).to_latex(hrules=True)
-    for symbol, macro in {"±": r"$\pm$", "−": "$-$", "×": r"$\times$", "†": r"$\dagger$"}.items():
-        latex = latex.replace(symbol, macro)
-    return latex

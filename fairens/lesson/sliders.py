@@ -1,35 +1,39 @@
 """Figures that a reader can turn in JupyterLab."""
 
-import base64
 from collections.abc import Callable
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from fairens.lesson.outputs import png, show
+from fairens.lesson.outputs import picture_bundle, png, show
+from fairens.plots.saving import render
+
+# Under a new kernel, JupyterLab puts an error where saved sliders were. This hides that line.
+_HIDE_DEAD = "<style>.jp-OutputArea-output.jupyter-widgets:not(:has(*)) { display: none }</style>"
 
 
-def explore(draw: Callable[..., Figure], **sliders: tuple[float, float, float, float]) -> None:
+def explore(draw: Callable[..., Any], **sliders: tuple[float, float, float, float]) -> None:
     """Redraw a figure as sliders move. Each slider is (lowest, highest, step, start).
 
-    Run headless, this leaves the figure at the sliders' starting values.
+    The picture is an ordinary output, so it is saved with the notebook. Run headless, this leaves
+    the figure at the sliders' starting values.
     """
-    first = draw(**{name: slider[3] for name, slider in sliders.items()})
-    picture = png(first)
+    first = draw(**{name: slider[3] for name, slider in sliders.items()}).figure
     if not _has_a_reader():
-        show(picture, "the figure at the sliders' starting values")
+        show(first, "the figure at the sliders' starting values")
         return
     import ipywidgets
 
     controls: dict[str, Any] = {}
-    image = ipywidgets.Image(value=picture, format="png")
-    image.layout.align_self = "flex-start"
+    description = "the figure at the sliders' values"
 
     def redraw(_: object) -> None:
-        figure = draw(**{name: control.value for name, control in controls.items()})
-        image.value = png(laid_out_like(first, figure))
+        figure = draw(**{name: control.value for name, control in controls.items()}).figure
+        picture = render(figure) if laid_out_like(first, figure) else png(figure)
+        handle.update(picture_bundle(picture, description), raw=True)
 
     for name, (low, high, step, start) in sliders.items():
         kind = ipywidgets.IntSlider if isinstance(step, int) else ipywidgets.FloatSlider
@@ -38,17 +42,28 @@ def explore(draw: Callable[..., Figure], **sliders: tuple[float, float, float, f
             description=name.replace("_", " "), style={"description_width": "initial"},
         )  # fmt: skip
         controls[name].observe(redraw, "value")
-    bundle = ipywidgets.VBox([*controls.values(), image])._repr_mimebundle_()
-    display({**bundle, "image/png": base64.b64encode(picture).decode()}, raw=True)
+    display({"text/html": _HIDE_DEAD}, raw=True)
+    display(ipywidgets.VBox(list(controls.values())))
+    handle = display(picture_bundle(png(first), description), raw=True, display_id=True)
 
 
-def laid_out_like(first: Figure, figure: Figure) -> Figure:
-    """Put the panels where the first figure's are, so they hold still and need no layout pass."""
-    if len(figure.axes) == len(first.axes) and not (figure.legends or figure.texts):
-        figure.set_layout_engine(None)
-        for ax, model in zip(figure.axes, first.axes, strict=True):
-            ax.set_position(model.get_position(original=True))
-    return figure
+def laid_out_like(first: Figure, figure: Figure) -> bool:
+    """Put the panels where the first figure's are, so they hold still and need no layout pass.
+
+    Says whether it could: not if the first had to be mended, or has more than its panels.
+    """
+    pyplot.close(figure)
+    is_alike = (len(figure.axes), figure.get_figheight()) == (
+        len(first.axes),
+        first.get_figheight(),
+    )
+    is_linear = all(ax.get_xscale() == ax.get_yscale() == "linear" for ax in figure.axes)
+    if not (is_alike and is_linear) or figure.legends or figure.texts:
+        return False
+    figure.set_layout_engine(None)
+    for ax, model in zip(figure.axes, first.axes, strict=True):
+        ax.set_position(model.get_position(original=True))
+    return True
 
 
 def _has_a_reader() -> bool:

@@ -1,12 +1,18 @@
-"""What notebooks show and save: claims bite, and users' text stays text."""
+"""What notebooks show and save: claims are marked, and users' text stays text."""
 
+import numpy as np
 import pandas as pd
 import pytest
+import seaborn
+from matplotlib import pyplot
+from matplotlib.colors import to_hex
+from PIL import Image
 
+from fairens.errors import InputError
 from fairens.files import atomic, safe_name
 from fairens.lesson import Lesson, feedback, say, sliders
 from fairens.lesson import outputs as module
-from fairens.plots import style
+from fairens.plots import saving, style
 
 HOSTILE = ["<b>x</b>", "$a_$", "=1+1", "../x", "_x"]
 
@@ -66,12 +72,70 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("kept.txt", "old")]
 
 
-def test_feedback_tells_right_from_wrong_from_unanswered(shown):
-    for answer in (4, 5, ...):
-        feedback(answer, lambda a: a == 4, "Count again.")
-    right, wrong, blank = (output["text/plain"] for output in shown)
-    assert (right, wrong) == ("✓ Right.", "✗ Not yet. Count again.")
-    assert blank.startswith("To do")
+def is_a_third(answer):
+    return np.isclose(answer, 1 / 3)
+
+
+def anything(answer):
+    return True
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_right", "form", "said"),
+    [
+        (1 / 3, is_a_third, {}, "✓ Right."),
+        (0.5, is_a_third, {}, "✗ Not yet. Count again."),
+        (..., is_a_third, {}, "To do"),
+        ([0.5, ...], anything, {}, "To do"),
+        ("1/3", is_a_third, {}, "'1/3' is text"),
+        ("a third", is_a_third, {}, "could not use that answer"),
+        ([1 / 3, 1 / 3], is_a_third, {}, "Give one value"),
+        ([], lambda answer: all(answer), {}, "empty"),
+        (0, lambda four: np.allclose(four, [0] * 4), {"shape": (4,)}, "a list of 4 numbers."),
+        ([[1, 2], [3]], anything, {"shape": (2, None)}, "unequal lengths"),
+        ([[1, 2, 3]] * 2, anything, {"shape": (3, 2)}, "is a list of 2 lists of 3 numbers"),
+        ([[9, 0.2], [0.2, 9]], anything, {"within": (0, 1)}, "from 0 to 1, and 9 is not"),
+        (float("nan"), anything, {"within": (0, 1)}, "nan is not"),
+        (None, anything, {"shape": ()}, "only numbers"),
+        (pd.Series([0.0, 1.0]), anything, {"shape": (None,), "within": (0, 1)}, "✓ Right."),
+        (np.array([True, False]), anything, {"shape": (2,), "within": (0, 1)}, "✓ Right."),
+        ({"parity"}, lambda names: names == {"parity"}, {}, "✓ Right."),
+        (pd.DataFrame, anything, {}, "✓ Right."),
+    ],
+)
+def test_feedback_checks_the_form_and_then_the_idea(shown, answer, is_right, form, said):
+    went_on = []
+    feedback(answer, is_right, "Count again.", **form, then=lambda: went_on.append(True))
+    [output] = shown
+    assert said in output["text/plain"]
+    assert bool(went_on) == (said == "✓ Right.")
+
+
+def test_a_figure_of_pyplot_or_seaborn_is_shown_once_in_the_shared_look(shown):
+    table = pd.DataFrame({"x": [1, 2], "y": [3, 4], "group": ["a", "b"]})
+    ax = seaborn.lineplot(table, x="x", y="y", hue="group")
+    Lesson("adult").figure("axes", ax, table)
+    Lesson("adult").figure("grid", seaborn.relplot(table, x="x", y="y", hue="group"), table)
+    assert [output["text/plain"] for output in shown] == ["axes", "grid"]
+    assert pyplot.get_fignums() == []
+    assert to_hex(ax.lines[0].get_color()).upper() == style.GROUP_COLOURS[0]
+
+
+@pytest.mark.parametrize("way", ["parameter", "flag"])
+def test_one_setting_gives_the_saved_figure_its_width(shown, monkeypatch, way):
+    monkeypatch.setenv("FAIRENS_FORMATS", "pdf")
+    if way == "flag":
+        monkeypatch.setenv("FAIRENS_FIGURE_WIDTH", "3.25")
+    lesson = Lesson.of("adult", {"figure_width": 3.25 if way == "parameter" else None})
+    lesson.figure("wide", style.panels(1, 4)[0], pd.DataFrame({"x": [1]}))
+    assert Image.open(lesson.folder / "wide.png").width == 3.25 * 300
+    assert b"/MediaBox [ 0 0 234 " in (lesson.folder / "wide.pdf").read_bytes()
+
+
+@pytest.mark.parametrize("width", [85, 0, "wide", True])
+def test_a_width_that_is_not_in_inches_is_refused(width):
+    with pytest.raises(InputError, match="inches"):
+        Lesson.of("adult", {"figure_width": width})
 
 
 def test_a_redrawn_figure_keeps_its_panel_where_the_first_had_it():
@@ -81,6 +145,8 @@ def test_a_redrawn_figure_keeps_its_panel_where_the_first_had_it():
         return figure
 
     first, alone, again = draw(1), draw(12345), draw(12345)
-    module.png(first), module.png(alone), module.png(sliders.laid_out_like(first, again))
+    module.png(first), module.png(alone)
+    assert sliders.laid_out_like(first, again)
+    saving.render(again)
     first, alone, again = (figure.axes[0].get_position().bounds for figure in (first, alone, again))
     assert again == first != alone
