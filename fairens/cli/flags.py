@@ -6,9 +6,12 @@ from typing import Any
 FORMATS = ("pdf", "tex")
 
 
-def command(commands: Any, name: str, function: object, text: str) -> ArgumentParser:
+def command(
+    commands: Any, name: str, function: object, text: str, **options: Any
+) -> ArgumentParser:
     """Add a command. Its ``function`` takes the parsed flags, and may return an exit status."""
-    sub = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+    description = f"{text[0].upper()}{text[1:]}."
+    sub = commands.add_parser(name, help=text, description=description, **options)
     sub.set_defaults(command=function)
     return sub
 

@@ -4,16 +4,18 @@ import logging
 import os
 import re
 import signal
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import joblib
 import papermill
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
@@ -26,6 +28,7 @@ from fairens.paths import bundled, cache_dir, data_dir
 from fairens.run.pairs import without_injected
 from fairens.run.parameters import injected
 
+MOST_KERNELS = 4
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -42,6 +45,7 @@ class Job:
     name: str
     notebook: NotebookNode
     parameters: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
     cells_begun: int = 0
     kernel: AsyncKernelManager | None = None
 
@@ -55,32 +59,48 @@ class Job:
         """End the kernel, and with it any workers that it started."""
         if pid := getattr(getattr(self.kernel, "provisioner", None), "pid", None):
             with suppress(OSError):
-                os.killpg(pid, signal.SIGKILL) if os.name == "posix" else os.kill(
-                    pid, signal.SIGTERM
-                )
+                if sys.platform == "win32":
+                    subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
+                else:
+                    os.killpg(pid, signal.SIGKILL)
 
 
 def execute(
-    jobs: Sequence[Job], environment: Mapping[str, str], at_once: int = 1
+    jobs: Sequence[Job], environment: Mapping[str, str], at_once: int | None = 1
 ) -> list[NotebookNode]:
     """Execute every job and show progress. The first failure stops them all, and is raised."""
+    finished = {}
+    with closing(outcomes(jobs, environment, at_once)) as results:
+        for job, result in results:
+            if isinstance(result, Exception):
+                raise result
+            finished[job] = result
+    return [finished[job] for job in jobs]
+
+
+def outcomes(
+    jobs: Sequence[Job], environment: Mapping[str, str], at_once: int | None
+) -> Generator[tuple[Job, NotebookNode | Exception], None, None]:
+    """Yield each job as it ends, with its notebook or its failure. Closing this ends the rest."""
+    at_once = at_once or min(joblib.cpu_count(), MOST_KERNELS)
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     total = sum(len(job.notebook.cells) for job in jobs)
     with (
-        tempfile.TemporaryDirectory(prefix="fairens-") as scratch,
+        tempfile.TemporaryDirectory(prefix="fairens-", ignore_cleanup_errors=True) as scratch,
         Path(scratch, "progress").open("w+", encoding="utf-8") as progress,
         tqdm(total=total, unit="cell", disable=None, leave=False, smoothing=0) as bar,
         ThreadPoolExecutor(at_once) as pool,
     ):
         variables = {**_ENVIRONMENT, **environment, "FAIRENS_PROGRESS": progress.name}
-        waiting, finished = list(jobs), {}
+        waiting = list(jobs)
         running: dict[Future, tuple[Job, float]] = {}
         try:
             while waiting or running:
                 while waiting and len(running) < at_once:
                     job = waiting.pop(0)
                     socket = Path(scratch, str(len(waiting)))
-                    running[pool.submit(_execute, job, variables, socket)] = job, time.monotonic()
+                    future = pool.submit(_execute, job, variables | job.environment, socket)
+                    running[future] = job, time.monotonic()
                     bar.write(f"{job.name}: started")
                 done, _ = wait(running, timeout=0.25, return_when=FIRST_COMPLETED)
                 for line in progress.read().splitlines():
@@ -88,15 +108,18 @@ def execute(
                 bar.update(sum(job.cells_begun for job in jobs) - bar.n)
                 for future in done:
                     job, start = running.pop(future)
-                    finished[job] = future.result()
-                    bar.write(f"{job.name}: done in {time.monotonic() - start:.0f} s")
+                    try:
+                        result, word = future.result(), "done"
+                    except (InputError, NotebookFailed) as error:
+                        result, word = error, "failed"
+                    bar.write(f"{job.name}: {word} in {time.monotonic() - start:.0f} s")
+                    yield job, result
                 sys.stdout.flush()
         finally:
             while not all(future.done() for future in running):  # a kernel may still be starting
                 for job, _ in running.values():
                     job.kill()
                 wait(running, timeout=0.25)
-    return [finished[job] for job in jobs]
 
 
 def _execute(job: Job, variables: dict[str, str], socket: Path) -> NotebookNode:
@@ -115,8 +138,10 @@ def _execute(job: Job, variables: dict[str, str], socket: Path) -> NotebookNode:
             literal = {name: value.replace("$", "$$") for name, value in variables.items()}
             return KernelSpec(argv=command, env=literal, language="python")
 
-        async def _async_interrupt_kernel(self) -> None:
-            """Shutting down starts with an interrupt, which an idle kernel logs as an error."""
+        async def shutdown_kernel(self, now: bool = False, restart: bool = False) -> None:
+            """End it without the usual interrupt first, which an idle kernel logs as an error."""
+            await self.request_shutdown()
+            await self.finish_shutdown()
 
     def count(cell: NotebookNode, cell_index: int) -> None:
         job.cells_begun += len(without_injected([cell]))

@@ -1,6 +1,7 @@
 """Turning ``-p NAME VALUE`` into values of the type that each notebook expects."""
 
 import ast
+import textwrap
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -49,6 +50,14 @@ def defaults(notebook: NotebookNode) -> dict[str, Any]:
                         with suppress(ValueError):
                             found[name] = ast.literal_eval(value)
     return found
+
+
+def described(name: str, notebook: NotebookNode) -> str:
+    """A notebook's parameters for ``--help``: its own lines and comments, the usual ones first."""
+    cells = list(filter(holds_parameters, notebook.cells))
+    cells.sort(key=lambda cell: "parameters" not in cell.metadata.tags)
+    lines = "\n".join(cell.source.strip() for cell in cells)
+    return f"parameters of {name}:\n{textwrap.indent(lines or 'none', '  ')}"
 
 
 def assign(

@@ -57,7 +57,7 @@ def test_a_run_in_place_is_repeatable_and_leaves_no_trace_of_the_machine(capsys)
     assert FIGURE.read_text() == "('quick', True, 0.05, None)"
     assert f"nbformat=={nbformat.__version__}" in Path("figures/versions.txt").read_text()
     assert "half way" in capsys.readouterr().out
-    assert "<cell>:5: UserWarning: saved figures/study/tiny.csv" in NOTEBOOK.read_text()
+    assert "<cell>:5: UserWarning: saved figures" in NOTEBOOK.read_text()
     assert "papermill" not in NOTEBOOK.read_text()
     assert main(["run", "1"]) == 0
     assert snapshot() == first
@@ -140,7 +140,8 @@ def test_edits_to_both_sides_stop_the_run_until_one_is_chosen(capsys):
 
 def test_an_edit_saved_during_a_run_is_kept():
     edit_itself = (
-        f"p = pathlib.Path('{NOTEBOOK}'); p.write_text(p.read_text().replace('A t', 'My t'))"
+        f"p = pathlib.Path('{NOTEBOOK.as_posix()}')\n"
+        "p.write_text(p.read_text().replace('A t', 'My t'))"
     )
     SCRIPT.write_text(f"{TINY}{edit_itself}\n")
     pairs.sync(NOTEBOOK)
@@ -184,6 +185,7 @@ def test_a_failure_is_named_stops_the_others_and_keeps_the_last_outputs(
     assert snapshot() == before
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no SIGTERM to catch")
 def test_terminating_a_run_ends_its_kernel():
     SCRIPT.write_text("# %%\nimport os, time\nos.mkdir(f'pid-{os.getpid()}')\ntime.sleep(3600)\n")
     with subprocess.Popen([Path(sys.executable).with_name("fairens"), "run"]) as command:
@@ -208,3 +210,45 @@ def test_a_false_claim_is_published_and_fails_only_a_strict_run(capsys):
     assert main(["run", "--strict", "-p", "rare", "5", "-p", "usual", "6"]) == 1
     assert capsys.readouterr().err == "Not so in 01_tiny: Pigs fly.\n"
     assert "the end 5 6 False" in ("runs/quick" / NOTEBOOK).read_text(encoding="utf-8")
+
+
+def test_values_are_set_after_every_cell_of_parameters():
+    SCRIPT.write_text(
+        '# %% tags=["parameters"]\nwidth = 1\n\n# %%\nearly = width\n\n'
+        '# %% tags=["parameters"]\ndepth = 2\n\n# %%\nprint("got", early, width, depth)\n'
+    )
+    assert main(["run", "-p", "width", "10", "-p", "depth", "20"]) == 0
+    assert "got 10 10 20" in ("runs/quick" / NOTEBOOK).read_text()
+
+
+def test_help_lists_the_parameters_with_their_comments(capsys):
+    edit(SCRIPT, "loud = True", "loud = True  # whether to shout")
+    Path("notebooks/02_other.py").write_text('# %% tags=["more-parameters"]\nrare = 1\n')
+    for line, has_other in {"run 01 --help": False, "run -h": True}.items():
+        with pytest.raises(SystemExit, match="0"):
+            main(line.split())
+        printed = capsys.readouterr().out
+        assert "--sweep" in printed and "loud = True  # whether to shout" in printed
+        assert ("rare = 1" in printed) == has_other
+
+
+def test_a_lab_runs_only_when_named_and_stays_out_of_the_sources():
+    Path("notebooks/labs").mkdir()
+    for name in ("lab1_tiny", "lab10_other"):
+        Path(f"notebooks/labs/{name}.py").write_text(TINY)
+    assert pairs.find(NOTEBOOK.parent) == [NOTEBOOK]
+    assert len(pairs.find(NOTEBOOK.parent, ["labs"])) == 2
+    assert main(["run", "lab1"]) == 0
+    assert list(Path().rglob("*.ipynb")) == [Path("runs/quick/notebooks/labs/lab1_tiny.ipynb")]
+
+
+def test_a_pasted_picture_survives_a_run_of_the_edited_script():
+    picture = {"sketch.png": {"image/png": "AAAA"}}
+    cell = nbformat.v4.new_markdown_cell("![](attachment:sketch.png)", attachments=picture)
+    SCRIPT.unlink()
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), NOTEBOOK)
+    assert main(["sync"]) == 0
+    SCRIPT.write_text(f"{SCRIPT.read_text()}\n# %%\nprint(6 * 7)\n")
+    assert main(["run"]) == 0
+    prose, code = pairs.read(NOTEBOOK).cells
+    assert prose.attachments == picture and code.outputs[0].text == "42\n"

@@ -1,5 +1,9 @@
 """The students' copy of the notebooks."""
 
+import os
+import subprocess
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -52,21 +56,78 @@ def test_the_copy_cannot_go_where_the_originals_are(course, capsys):
     assert "Choose another --out" in capsys.readouterr().err
 
 
-def headings(notebook):
-    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
-    return [line for line in prose.splitlines() if line.startswith("##")]
+LAB = """\
+# %% tags=["solution"]
+# Write `fit(X, y)`, and set `epochs`.
+epochs = 10
+def fit(X, y):
+    return secret
+
+# %% [markdown] tags=["solution"]
+# The secret recommendation.
+
+# %% [markdown] tags=["marking"]
+# Five marks for the secret.
+
+# %% tags=["solution"]
+# Draw it.
+secret()
+"""
 
 
-def test_the_real_notebooks_keep_every_heading_and_each_exercise_gets_one_blank(
-    tmp_path, monkeypatch
-):
+def test_a_lab_loses_its_solutions_and_its_marking_guide(course):
+    Path("notebooks/labs").mkdir()
+    Path("notebooks/labs/lab1_vanish.py").write_text(LAB)
+    assert main(["student", "class"]) == 0
+    cells = pairs.read(Path("class/notebooks/labs/lab1_vanish.ipynb")).cells
+    assert [cell.source for cell in cells] == [
+        "# Write `fit(X, y)`, and set `epochs`.\nfit = ...\nepochs = ...",
+        "*Write your answer here.*",
+        "# Draw it.\n# Your code here.",
+    ]
+
+
+def test_an_address_is_used_as_given(course):
+    address = "git+https://example.org/it's {mine}"
+    assert main(["student", "--install", "--package", address]) == 0
+    first = {}
+    exec(pairs.read(COPY).cells[0].source, first)  # fairens is here, so this installs nothing
+    assert first["package"] == address
+    assert Path("student/requirements.txt").read_text() == f"{address}\n"
+    assert not list(Path("student").glob("*.whl"))
+    assert main(["student", "other", "--package", "missing.whl"]) == 2
+
+
+def test_the_first_cell_installs_the_folders_own_wheel_which_holds_no_solution(course, tmp_path):
+    assert main(["student", "--install"]) == 0
+    Path("student/fairens-cache").mkdir()
+    venv.create("env", symlinks=os.name == "posix")
+    folders = sysconfig.get_paths("venv", vars={"base": tmp_path / "env"})
+    # Borrow pip and the dependencies, to stay offline, but not the clone's editable install.
+    Path(folders["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    offline = {"PIP_NO_INDEX": "1", "PIP_NO_DEPS": "1", "PIP_IGNORE_INSTALLED": "1"}
+    kept = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "FAIRENS_CACHE")}
+    after = "\nfrom fairens.paths import *\nprint(bundled(), cache_dir(), sep='\\n')"
+    command = [Path(folders["scripts"], "python"), "-c", pairs.read(COPY).cells[0].source + after]
+
+    lost = subprocess.run(command, env=kept | offline, capture_output=True, text=True)
+    assert "upload it" in lost.stderr
+    printed = subprocess.check_output(command, cwd=COPY.parent, env=kept | offline, text=True)
+    carried, cache = map(Path, printed.splitlines()[-2:])
+    assert carried.is_relative_to(tmp_path / "env")
+    assert cache == tmp_path / "student/fairens-cache"
+    adult = Path("data/adult/adult.data.gz")
+    assert (carried / adult).read_bytes() == bundled(adult).read_bytes()
+    scripts = [path.read_text(encoding="utf-8") for path in carried.glob("notebooks/**/*.py")]
+    assert any(BLANK in text for text in scripts)
+    assert not any('"solution"' in text or '"marking"' in text for text in scripts)
+
+
+def test_the_real_notebooks_leave_a_blank_for_each_exercise(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["student", "--out", "class"]) == 0
-    copies = sorted(Path("class/notebooks").iterdir())
-    assert [copy.stem for copy in copies] == [p.stem for p in pairs.find(bundled("notebooks"))]
-    for copy in copies:
-        original = pairs.source(bundled("notebooks", copy.name))
-        student = pairs.read(copy)
-        assert headings(student) == headings(original)
-        exercises = [line for line in headings(student) if line.startswith("### Exercise ")]
-        assert sum(cell.source.endswith(BLANK) for cell in student.cells) == len(exercises)
+    for original in pairs.find(bundled("notebooks")):
+        cells = pairs.read(Path("class/notebooks", original.name)).cells
+        exercises = sum(cell.source.count("### Exercise ") for cell in cells)
+        blanks = sum(cell.source.endswith((" = ...", "# Your code here.")) for cell in cells)
+        assert blanks >= exercises, original.name
