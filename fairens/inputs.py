@@ -69,7 +69,7 @@ def check_aligned(**columns: Any) -> None:
 
 def encode(values: Any, name: str) -> tuple[np.ndarray, list[Hashable]]:
     """Return the sorted distinct values of one column, and each row's position among them."""
-    column = _column(values, name)
+    column = one_column(values, name)
     try:
         codes, uniques = pd.factorize(column)
     except TypeError as error:
@@ -77,7 +77,7 @@ def encode(values: Any, name: str) -> tuple[np.ndarray, list[Hashable]]:
     if (codes < 0).any():
         raise InputError(f"{name} is missing in {locate(codes < 0, values)}.")
     found = [v.item() if isinstance(v, np.generic) else v for v in uniques.tolist()]
-    levels = sorted(found, key=_sort_key)
+    levels = sorted(found, key=sort_key)
     return _recode(codes, found, levels, name), levels
 
 
@@ -158,7 +158,7 @@ def encode_labels(
             )
     if known is None:
         seen = [set(levels) for _, levels in encoded.values()]
-        known = sorted(set().union(*seen), key=_sort_key)
+        known = sorted(set().union(*seen), key=sort_key)
         found = "; ".join(f"{name} has {listed(v[1], 4)}" for name, v in encoded.items())
         if not set.intersection(*seen) and len(known) > 2:
             raise InputError(f"The labels have no class in common: {found}.")
@@ -240,7 +240,8 @@ def _is_pandas(values: Any) -> bool:
     return isinstance(values, pd.Series | pd.DataFrame)
 
 
-def _sort_key(value: Any) -> tuple[bool, Any]:
+def sort_key(value: Any) -> tuple[bool, Any]:
+    """Sorts numbers by size, and then all else by its spelling."""
     return (False, value) if isinstance(value, Real) else (True, str(value))
 
 
@@ -255,7 +256,8 @@ def split_columns(values: Any) -> list[Any]:
     return list(array.reshape(len(array), -1).T)
 
 
-def _column(values: Any, name: str) -> Any:
+def one_column(values: Any, name: str) -> Any:
+    """The only column of a table, or a column itself."""
     columns = split_columns(values)
     if len(columns) != 1:
         raise InputError(f"{name} must be one column, but has {len(columns)}.")

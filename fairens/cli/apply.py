@@ -5,7 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from fairens.cli.flags import command, whole
-from fairens.reading.options import Reading
+from fairens.reading import Reading
+
+_NOT_TO_DECIDE = (
+    *("label", "positive", "split", "fit_on"),
+    *("threshold", "weight", "cluster", "favourable"),
+)
 
 
 def add_commands(commands: Any) -> None:
@@ -13,10 +18,10 @@ def add_commands(commands: Any) -> None:
     apply = command(commands, "apply", _apply, "add a saved rule's decisions to a table")
     add = apply.add_argument
     add("rule", type=Path, metavar="RULE", help="a rule's JSON file")
-    add("file", type=Path, metavar="FILE", help="CSV, TSV (also gzipped), Parquet, xlsx or npz")
+    add("file", type=Path, metavar="FILE", help="CSV, TSV (also compressed), Parquet, xlsx or npz")
     add("--out", type=Path, required=True, metavar="FILE", help="CSV, TSV, Parquet or xlsx")
     add("--seed", type=whole, metavar="N", help="of the decisions (default: the rule's own)")
-    Reading.add_flags(apply, without=("label", "positive", "split", "fit_on"))
+    Reading.add_flags(apply, without=_NOT_TO_DECIDE)
 
 
 def _apply(arguments: Namespace) -> None:

@@ -1,55 +1,49 @@
 """Making names, numbers and categories of what people type into a table's cells."""
 
 import re
-import unicodedata
-import warnings
 from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fairens.errors import InputError, listed, unknown
+from fairens.errors import InputError, listed, note, unknown
+from fairens.inputs import name_key, tidy, value_key
 
 # "NA" and "None" are good names for groups, so only a cell like these is never a value.
-_BLANKS = {"", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+BLANKS = {"", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 NOT_AVAILABLE = {"na", "n/a", "nan", "null", "none", "<na>", "?", "-"}
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
 
-def note(message: str) -> None:
-    """Tell the user how something in a file was taken. The commands and the report show it."""
-    warnings.warn(message, stacklevel=2)
-
-
-def tidy(value: Any) -> str:
-    """A value as text, without stray spaces or invisible marks, and with 12.0 as 12."""
-    text = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", str(value))).split())
-    text = re.sub(r"^'(?=[=+\-@])", "", text)  # the apostrophe that keeps a formula text
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)
-
-
-def value_key(value: Any) -> str:
-    """What two spellings of one value share. Letter case and a final full stop do not count."""
-    return unicodedata.normalize("NFKC", tidy(value)).casefold().removesuffix(".")
-
-
-def name_key(name: Any) -> str:
-    """What two spellings of one column name share: "Model 1" is model_1."""
-    return value_key(name).replace(" ", "_")
-
-
-def find(name: str, names: Sequence[str], kind: str = "column") -> str:
+def find(name: str, names: Collection[str], kind: str = "column") -> str:
     """The one of ``names`` that is meant."""
-    matches = [other for other in names if other == name]
-    matches = matches or [other for other in names if name_key(other) == name_key(name)]
+    if name in names:
+        return name
+    matches = {other for other in names if name_key(other) == name_key(name)}
     if not matches:
         raise unknown(kind, name, filter(None, names))
     if len(matches) > 1:
         raise InputError(f"{len(matches)} {kind}s are called {name!r}. Rename or remove one.")
-    return matches[0]
+    return matches.pop()
+
+
+def codes(missing: Sequence[str], name: Any, genuine: tuple[float, float] = (1, 0)) -> set[str]:
+    """Which codes for no value apply to a column. Each is written as CODE or as COLUMN=CODE.
+
+    A bare code does not apply if it lies in the range of the column's ``genuine`` values.
+    """
+    found = set()
+    for entry in missing:
+        column, _, code = entry.rpartition("=")
+        value = number(code)
+        is_genuine = value is not None and genuine[0] <= value <= genuine[1]
+        if name_key(column) == name_key(name) if column else not is_genuine:
+            found.add(value_key(code))
+    return found
 
 
 def rows(index: pd.Index, faulty: np.ndarray) -> str:
@@ -60,46 +54,70 @@ def rows(index: pd.Index, faulty: np.ndarray) -> str:
 
 def texts(column: pd.Series) -> pd.Series:
     """A column of any type as text, with "" where it has no value."""
-    if column.dtype != pd.ArrowDtype(pa.string()):
+    if column.dtype.kind not in "iuU" and not isinstance(column.dtype, pd.StringDtype):
         values = column.astype(object)
-        column = values.where(values.notna(), "").map(str).astype(pd.ArrowDtype(pa.string()))
-    return column.fillna("")
+        column = values.where(values.notna(), "").map(str).astype(object)
+    text = pc.fill_null(pa.array(column).cast(pa.string()), "")
+    return pd.Series(pd.arrays.ArrowExtensionArray(text), column.index, name=column.name)
 
 
-def numbers(column: pd.Series, *, may_be_large: bool = False) -> np.ndarray:
-    """A column as floats, NaN where it has no value. Decimal commas and "12%" are understood.
+def numbers(
+    column: pd.Series, absent: Collection[str] = (), *, may_be_large: bool = False
+) -> np.ndarray:
+    """A column as floats, NaN where it has no value or one in ``absent``.
 
-    If the values ``may_be_large``, then "1,234" could mean two things, and is refused.
+    Decimal commas and "12%" are understood. If the values ``may_be_large``, then "1,234" could
+    mean two things, and is refused.
     """
     if column.dtype.kind in "biuf":
-        return column.to_numpy(dtype=float, na_value=np.nan)
-    text = texts(column).str.strip()
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        text = texts(column)
+        try:
+            values = np.asarray(pa.array(text).cast(pa.float64()))
+        except pa.ArrowInvalid:
+            values = _typed_numbers(text.str.strip(), absent, may_be_large)
+    marks = [value for value in map(number, absent) if value is not None]
+    return np.where(np.isin(values, marks), np.nan, values) if marks else values
+
+
+def _typed_numbers(text: pd.Series, absent: Collection[str], may_be_large: bool) -> np.ndarray:
     if may_be_large:
         doubtful = text.str.fullmatch(r"[1-9]\d{0,2}(,\d{3})+").to_numpy(bool)
         if doubtful.any() and doubtful.sum() == text.str.contains(",", regex=False).sum():
             raise InputError(
-                f"Column {column.name!r} has {text[doubtful].iloc[0]!r} in "
-                f"{rows(column.index, doubtful)}. Does the comma mark thousands or decimals? "
+                f"Column {text.name!r} has {text[doubtful].iloc[0]!r} in "
+                f"{rows(text.index, doubtful)}. Does the comma mark thousands or decimals? "
                 f"Save the numbers without it."
             )
-    try:
-        plain = text.str.replace(",", ".", regex=False).astype(pd.ArrowDtype(pa.float64()))
-        return plain.to_numpy(dtype=float, na_value=np.nan)
-    except pa.ArrowInvalid:
-        codes, uniques = pd.factorize(text)
-    values = [number(cell) for cell in uniques.tolist()]
-    if (faulty := np.array([value is None for value in values])[codes]).any():
+    pointed = pc.replace_substring(pa.array(text), ",", ".")
+    is_plain = pc.match_substring_regex(pointed, r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$")
+    values = np.asarray(pc.if_else(is_plain, pointed, None).cast(pa.float64())).copy()
+    others = text[~np.asarray(is_plain)]
+    positions, uniques = pd.factorize(others)
+    read = [np.nan if value_key(cell) in absent else number(cell) for cell in uniques.tolist()]
+    if (faulty := np.array([value is None for value in read], dtype=bool)[positions]).any():
         raise InputError(
-            f"Column {column.name!r} needs numbers, but has {text[faulty].iloc[0][:40]!r} in "
-            f"{rows(column.index, faulty)}."
+            f"Column {text.name!r} needs numbers, but has {others[faulty].iloc[0][:40]!r} in "
+            f"{rows(others.index, faulty)}. If that means no value, name it as a missing code."
         )
-    return np.array(values, dtype=float)[codes]
+    values[~np.asarray(is_plain)] = np.array(read, dtype=float)[positions]
+    return values
+
+
+def sample(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """A few hundred evenly spaced rows that hold only numbers, with the axes (column, row)."""
+    spaced = table.iloc[:: max(1, len(table) // 200)]
+    with suppress(InputError):
+        values = np.array([numbers(spaced[name]) for name in names])
+        return values[:, np.isfinite(values).all(axis=0)]
+    return np.empty((len(names), 0))
 
 
 def number(cell: Any) -> float | None:
     """One cell as a float: NaN if it has no value, and None if it holds something else."""
     word = value_key(cell).replace("−", "-").replace(",", ".")
-    if word in _BLANKS or word in NOT_AVAILABLE:
+    if word in BLANKS or word in NOT_AVAILABLE:
         return np.nan
     word = {"true": "1", "false": "0"}.get(word, word)
     try:
@@ -115,14 +133,16 @@ def categories(column: pd.Series, absent: Collection[str] = ()) -> pd.Categorica
     all are true or false, they get that type, as they would in pandas.
     """
     try:
-        codes, uniques = pd.factorize(column)
+        positions, uniques = pd.factorize(column)
     except (TypeError, pa.ArrowException) as error:
         raise InputError(f"Column {column.name!r} needs one plain value in each row.") from error
     spellings = [tidy(v if v == v else "") if v is not pd.NA else "" for v in uniques.tolist()]
-    counts = np.bincount(codes + 1, minlength=len(spellings) + 1)[1:]
+    if {"0.000", "0,000", "-1.000", "-1,000"}.intersection(spellings):  # these are not thousands
+        spellings = [re.sub(r"^(-?\d)[.,]000$", r"\1", spelling) for spelling in spellings]
+    counts = np.bincount(positions + 1, minlength=len(spellings) + 1)[1:]
     chosen: dict[str, str] = {}
     for _, spelling in sorted(zip(-counts, spellings, strict=True)):
-        if (key := value_key(spelling)) not in _BLANKS and key not in absent:
+        if (key := value_key(spelling)) not in BLANKS and key not in absent:
             chosen.setdefault(key, spelling)
     if merged := sorted({s for s in spellings if chosen.get(value_key(s), s) != s}):
         found = ", ".join(f"{s!r} as {chosen[value_key(s)]!r}" for s in merged[:8])
@@ -135,14 +155,27 @@ def categories(column: pd.Series, absent: Collection[str] = ()) -> pd.Categorica
         names = {key: key == "true" for key in chosen}
     position = {key: i for i, key in enumerate(sorted(names, key=names.__getitem__))}
     recode = np.array([position.get(value_key(s), -1) for s in spellings] + [-1], dtype=np.int32)
-    return pd.Categorical.from_codes(recode[codes], [names[key] for key in position])
+    return pd.Categorical.from_codes(recode[positions], [names[key] for key in position])
 
 
-def binned(column: pd.Series, cuts: Sequence[float]) -> pd.Categorical:
-    """Cut a numeric column into named bands. A value on a cut belongs to the band above."""
+def binned(values: np.ndarray, cuts: Sequence[float]) -> pd.Categorical:
+    """Cut numbers into named bands. A value on a cut belongs to the band above."""
     edges = [f"{cut:.12g}" for cut in cuts]
     between = [f"{low} to under {high}" for low, high in pairwise(edges)]
     names: list[Hashable] = [f"under {edges[0]}", *between, f"{edges[-1]} and over"]
-    values = numbers(column, may_be_large=True)
-    codes = np.where(np.isnan(values), -1, np.searchsorted(cuts, values, side="right"))
-    return pd.Categorical.from_codes(codes, names)
+    bands = np.where(np.isnan(values), -1, np.searchsorted(cuts, values, side="right"))
+    return pd.Categorical.from_codes(bands, names)
+
+
+def class_codes(
+    found: pd.Categorical, classes: Sequence[Hashable], column: pd.Series
+) -> np.ndarray:
+    """Each row's place among the classes, or −1 if it has none. ``found`` came of ``column``."""
+    keys = list(map(value_key, classes))
+    for code, name in enumerate(found.categories.tolist()):
+        if value_key(name) not in keys:
+            raise InputError(
+                f"Column {column.name!r} has {name!r} in {rows(column.index, found.codes == code)}"
+                f", which is not one of the classes {listed(classes)}."
+            )
+    return np.array([*(keys.index(value_key(name)) for name in found.categories), -1])[found.codes]

@@ -1,159 +1,109 @@
-"""Reading a table, however it was saved: CSV, TSV (also gzipped), Parquet, xlsx or npz.
+"""Opening a table, however it was saved: as text (also compressed), Parquet, xlsx or npz.
 
 Nothing here interprets a value: "007" and "NA" stay as they are, and ``columns`` makes numbers
 and categories of them. The index is the row number that a spreadsheet would show.
 """
 
-import codecs
-import csv
+import bz2
 import gzip
-import io
+import lzma
+import math
 import re
 import warnings
 import zipfile
-import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from fairens.errors import InputError
-from fairens.reading.columns import find, name_key
+from fairens.errors import InputError, listed
+from fairens.inputs import name_key
+from fairens.reading.columns import find
+from fairens.reading.delimited import open_text
+from fairens.reading.table import MOST_COLUMNS, Block, Table, explained, fitness, from_grid, head_of
 
-MOST_ROWS = 50_000_000
-CHUNK_CELLS = 500_000
-HEAD_ROWS = 60  # the header is among the first of these
+CHUNK_CELLS = 2_000_000
 
-Row = tuple[int, list[Any]]
-
-
-@dataclass(frozen=True)
-class Table:
-    """An opened table. ``pieces`` streams the columns at some positions, from the start."""
-
-    path: Path
-    columns: list[str]
-    pieces: Callable[[list[int]], Iterator[pd.DataFrame]]
-    n_rows: int = 0  # where the file says so without being read
-
-    def chunks(self, names: Iterable[str] | None = None) -> Iterator[pd.DataFrame]:
-        """The named columns, or all of them, a bounded number of rows at a time."""
-        wanted = self.columns if names is None else list(dict.fromkeys(names))
-        positions = [
-            i if names is None else self.columns.index(find(name, self.columns))
-            for i, name in enumerate(wanted)
-        ]
-        rows = 0
-        with _explained(self.path):
-            for piece in self.pieces(positions):
-                rows += len(piece)
-                yield piece.set_axis(wanted, axis=1)
-        if not rows:
-            raise InputError(f"{self.path} has a header but no rows.")
-
-    def read(self, names: Iterable[str] | None = None, most: int = MOST_ROWS) -> pd.DataFrame:
-        """The named columns, or all of them, unless there are more than ``most`` rows."""
-        chunks, rows = [], 0
-        for chunk in self.chunks(names):
-            rows += len(chunk)
-            if max(rows, self.n_rows) > most:
-                raise InputError(
-                    f"{self.path} has more than {most:,} rows, the limit for a table of this "
-                    f"width. Use a random sample of them."
-                )
-            chunks.append(chunk)
-        return pd.concat(chunks)
+# How files begin.
+_COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
+_UNREAD = {
+    rb"\x80[\x02-\x05]": "a pickle",
+    rb"\x93NUMPY": "a lone NumPy array (.npy)",
+    rb"\xd0\xcf\x11\xe0": "an old (.xls) or locked Excel workbook",
+    rb"ARROW1|FEA1": "a Feather file",
+    rb"<stata_dta>|[\x6e-\x73][\x01\x02]\x01\x00": "a Stata file",
+    rb"\$FL[23]": "an SPSS file",
+    rb"\x00{12}\xc2\xea|HEADER RECORD\*": "a SAS file",
+    rb"RD[XA]\d\n|X\n\x00\x00\x00": "an R data file",
+    rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"': "JSON or JSON Lines",
+    rb"\x89HDF": "an HDF5 file",
+    rb"SQLite format": "an SQLite database",
+    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!|(?s:.{257})ustar": "a zstd, 7z, RAR or tar archive",
+    rb"PAR1|PK\x03\x04": "a Parquet file or an archive inside another archive",
+}
 
 
 def open_table(
     path: Path | str, expected: Sequence[str] = (), *, sheet: str = "", encoding: str = ""
 ) -> Table:
     """Open a table by its content, not its extension. ``expected`` names help find the header."""
-    path = Path(path).expanduser()
-    if not path.is_file():
-        raise InputError(f"{path} is not a file." if path.exists() else f"There is no file {path}.")
-    keys = {name_key(name) for name in expected}
-    with _explained(path), path.open("rb") as stream:
-        start = stream.read(8)
+    path, keys = Path(path).expanduser(), set(map(name_key, expected))
+    if not path.exists():
+        raise InputError(f"There is no file {path}.")
+    if not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} is a pipe or a device, not a file. Save the table to a file.")
+    with explained(path):
+        if path.is_dir():
+            return _parquet_folder(path)
+        opener: Callable[[], IO[bytes]] = partial(open, path, "rb")
+        start = _start(opener)
         if start.startswith(b"PAR1"):
             return _parquet(path)
         if start.startswith(b"PK\x03\x04"):
             with zipfile.ZipFile(path) as archive:
-                is_npz = all(name.endswith(".npy") for name in archive.namelist())
-            return _npz(path, keys) if is_npz else _xlsx(path, keys, sheet)
-        if start.startswith((b"\x80", b"\x93NUMPY", b"\xd0\xcf\x11\xe0", b"ARROW1")):
-            raise InputError(
-                f"{path} is a pickle, .npy, .xls or Feather file, which fairens does not read. "
-                f"Save it as CSV, Parquet, xlsx or npz."
-            )
-        return _text(path, keys, encoding, gzip.open if start.startswith(b"\x1f\x8b") else open)
+                names = archive.namelist()
+            if all(name.endswith(".npy") for name in names):
+                return _npz(path, keys)
+            if "[Content_Types].xml" in names:
+                return _xlsx(path, keys, sheet)
+            opener = partial(_unzipped, path, _only_file(path, names))
+        for mark, library in _COMPRESSED.items():
+            if re.match(mark, start):
+                opener = partial(library.open, path)
+        start = _start(opener)
+        for mark, kind in _UNREAD.items():
+            if re.match(mark, start):
+                raise _unread(path, kind)
+        return open_text(path, opener, keys, encoding)
 
 
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except UnicodeError as error:
-        raise InputError(f"{path} is in another encoding. Name it with --encoding.") from error
-    except (
-        *(ValueError, LookupError, SyntaxError, OSError, EOFError),
-        *(zipfile.BadZipFile, zlib.error, pa.ArrowException),
-    ) as error:
-        raise InputError(f"{path} cannot be read as a table: {error}") from error
+def _start(opener: Callable[[], IO[bytes]]) -> bytes:
+    with opener() as stream:
+        return stream.read(512)
 
 
-def _text(path: Path, keys: set[str], encoding: str, opener: Callable[..., Any]) -> Table:
-    if not encoding:
-        with opener(path, "rb") as stream:
-            encoding = _encoding(stream, path)
-    csv.field_size_limit(2**24)
-
-    def rows(delimiter: str, strict: bool = True) -> Iterator[Row]:
-        with opener(path, "rt", encoding=encoding, newline="") as stream:
-            lines = stream if strict else io.StringIO(stream.read(2**20), newline="")
-            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-            number = 0
-            try:
-                for number, cells in enumerate(reader, 1):
-                    if any(map(str.strip, cells)):
-                        yield number, cells
-            except csv.Error as error:
-                raise InputError(f"{path}, row {number + 1}: a stray quote ({error}).") from error
-
-    delimiter = max(",;\t|", key=lambda d: _fitness(_head(rows(d, strict=False)), keys))
-    return _from_rows(path, lambda: rows(delimiter), keys, delimiter)
-
-
-def _encoding(stream: io.BufferedIOBase, path: Path) -> str:
-    start = stream.read(64)
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if start.count(0) > len(start) / 3:
-        return "utf-16-le" if start[0] else "utf-16-be"
-    stream.seek(0)
-    valid = invalid = False
-    for text in codecs.iterdecode(iter(lambda: stream.read(2**20), b""), "utf-8", "replace"):
-        invalid = invalid or "\ufffd" in text
-        valid = valid or not text.replace("\ufffd", "").isascii()
-    if not invalid or valid:  # reading a mixture of encodings fails, and asks for --encoding
-        return "utf-8-sig"
-    warnings.warn(
-        f"{path.name} is not UTF-8, so it was read as Windows-1252. If names look wrong, give "
-        f"--encoding.",
-        stacklevel=1,
+def _unread(path: Path, kind: str) -> InputError:
+    return InputError(
+        f"{path} is {kind}, which fairens does not read. Save it as CSV, Parquet, xlsx or npz."
     )
-    return "cp1252"
+
+
+def _only_file(path: Path, names: list[str]) -> str:
+    files = [name for name in names if not re.search(r"/$|(^|/)(\.|__MACOSX/)", name)]
+    if "content.xml" in files:
+        raise _unread(path, "an OpenDocument file")
+    if len(files) != 1:
+        raise _unread(path, f"an archive of {len(files):,} files ({listed(files, 3)})")
+    return files[0]
+
+
+def _unzipped(path: Path, name: str) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        return archive.open(name)  # which keeps the file open until it is closed itself
 
 
 def _xlsx(path: Path, keys: set[str], sheet: str) -> Table:
@@ -162,88 +112,34 @@ def _xlsx(path: Path, keys: set[str], sheet: str) -> Table:
             return str(cell.value).zfill(len(cell.number_format))
         return "" if cell.value is None else cell.value
 
-    def rows(title: str) -> Iterator[Row]:
+    def blocks(title: str) -> Iterator[Block]:
         with path.open("rb") as stream:
             page = _workbook(stream)[title]
             page.reset_dimensions()  # some programs store a wrong size
-            for number, cells in enumerate(page.iter_rows(), 1):
-                if _filled(values := [shown(cell) for cell in cells]):
-                    yield number, values
+            rows = ((n, list(map(shown, row))) for n, row in enumerate(page.iter_rows(), 1))
+            filled = (row for row in rows if any(cell != "" for cell in row[1]))
+            while batch := dict(islice(filled, 2_000)):
+                width = max(map(len, batch.values()))
+                padded = [cells + [""] * (width - len(cells)) for cells in batch.values()]
+                yield [pd.DataFrame(padded, list(batch), dtype=object)]
 
     with path.open("rb") as stream:
         titles = [page.title for page in _workbook(stream).worksheets]
     titles = [find(sheet, titles, "sheet")] if sheet else titles
-    fitness = {title: _fitness(_head(rows(title)), keys) for title in titles}
-    best = max(titles, key=fitness.__getitem__)
-    rivals = [title for title in titles if fitness[title][0] == fitness[best][0] > 0]
+    heads = {title: head_of(next(blocks(title), [])) for title in titles}
+    fits = {title: fitness(head, keys) for title, head in heads.items()}
+    best = max(titles, key=fits.__getitem__)
+    rivals = [title for title in titles if fits[title][0] == fits[best][0] > 0]
     if len(rivals) > 1:
         raise InputError(f"{path} has tables in the sheets {rivals}. Choose one with --sheet.")
-    return _from_rows(path, lambda: rows(best), keys, delimiter="")
+    return from_grid(path, heads[best], partial(blocks, best), keys)
 
 
-def _workbook(stream: io.BufferedIOBase) -> Any:
+def _workbook(stream: IO[bytes]) -> Any:
     import openpyxl
 
     with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
         return openpyxl.load_workbook(stream, read_only=True, data_only=True)
-
-
-def _head(rows: Any) -> list[Row]:
-    with closing(rows):
-        return list(islice(rows, HEAD_ROWS))
-
-
-def _filled(cells: list[Any]) -> int:
-    return sum(bool(str(cell).strip()) for cell in cells)
-
-
-def _hits(cells: list[Any], keys: set[str]) -> int:
-    return len(keys.intersection(map(name_key, cells)))
-
-
-def _fitness(head: list[Row], keys: set[str]) -> tuple[int, int, int]:
-    """How much some rows look like the table: names found, rows of equal width, that width."""
-    widths = Counter(len(cells) for _, cells in head if len(cells) > 1)
-    width, count = widths.most_common(1)[0] if widths else (1, 0)
-    return max((_hits(cells, keys) for _, cells in head), default=0), count, width
-
-
-def _from_rows(
-    path: Path, rows: Callable[[], Iterator[Row]], keys: set[str], delimiter: str
-) -> Table:
-    head = _head(rows())
-    if not head:
-        raise InputError(f"{path} is empty.")
-    fullest = max(_filled(cells) for _, cells in head)
-    start, header = max(head, key=lambda row: (_hits(row[1], keys), _filled(row[1]) > fullest / 2))
-    names = [str(cell).strip().lstrip("\ufeff") for cell in header]
-    body = [cells for number, cells in head if number > start]
-    if delimiter == "\t" and body and all(len(c) == len(names) + 1 and c[-1] for c in body):
-        names.insert(0, "")  # R gives its row names no heading
-    width = len(names)
-    needed = max(i for i, name in enumerate(names, 1) if name or i == 1) if delimiter else 0
-
-    def squared() -> Iterator[Row]:
-        for number, cells in rows():
-            if number <= start:
-                continue
-            if len(cells) != width:
-                if len(cells) < needed or _filled(cells[width:]):
-                    raise InputError(
-                        f"{path}, row {number}: the header in row {start} has {width} columns, "
-                        f"but this row has {len(cells)}. It starts with {str(cells[0])[:40]!r}."
-                    )
-                cells = (cells + [""] * width)[:width]
-            yield number, cells
-
-    def pieces(positions: list[int]) -> Iterator[pd.DataFrame]:
-        stream = squared()
-        while batch := list(islice(stream, max(1, CHUNK_CELLS // width))):
-            piece = {n: [cells[i] for _, cells in batch] for n, i in enumerate(positions)}
-            kind = pd.ArrowDtype(pa.string()) if delimiter else object
-            yield pd.DataFrame(piece, [number for number, _ in batch], dtype=kind)
-
-    return Table(path, names, pieces)
 
 
 def _parquet(path: Path) -> Table:
@@ -252,41 +148,75 @@ def _parquet(path: Path) -> Table:
     with ParquetFile(path) as file:
         names, n_rows = file.schema_arrow.names, file.metadata.num_rows
 
-    def pieces(positions: list[int]) -> Iterator[pd.DataFrame]:
-        wanted, done = [names[i] for i in positions], 0
+    def pieces(wanted: Collection[str]) -> Iterator[pd.DataFrame]:
+        chosen, done = [name for name in dict.fromkeys(names) if name in wanted], 0
         with ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            for batch in file.iter_batches(max(1, 4 * CHUNK_CELLS // len(wanted)), columns=wanted):
-                piece = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-                yield piece[wanted].set_axis(range(done + 1, done + 1 + len(piece)))
-                done += len(piece)
+            for batch in file.iter_batches(max(1, CHUNK_CELLS // len(chosen)), columns=chosen):
+                yield _numbered(batch, done)
+                done += len(batch)
 
-    return Table(path, names, pieces, n_rows=n_rows)
+    return Table(path, names, pieces, n_rows)
+
+
+def _parquet_folder(path: Path) -> Table:
+    from pyarrow.dataset import dataset
+
+    parts = dataset(path, format="parquet", partitioning="hive")
+    if not parts.files:
+        raise InputError(f"{path} is a folder, but holds no Parquet files.")
+
+    def pieces(wanted: Collection[str]) -> Iterator[pd.DataFrame]:
+        yield _numbered(parts.to_table([name for name in parts.schema.names if name in wanted]), 0)
+
+    return Table(path, parts.schema.names, pieces, parts.count_rows())
+
+
+def _numbered(batch: Any, done: int) -> pd.DataFrame:
+    piece = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    return piece.set_axis(range(done + 1, done + 1 + len(piece)))
 
 
 def _npz(path: Path, keys: set[str]) -> Table:
     """An array ``p`` of shape (members, rows, classes) becomes columns p[0,:,0], p[0,:,1], ..."""
-    with np.load(path, allow_pickle=False) as archive:
-        try:
-            arrays = dict(archive)
-        except ValueError as error:
-            raise InputError(
-                f"{path} is damaged or holds pickled objects, which fairens never loads. Save "
-                f"text with .astype(str), or as a list."
-            ) from error
-    flat = {name: len(array) for name, array in arrays.items() if array.ndim == 1}
-    n_rows = max(
-        [n for name, n in flat.items() if name_key(name) in keys] or flat.values(), default=0
-    )
-    columns = {}
-    for name, array in arrays.items():
-        if array.shape.count(n_rows) > 1:
-            raise InputError(f"{path}: cannot tell which axis of {name} {array.shape} is the rows.")
-        if n_rows in array.shape:
-            axis = array.shape.index(n_rows)
-            array = np.moveaxis(array, axis, -1)
-            array = np.char.decode(array) if array.dtype.kind == "S" else array
-            for index in np.ndindex(array.shape[:-1]):
+    with zipfile.ZipFile(path) as archive:
+        shapes = {n.removesuffix(".npy"): _shape(archive, n, path) for n in archive.namelist()}
+    flat = {name: shape[0] for name, shape in shapes.items() if len(shape) == 1}
+    n_rows = max([n for k, n in flat.items() if name_key(k) in keys] or flat.values(), default=0)
+    places: dict[str, tuple[str, tuple[Any, ...]]] = {}
+    for name, shape in shapes.items():
+        if shape.count(n_rows) > 1:
+            raise InputError(f"{path}: cannot tell which axis of {name} {shape} is the rows.")
+        if n_rows in shape:
+            axis = shape.index(n_rows)
+            others = shape[:axis] + shape[axis + 1 :]
+            if math.prod(others) > MOST_COLUMNS:
+                raise InputError(f"{path}: {name} {shape} has over {MOST_COLUMNS:,} values a row.")
+            for index in np.ndindex(others):
                 place = ",".join(map(str, [*index[:axis], ":", *index[axis:]]))
-                columns[f"{name}[{place}]" if index else name] = array[index]
-    frame = pd.DataFrame(columns, index=range(1, n_rows + 1), copy=False)
-    return Table(path, list(columns), lambda positions: iter([frame.iloc[:, positions]]))
+                at = (*index[:axis], slice(None), *index[axis:])
+                places[f"{name}[{place}]" if index else name] = name, at
+
+    def pieces(wanted: Collection[str]) -> Iterator[pd.DataFrame]:
+        chosen = {column: place for column, place in places.items() if column in wanted}
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = {name: archive[name] for name in {name for name, _ in chosen.values()}}
+        arrays = {n: np.char.decode(a) if a.dtype.kind == "S" else a for n, a in arrays.items()}
+        cells = {column: arrays[name][at] for column, (name, at) in chosen.items()}
+        yield pd.DataFrame(cells, index=range(1, n_rows + 1), copy=False)
+
+    return Table(path, list(places), pieces, n_rows)
+
+
+def _shape(archive: zipfile.ZipFile, name: str, path: Path) -> tuple[int, ...]:
+    """An array's shape, from its header alone."""
+    npy = np.lib.format
+    with archive.open(name) as stream:
+        is_first = npy.read_magic(stream) == (1, 0)
+        read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, _, dtype = read(stream)
+    if dtype.hasobject:
+        raise InputError(
+            f"{path} holds pickled objects, which fairens never loads. Save text with "
+            f".astype(str), or as a list."
+        )
+    return shape

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from fairens.errors import InputError
+from fairens.inputs import name_key
 from fairens.reading import columns
-from fairens.reading.columns import name_key
 from fairens.reading.members import MOST_MEMBERS, Slot, natural
 from fairens.reading.options import Reading
 
@@ -33,7 +33,9 @@ def widen(
 
     scores = [slot.column for slot in slots]
     for name in table.columns.difference([*scores, *roles, reading.key]):
-        codes = columns.categories(table[name]).codes
+        codes = pd.factorize(table[name])[0]
+        if (codes != codes[first][person]).any():  # perhaps only in their spelling
+            codes = columns.categories(table[name]).codes
         if (differs := codes != codes[first][person]).any():
             raise InputError(
                 f"Column {name!r} differs between the rows of one {reading.key!r}, in "

@@ -6,11 +6,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Any, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
-from fairens.errors import InputError, unknown
-
-COMBINATIONS = ("mean", "logit", "vote")
+from fairens.errors import InputError
 
 
 def _flag(default: Any, flag: str, metavar: str | None, text: str) -> Any:
@@ -20,6 +18,8 @@ def _flag(default: Any, flag: str, metavar: str | None, text: str) -> Any:
 @dataclass(frozen=True)
 class Reading:
     """Which columns mean what. docs/own-predictions.md explains each option."""
+
+    in_python: ClassVar[bool] = False  # whether these came as the arguments of a function
 
     label: str = _flag("", "--label", "COL", "the true class, if it is known")
     groups: Sequence[str] = _flag((), "--group", "COL", "a protected attribute; a+b intersects two")
@@ -52,10 +52,8 @@ class Reading:
     def __post_init__(self) -> None:
         for name in ("groups", "members", "cuts", "missing", "proxy"):
             value = getattr(self, name)
-            values = [value] if isinstance(value, str | Real) else value
+            values = [value] if isinstance(value, str | Real) else () if value is None else value
             object.__setattr__(self, name, tuple(dict.fromkeys(str(v) for v in values if v != "")))
-        if self.combine not in ("", *COMBINATIONS):
-            raise unknown("way to combine members called", self.combine, COMBINATIONS)
         if self.threshold is not None:
             try:
                 threshold = float(self.threshold)
@@ -63,6 +61,11 @@ class Reading:
                 threshold = math.nan
             if not math.isfinite(threshold):
                 raise InputError(f"The threshold must be a number, not {self.threshold!r}.")
+            if self.logits and not 0 < threshold < 1:
+                raise InputError(
+                    f"Logits become probabilities, so the threshold must lie between 0 and 1. To "
+                    f"cut the logits themselves at {threshold:g}, leave out {self.say('logits')}."
+                )
             object.__setattr__(self, "threshold", threshold)
 
     @classmethod
@@ -110,6 +113,14 @@ class Reading:
     @property
     def is_long(self) -> bool:
         return bool(self.member_column or self.run_column or self.class_column)
+
+    def say(self, option: str) -> str:
+        """An option as its user would write it, for a message."""
+        return next(f.metadata["flag"] for f in fields(self) if f.name == option)
+
+    def class_names(self) -> list[str]:
+        """The classes in the order of numbered columns, if it was given."""
+        return [name.strip() for name in self.classes.split(",") if name.strip()]
 
     def cut_points(self) -> dict[str, list[float]]:
         """Each numeric attribute's cuts, ascending. ``COL=each`` has none: a group per value."""

@@ -1,18 +1,22 @@
-"""What a saved rule records about its input, so that `fairens apply` reads a file as before."""
+"""What a saved rule records about its input, so that a new file is read as the audited one was."""
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from fairens.errors import InputError
+from fairens.errors import InputError, note
+from fairens.inputs import column_order, name_key
 from fairens.postprocess.estimators import PostProcessor
-from fairens.reading import columns, members
-from fairens.reading.columns import name_key
+from fairens.reading import columns
 from fairens.reading.members import Slot
 from fairens.reading.options import Reading
+
+# The options that a rule keeps. Those of the layout do not hold for other members than its own.
+_LAYOUT = ("logits", "member_column", "run_column", "class_column")
+_SETTING = ("key", "threshold", "combine", "weight", "cluster", "missing", "proxy")
 
 
 def save(
@@ -21,62 +25,72 @@ def save(
     """Save a rule with all that `fairens apply` needs to read a file like the audited one."""
     first_run = [slot for slot in slots if slot.run == slots[0].run]
     cuts = {name_key(name): points for name, points in reading.cut_points().items() if points}
-    long = {
-        name: getattr(reading, name) for name in ("member_column", "run_column", "class_column")
-    }
-    flags = Reading(logits=reading.logits, key=reading.key, **long)
+    flags = _only(reading, *_LAYOUT, *_SETTING)
     record: dict[str, Any] = {
         "groups": names,
         "cuts": {name: cuts[name_key(name)] for name in names if name_key(name) in cuts},
     }
     if reading.is_long:
-        record |= {
-            "members": reading.members,
-            "flags": replace(flags, classes=reading.classes).flags(),
-        }
+        record["members"], flags = reading.members, replace(flags, classes=reading.classes)
     else:
         record["members"] = [slot.column for slot in first_run]
         record["member_classes"] = [slot.of_class or "" for slot in first_run]
-        record["flags"] = flags.flags()
-    rule.save(path, reading=record)
+    rule.save(path, reading=record | {"flags": flags.flags()})
 
 
 def merge(rule: PostProcessor, flags: Reading) -> Reading:
     """What the rule recorded about its input, overridden by the flags that were given."""
     recorded = rule.reading_
     stored = Reading.from_flags(recorded.get("flags", ""))
-    base = Reading() if flags.members else stored  # other members may be laid out otherwise
-    base = replace(base, members=recorded.get("members", ()), groups=recorded.get("groups", ()))
-    reading = replace(base, **{name: value for name, value in vars(flags).items() if value})
-    for flag, value in {"--members": reading.members, "--group": reading.groups}.items():
-        if not value:
-            raise InputError(f"This rule does not record which columns it reads. Give {flag}.")
+    fitted = rule.rule_.columns  # those of the DataFrames, if it was fitted in Python
+    names, groups = recorded.get("groups") or fitted.get("groups", []), list(flags.groups)
+    parts = [part.strip() for group in groups for part in re.split("[+&]", group)]
+    groups = parts if len(parts) == len(names) else groups
+    renamed = {}  # so that a recorded cut follows its column to a new name
+    if len(groups) == len(names):
+        groups = [groups[i] for i in column_order(groups, names)]
+        renamed = dict(zip(names, groups, strict=True))
 
-    # A recorded cut follows its column to a new name given with --group.
-    names = recorded.get("groups", [])
-    renamed = dict(zip(names, flags.groups, strict=True)) if len(names) == len(flags.groups) else {}
+    base = replace(
+        _only(stored, *_SETTING) if flags.members else stored,
+        members=recorded.get("members", ()),
+        proxy=stored.proxy or recorded.get("proxy") or fitted.get("proxy", ()),
+    )
+    reading = replace(base, **flags.given() | {"groups": groups or names})
     cuts = [
         f"{renamed.get(name, name)}={','.join(map(repr, points))}"
         for name, points in recorded.get("cuts", {}).items()
         if any(name_key(renamed.get(name, name)) in name_key(group) for group in reading.groups)
     ]
+    lacking = {
+        "--members": not reading.members,
+        "--group": not (reading.groups or rule.blind),
+        "--proxy": rule.needs_proxy and not reading.proxy,
+    }
+    if wanted := [flag for flag, lacks in lacking.items() if lacks]:
+        raise InputError(
+            f"This rule does not record which columns it reads. Give {' and '.join(wanted)}."
+        )
     if stored.logits and not reading.logits:
-        columns.note("The rule's own members gave logits. If these do too, give --logits.")
-    return replace(reading, cuts=flags.cuts or cuts, key=flags.key or stored.key)
+        note("The rule's own members gave logits. If these do too, give --logits.")
+    if reading.threshold is None and rule.threshold != 0.5:
+        reading = replace(reading, threshold=rule.threshold)
+    return replace(
+        reading, cuts=flags.cuts or cuts, proxy=reading.proxy if rule.needs_proxy else ()
+    )
 
 
-def layout(
-    rule: PostProcessor, slots: list[Slot], table: pd.DataFrame, reading: Reading, *, as_saved: bool
-) -> tuple[list[Slot], bool]:
-    """Each column's member and class, and whether they are votes. Settled once for a file."""
-    classes, of_class = rule.rule_.classes, rule.reading_.get("member_classes", [])
-    if as_saved and len(of_class) == len(reading.members) and not reading.is_long:
-        seen: Counter[str] = Counter()
-        slots = []
-        for column, name in zip(reading.members, of_class, strict=True):
-            seen[name] += 1
-            slots.append(Slot(columns.find(column, list(table)), "", str(seen[name]), name or None))
-    else:
-        slots = members.arrange(slots, table, classes, reading)
-    may_vote = rule.takes == "labels" and not reading.logits
-    return slots, may_vote and members.are_votes(slots, table, classes)
+def slots(rule: PostProcessor, names: Sequence[str]) -> list[Slot]:
+    """The members' columns among ``names`` with their classes, if the rule recorded those."""
+    members, of_class = (rule.reading_.get(entry, []) for entry in ("members", "member_classes"))
+    if len(members) != len(of_class):
+        return []
+    found, seen = [], Counter[str]()
+    for column, name in zip(members, of_class, strict=True):
+        seen[name] += 1
+        found.append(Slot(columns.find(column, names), "", str(seen[name]), name or None))
+    return found
+
+
+def _only(reading: Reading, *options: str) -> Reading:
+    return Reading(**{option: getattr(reading, option) for option in options})

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from fairens.errors import InputError, listed
+from fairens.errors import InputError, listed, note
+from fairens.inputs import value_key
 from fairens.predictions import TUNING_SPLITS
 from fairens.reading import columns
-from fairens.reading.columns import note, value_key
 from fairens.reading.options import Reading
 
 UNUSED = "(unused)"
@@ -21,7 +21,7 @@ def from_column(table: pd.DataFrame, reading: Reading) -> pd.Categorical:
         if reading.fit_on:
             raise InputError("--fit-on names a value of the --split column, so give --split too.")
         return pd.Categorical.from_codes(np.zeros(len(table), np.int8), ["test"])
-    split = columns.categories(table[reading.split])
+    split = columns.categories(table[reading.split], columns.codes(reading.missing, reading.split))
     keys = list(map(value_key, split.categories))
     fitting = _FOR_FITTING.intersection(keys) or _FOR_TRAINING
     fitting = {value_key(reading.fit_on)} if reading.fit_on else fitting

@@ -9,7 +9,7 @@ import pytest
 
 import fairens
 from fairens.cli import main
-from fairens.reading import formats, reader, recorded
+from fairens.reading import batch, delimited, reader, recorded
 from fairens.reading.options import Reading
 
 RECORD = {"members": ["model_*"], "groups": ["region", "age"], "cuts": {"age": [40]}}
@@ -33,7 +33,7 @@ def apply(line=""):
 
 @pytest.fixture
 def rule(scores, monkeypatch):
-    monkeypatch.setattr(formats, "CHUNK_CELLS", 800)
+    monkeypatch.setattr(delimited, "BLOCK", 4 * 800)
     rule = fairens.ScorePostProcessor("equalized_odds")
     rule.fit(mean(scores), scores["outcome"], sensitive_features=groups(scores))
     rule.save("rule.json", reading=RECORD)
@@ -148,3 +148,57 @@ def test_an_audits_rule_reads_files_like_the_audited_one(is_long, pets):
         new.drop(columns="pet").to_csv("in.csv", index=False)
         assert apply() == 0
         assert read()["decision"].tolist() == expected[new["id"]].tolist()
+
+
+def audited(table, flags, rule, attribute="sex"):
+    """Fit and save a rule as an audit of this table would. Return what it was fitted on."""
+    table.to_csv("in.csv", index=False)
+    reading = Reading.from_flags(f"--label outcome --members model_* --key id {flags}")
+    found = reader.read("in.csv", reading)
+    ensemble, group = found.predictions.ensemble()[0, :, 1], found.predictions.attributes[attribute]
+    rule.fit(ensemble, table["outcome"], sensitive_features=group, proxy=found.proxy)
+    recorded.save(rule, Path("rule.json"), found.group_columns[attribute], reading, found.slots)
+    return ensemble, group
+
+
+def test_a_blind_rule_decides_without_the_group_and_is_checked_with_it(scores):
+    scores["male_share"] = np.where(scores["sex"] == "male", 0.6, 0.1) + scores["age"] / 300
+    scores["w"] = scores["age"]
+    rule = fairens.ScorePostProcessor("demographic_parity", blind=True)
+    audited(scores, "--group sex --proxy male_share --weight w", rule)
+    found = batch.read(fairens.load_rule("rule.json"), "in.csv", Reading(label="outcome"))
+    assert [list(found.groups), list(found.labels), list(found.weights)] == [
+        scores[name].tolist() for name in ("sex", "outcome", "w")
+    ]
+    scores.drop(columns=["sex", "outcome", "w"]).to_csv("in.csv", index=False)
+    assert apply() == 0
+    expected = rule.predict(mean(scores), proxy=scores["male_share"], keys=scores["id"])
+    assert read()["decision"].tolist() == expected.tolist()
+    with pytest.warns(fairens.Note, match="weight 'w'"):
+        assert batch.read(fairens.load_rule("rule.json"), "in.csv", Reading()).groups is None
+
+
+@pytest.mark.parametrize("combine", ["mean", "vote"])
+def test_a_rule_keeps_the_audits_scale_and_way_of_combining(combine, scores):
+    deciles = np.ceil(10 * scores.filter(like="model"))
+    deciles.loc[0] = 1
+    table = scores.assign(**deciles)
+    rule = fairens.ScorePostProcessor("equalized_odds", threshold=4.5 if combine == "mean" else 0.5)
+    _, group = audited(table, f"--group sex --threshold 4.5 --combine {combine}", rule)
+    by_hand = (deciles if combine == "mean" else deciles > 4.5).mean(axis=1)
+    expected = rule.predict_proba(by_hand, sensitive_features=group)[:, 1]
+    for n in (300, 1):
+        table[:n].to_csv("in.csv", index=False)
+        assert apply() == 0
+        np.testing.assert_allclose(read()["probability_yes"], expected[:n])
+
+
+def test_group_columns_are_matched_by_name_and_floats_as_integers(scores):
+    table = scores.assign(female=(scores["sex"] == "female") * 1, senior=(scores["age"] > 50) * 1)
+    rule = fairens.ScorePostProcessor("demographic_parity")
+    ensemble, group = audited(table, "--group female+senior", rule, "female & senior")
+    expected = rule.predict(ensemble, sensitive_features=group, keys=table["id"])
+    table.astype({"female": float, "senior": float}).to_csv("in.csv", index=False)
+    for line in ("", "--group senior --group female", "--group senior+female"):
+        assert apply(line) == 0
+        assert read()["decision"].tolist() == expected.tolist()

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from scipy.special import logit
 
 from fairens.errors import InputError
-from fairens.reading import columns, formats, reader
+from fairens.reading import columns, delimited, formats, reader
 from fairens.reading.options import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -75,7 +75,7 @@ SAVED = {
 
 @pytest.mark.parametrize("how", SAVED)
 def test_a_file_reads_alike_however_it_was_saved(how, scores, monkeypatch):
-    monkeypatch.setattr(formats, "CHUNK_CELLS", 300)
+    monkeypatch.setattr(delimited, "BLOCK", 4 * 300)
     content = SAVED[how](scores)
     FILE.write_bytes(content if isinstance(content, bytes) else content.encode())
     assert_read_as(reader.load(FILE, FLAGS), scores)
@@ -283,7 +283,7 @@ def test_a_fault_is_named(change, extra, message, scores):
         (lambda t: csv(t).replace("\n005,", "\n005,,").encode(), "row 7: .* this row has 9"),
         (lambda t: csv(t).replace("\n005,", "\n").encode(), "row 7: .* this row has 7"),
         (lambda t: csv(t).replace("\n005,", '\n"005,').encode(), "row 7: a stray quote"),
-        (lambda t: csv(t).encode() + "Zürich".encode("cp1252"), "--encoding"),
+        (lambda t: csv(t).replace("ü", "Ё").encode() + b"\xff", "--encoding"),
         (lambda t: gzip.compress(csv(t).encode())[:-99], "cannot be read"),
         (lambda t: t.to_parquet()[:-99], "cannot be read"),
         (lambda t: b"PK\x03\x04 and no more", "cannot be read"),

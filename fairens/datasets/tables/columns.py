@@ -1,1 +1,1 @@
-from fairens.reading.columns import categories, name_key, rows, texts, tidy  # noqa: F401
+from fairens.inputs import name_key  # noqa: F401

@@ -1,1 +1,0 @@
-from fairens.reading.formats import open_table  # noqa: F401
