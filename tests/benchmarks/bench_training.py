@@ -1,16 +1,19 @@
 """Training speed beside the usual loop, and its memory.
 
-    python tests/benchmarks/bench_training.py [adult] [faces] [fashion] [memory]
+    python tests/benchmarks/bench_training.py [adult] [faces] [fashion] [memory] [--turns N]
 
 The usual loop has torch's standard layers, a DataLoader with per-sample transforms, float32,
 members one after another, and torch on all cores. Both sides train the same network on the same
 rows for the same steps, and then predict the validation rows. To keep this to a few minutes, both
 train the CNNs for fewer epochs than the studies do. Neither time includes importing torch; the time
 that our workers take to start is printed apart. Faces need FairFace in FAIRENS_DATA.
+
+In each turn we train all ten members, and the usual loop trains two. With fewer than five turns,
+its time is scaled up to ten members.
 """
 
+import argparse
 import os
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -35,7 +38,7 @@ from fairens.training.plan import Examples, Plan, Recipe
 from fairens.training.problem import Problem
 
 MEMBERS = 10
-TURNS = 5  # in each, we train all the members and the usual loop trains two
+PARTS = ["adult", "faces", "fashion", "memory"]
 CORES = torch.get_num_threads()
 PRECISION = devices.training_precision(torch.device("cpu"))
 
@@ -185,19 +188,20 @@ def brief(plan):
     return replace(plan, training=few, validation=few, recipe=replace(plan.recipe, epochs=1))
 
 
-def compare(plan, fastest):
+def compare(plan, fastest, turns):
     """The two sides take turns, so that a machine whose speed wanders treats them alike."""
     ours(brief(plan))
     members, usual, usual_seconds, timings = usual_loop(plan), [], 0, []
-    for _ in range(TURNS):
+    for _ in range(turns):
         fast, seconds = timed(ours, plan)
         timings.append(seconds)
-        accuracies, seconds = timed(list, islice(members, MEMBERS // TURNS))
+        accuracies, seconds = timed(list, islice(members, 2))
         usual, usual_seconds = usual + accuracies, usual_seconds + seconds
-    our_seconds = np.mean(timings)
+    our_seconds, usual_seconds = np.mean(timings), usual_seconds * MEMBERS / len(usual)
     rate = operations(plan) / our_seconds
     return {
         "epochs": plan.recipe.epochs,
+        "usual members timed": len(usual),
         "usual, s": f"{usual_seconds:.1f}",
         "ours, s": f"{our_seconds:.1f} ({min(timings):.1f} to {max(timings):.1f})",
         "speed-up": f"{usual_seconds / our_seconds:.1f}",
@@ -231,18 +235,19 @@ def memory():
         )
 
 
-def main(chosen):
+def main(chosen, turns):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     workers.IDLE_SECONDS = 3600
     fastest = peak(PRECISION)
     print(f"{CORES} cores. Matrix products peak at {fastest / 1e9:.0f} GFLOP/s in {PRECISION},")
     print(f"which fairens trains in here, and at {peak(torch.float32) / 1e9:.0f} in float32.")
+    torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports more of torch
     print(f"Starting the workers: {timed(ours, brief(adult_plan()))[1]:.1f} s")
     rows = {}
     for name, make in {"adult": adult_plan, "faces": faces_plan, "fashion": fashion_plan}.items():
         try:
             if name in chosen:
-                rows[name] = compare(make(), fastest)
+                rows[name] = compare(make(), fastest, turns)
         except InputError as error:
             print(f"Skipping {name}. {error}")
     if rows:
@@ -253,4 +258,10 @@ def main(chosen):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["adult", "faces", "fashion", "memory"])
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--turns", type=int, choices=range(1, 6), default=5)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"{unknown} is not among {PARTS}")
+    main(arguments.parts or PARTS, arguments.turns)

@@ -14,6 +14,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from fairens.training.custom.fingerprint import Fingerprint, UntrackableError
+from fairens.training.plan import TrainingError
 
 pytestmark = pytest.mark.usefixtures("cache_root")
 
@@ -151,6 +152,11 @@ def test_comments_layout_order_and_unused_values_do_not_retrain(run, cache_root)
     assert folders(cache_root) == 1
 
 
+def test_an_error_shows_the_line_of_the_cell(run):
+    with pytest.raises(TrainingError, match=r"in inherited\n +return 1 / 0"):
+        run(PAGE.replace("1  #inherited", "1 / 0"))
+
+
 def test_a_file_that_was_edited_but_not_reloaded_does_not_poison_the_cache(run):
     edit = f"open(helpers.__file__, 'w').write({edited(HELPERS, 'inner')!r})\n"
     assert run(PAGE.replace("X = [1]", f"{edit}X = [1]")) == len(MARKS)
@@ -185,7 +191,7 @@ def test_a_fingerprint_is_the_same_on_every_system_and_version():
         return Network()
 
     table = pd.DataFrame({"age": [30, 40], "job": ["a", "b"], "sex": pd.Categorical(["f", "m"])})
-    assert Fingerprint({"fit": fit, "X": table, "y": torch.arange(2)}).key == "3efbd8d2932fa8d2f575"
+    assert Fingerprint({"fit": fit, "X": table, "y": torch.arange(2)}).key == "d3f97143b36d7a033484"
 
 
 @pytest.mark.parametrize(

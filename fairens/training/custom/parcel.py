@@ -7,9 +7,10 @@ These pickles only travel: none is stored.
 import functools
 import io
 import linecache
+import marshal
 import sys
 from contextlib import ExitStack
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -71,6 +72,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ModuleType) and not code.is_library(value.__name__):
             return ModuleType, (value.__name__,), self.modules.get(value, {})
+        if isinstance(value, CodeType):  # cloudpickle may drop the file name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
         for position, generator in enumerate(global_generators()):
             if value is generator:
                 return _global_generator, (position,)
