@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 _NAMES = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
 CHROMIUM = next(filter(None, map(shutil.which, _NAMES)), None)
 NO_CHROMIUM = "needs Chromium: install it, or set CHROMIUM to its path"
+WITH_SLIDERS = ".jp-OutputArea:has(.widget-vbox)"  # a cell's outputs: the sliders, and the picture
 
 
 @contextmanager
@@ -108,16 +109,16 @@ def run_all_cells(page, address):
     assert not errors.count(), errors.first.inner_text()
 
 
-def move_slider(page, widget, slider, key):
-    """Press a key on a slider. Return the seconds until the widget's new picture has loaded."""
+def move_slider(page, output, slider, key):
+    """Press a key on a slider. Return the seconds until the output's new picture has loaded."""
     slider.scroll_into_view_if_needed()
     slider.focus()
-    widget.locator("img").evaluate(
-        """image => { window.answered = new Promise((resolve, reject) => {
+    output.evaluate(
+        """output => { window.answered = new Promise((resolve, reject) => {
             let pressed;
             const once = {once: true, capture: true};
             addEventListener("keydown", () => pressed = performance.now(), once);
-            image.addEventListener("load", () => resolve(performance.now() - pressed), once);
+            output.addEventListener("load", () => resolve(performance.now() - pressed), once);
             setTimeout(() => reject(new Error("the picture did not change")), 60000);
         }) }"""
     )

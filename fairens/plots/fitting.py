@@ -115,7 +115,7 @@ def _reflow(figure: Figure, panels: list[Axes], width: float) -> None:
     height = old_height / rows * math.sqrt(narrowing) * (0.8 if lines > 1 else 1)
 
     figure.set_size_inches(width, height * rows * lines)
-    crowded = defaultdict(list)
+    crowded: dict[int, list[Any]] = defaultdict(list)
     for ax, spec in specs.items():
         ax.set_position((0, 0, 0.8 / across, 0.7 / rows / lines))  # about its size to come
         ax.set_in_layout(True)

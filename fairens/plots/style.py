@@ -11,6 +11,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib import rcsetup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
@@ -56,7 +57,7 @@ _FALLBACK_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "N
 
 _SETTINGS: dict[Any, Any] = {
     "figure.figsize": (5.5, 3.1),
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=GROUP_COLOURS),
+    "axes.prop_cycle": rcsetup.cycler(color=GROUP_COLOURS),
     "font.size": 9,
     "axes.titlesize": 9.5,
     "figure.titlesize": 10.5,

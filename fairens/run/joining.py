@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,10 @@ def write(parts: Sequence[Part], out: Path, request: Request) -> list[str]:
             _write_text(table, written[-1])
         swept = list(parts[0].point)
         marked = [mark for part in parts for mark in part.record["headlines"]]
-        headlines = list(_headlines(tables, marked, swept))
-        if headlines:
-            name, table = next((h for h in headlines if _responds(h[1], swept)), headlines[0])
+        headlines = _headlines(tables, marked, swept)
+        if first := next(headlines, None):
+            responding = (h for h in chain([first], headlines) if _responds(h[1], swept))
+            name, table = next(responding, first)
             path = out / study / f"headline_by_{swept[0]}.png"
             figure = sweeps.headline(table, swept, name)
             written += save(figure, path, request.figure_width, "pdf" in request.formats)
@@ -99,11 +101,12 @@ def _headlines(
         "by": ["test_set", "target", "attribute"],
     }
     for mark in [*unique.values(), summary, *({"table": name} for name in tables)]:
-        table = tables.get(mark["table"], pd.DataFrame()).head(100_000)
+        table = tables.get(mark["table"], pd.DataFrame())
         own = table.drop(columns=swept, errors="ignore")
         numbers = own.apply(pd.to_numeric, errors="coerce")
         is_number = (numbers.notna() | (own == "")).all() & numbers.notna().any()
-        columns = [c for c in mark.get("headline", own) if is_number.get(c)][:4]
+        columns = [c for c in mark.get("headline", own) if is_number.get(c)]
+        columns = [column for column in columns if not column.endswith("_in_table")][:4]
         by = [c for c in mark.get("by") or own.columns[~is_number] if c in own and c != "metric"]
         by = [column for column in by if own[column].nunique() > 1]
         if columns:

@@ -108,12 +108,11 @@ def outcomes(
                 bar.update(sum(job.cells_begun for job in jobs) - bar.n)
                 for future in done:
                     job, start = running.pop(future)
-                    try:
-                        result, word = future.result(), "done"
-                    except (InputError, NotebookFailed) as error:
-                        result, word = error, "failed"
-                    bar.write(f"{job.name}: {word} in {time.monotonic() - start:.0f} s")
-                    yield job, result
+                    error = future.exception()
+                    failure = error if isinstance(error, InputError | NotebookFailed) else None
+                    seconds = time.monotonic() - start
+                    bar.write(f"{job.name}: {'failed' if error else 'done'} in {seconds:.0f} s")
+                    yield job, failure or future.result()
                 sys.stdout.flush()
         finally:
             while not all(future.done() for future in running):  # a kernel may still be starting
@@ -138,7 +137,7 @@ def _execute(job: Job, variables: dict[str, str], socket: Path) -> NotebookNode:
             literal = {name: value.replace("$", "$$") for name, value in variables.items()}
             return KernelSpec(argv=command, env=literal, language="python")
 
-        async def shutdown_kernel(self, now: bool = False, restart: bool = False) -> None:
+        async def shutdown_kernel(self, now: bool = False, restart: bool = False) -> None:  # type: ignore[override]
             """End it without the usual interrupt first, which an idle kernel logs as an error."""
             await self.request_shutdown()
             await self.finish_shutdown()
@@ -167,6 +166,8 @@ def _execute(job: Job, variables: dict[str, str], socket: Path) -> NotebookNode:
     except DeadKernelError:
         job.kill()
         raise NotebookFailed(f"The kernel died in {job.place()}. Is memory short?") from None
+    except RuntimeError as error:  # how jupyter_client reports a kernel that does not start
+        raise NotebookFailed(f"The kernel of {job.name} failed: {error}") from error
     if job.cells_begun < len(job.notebook.cells):
         raise NotebookFailed(f"Stopped early, by an exit in {job.place()}.")
     return _tidy(notebook, variables)

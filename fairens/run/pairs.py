@@ -148,7 +148,7 @@ def sync(path: Path, take: str | None = None) -> str | None:
         with atomic(py) as scratch:
             scratch.write_text(text, encoding="utf-8", newline="\n")
     is_current = is_as_written(notebook) and "script" in notebook.metadata.fairens
-    if side or not is_current or _drop_dead_widgets(notebook):
+    if side or not is_current or "jupytext" in notebook.metadata or _drop_dead_widgets(notebook):
         save(notebook, path)
     return side
 

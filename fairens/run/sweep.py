@@ -6,7 +6,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import cache
 from itertools import product
@@ -22,6 +22,7 @@ from fairens.run.script import fingerprint
 
 VERSION = 1  # of the records that say what was written, and from what
 MOST_POINTS = 10_000
+_LOOKS = ("FAIRENS_FORMATS", "FAIRENS_FIGURE_WIDTH")
 
 
 def sweep(request: batch.Request, swept: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
@@ -39,7 +40,8 @@ def sweep(request: batch.Request, swept: Sequence[Sequence[str]]) -> tuple[list[
     out.mkdir(parents=True, exist_ok=True)
 
     checksum, versions = cache(sha256), batch.versions()
-    common = [versions, request.environment, _listing(data_dir(), out)]
+    looks = [(os.environ | request.environment).get(name) for name in _LOOKS]
+    common = [versions, looks, _listing(data_dir(), out)]
     common += [checksum(path) for path in wheel.own_files().values()]
     keys = {job: _digest([common, _inputs(job, out, checksum)]) for job in jobs}
     records = {job: out / place / f"{Path(name).name}.json" for job, (place, name) in jobs.items()}
@@ -91,7 +93,8 @@ def grid(swept: Sequence[Sequence[str]], given: Mapping[str, str]) -> dict[str, 
     axes: dict[str, dict[str, str]] = {}
     size = 1
     for name, text in swept:
-        values = [value.strip() for row in csv.reader([text.strip()]) for value in row]
+        rows = csv.reader(text.strip().splitlines(), skipinitialspace=True)
+        values = [value.strip() for row in rows for value in row]
         if name in axes or name in given:
             raise InputError(f"The parameter {name} is swept, so it cannot be set again.")
         if not values or len(set(values)) < len(values):
@@ -113,7 +116,7 @@ def _folder_name(value: str, values: Iterable[str]) -> str:
     return f"{re.sub(r'[^A-Za-z0-9.-]+', '_', value)[-30:]}~{_digest(value)[:10]}"
 
 
-def _inputs(job: Job, out: Path, checksum: Any) -> list[Any]:
+def _inputs(job: Job, out: Path, checksum: Callable[[Path], str]) -> list[Any]:
     """A job's cells and parameters, and the state of every file that either of them names."""
     values = parameters.defaults(job.notebook) | job.parameters
     values.pop("scheduler", None)  # where members train does not change them
@@ -121,7 +124,8 @@ def _inputs(job: Job, out: Path, checksum: Any) -> list[Any]:
     code = "\n".join(cell.source for cell in job.notebook.cells if cell.cell_type == "code")
     quoted = [text for _, text in re.findall(r"""(?=(["'])(.+?)\1)""", code)]
     words = [word for text in texts for word in text.split()]
-    named = sorted({os.path.expanduser(text) for text in [*texts, *words, *quoted]})
+    modules = [f"{name}.py" for name in re.findall(r"(?m)^\s*(?:from|import) (\w+)", code)]
+    named = sorted({os.path.expanduser(text) for text in [*texts, *words, *quoted, *modules]})
     return [
         fingerprint(job.notebook.cells),
         repr(values),

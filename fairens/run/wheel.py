@@ -34,7 +34,7 @@ def write(folder: Path, scripts: Mapping[Path, str]) -> Path:
     info, notebooks = f"{name}.dist-info", "fairens/_bundled/notebooks"
     texts = {f"{notebooks}/{path.as_posix()}": text for path, text in scripts.items()}
     texts[f"{info}/WHEEL"] = _WHEEL
-    for file in ("METADATA", "entry_points.txt"):
+    for file in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         texts[f"{info}/{file}"] = installed.read_text(file) or ""
     files = own_files() | {f"{notebooks}/jupytext.toml": bundled("notebooks", "jupytext.toml")}
     contents = {place: path.read_bytes() for place, path in files.items()}

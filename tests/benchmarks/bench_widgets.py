@@ -34,8 +34,8 @@ def with_sliders(names):
 
 
 def measure(page, name, widgets):
-    page.locator(".widget-vbox img").nth(widgets - 1).wait_for()
-    for widget in page.locator(".widget-vbox").all():
+    page.locator(f"{browser.WITH_SLIDERS} img").nth(widgets - 1).wait_for()
+    for widget in page.locator(browser.WITH_SLIDERS).all():
         for control in widget.locator(".widget-slider").all():
             slider = control.get_by_role("slider")
             keys = sorted(["ArrowLeft", "ArrowRight"], key=browser.inward_key(slider).__ne__)

@@ -1,8 +1,9 @@
-"""`make lab` in a real browser, on a scratch copy of a real notebook."""
+"""`make lab` in a real browser, on a notebook with a slider."""
 
 import browser
 import pytest
 
+from fairens.errors import Note
 from fairens.run import pairs
 
 pytestmark = [
@@ -10,32 +11,51 @@ pytestmark = [
     pytest.mark.skipif(not browser.CHROMIUM, reason=browser.NO_CHROMIUM),
 ]
 EDIT = "# edited in the browser"
+TEXT = """\
+# %% jupyter={"source_hidden": true} tags=["more-parameters"]
+figure_width = None
+
+# %% tags=["parameters"]
+profile = "quick"
+
+# %%
+import seaborn as sns
+
+from fairens.lesson import explore
+
+explore(lambda top: sns.lineplot(x=[0, 1], y=[0, top]), top=(1, 9, 1, 1))
+"""
 
 
-def test_lab_runs_a_notebook_moves_a_slider_and_saves_an_edit_to_both_files(root, tmp_path):
-    original = next((root / "notebooks").glob("04_*.py"))
-    script = browser.copy_project(tmp_path) / original.name
-    text = original.read_text(encoding="utf-8").replace('profile = "quick"', 'profile = "smoke"')
-    script.write_text(text, encoding="utf-8")
+def test_a_slider_moves_an_edit_reaches_both_files_and_the_picture_outlives_the_kernel(tmp_path):
+    script = browser.copy_project(tmp_path) / "01_slider.py"
+    script.write_text(TEXT, encoding="utf-8")
     notebook = script.with_suffix(".ipynb")
 
     with browser.make_lab(tmp_path) as address, browser.open_page() as page:
         browser.run_all_cells(page, address(notebook.name))
+        output, slider = page.locator(browser.WITH_SLIDERS), page.get_by_role("slider").first
+        before = output.locator("img").get_attribute("src")
+        browser.move_slider(page, output, slider, browser.inward_key(slider))
+        assert (moved := output.locator("img").get_attribute("src")) != before
 
-        widget = page.locator(".widget-vbox").first
-        slider = widget.get_by_role("slider").first
-        before = widget.locator("img").screenshot()
-        browser.move_slider(page, widget, slider, browser.inward_key(slider))
-        assert widget.locator("img").screenshot() != before
-
-        page.locator(".jp-CodeCell .cm-line").first.click()
+        page.locator(".jp-CodeCell .cm-line", has_text="import seaborn").click()
         page.keyboard.press("Home")
         page.keyboard.type(f"{EDIT}\n")
         page.keyboard.press("ControlOrMeta+s")
         browser.until(lambda: all(EDIT.encode() in p.read_bytes() for p in (script, notebook)))
+
+        page.get_by_role("menuitem", name="Kernel", exact=True).click()
+        page.locator(".lm-Menu [data-command='kernelmenu:shutdown']").click()
+        page.get_by_text("No Kernel").first.wait_for()
+        page.goto(address(notebook.name))
+        page.get_by_text("model not found").wait_for(state="attached")
+        assert "model not found" not in page.locator(".jp-Notebook").inner_text()
+        assert page.locator(".jp-OutputArea img").get_attribute("src") == moved
         assert page.refused == []
 
-    assert script.read_text(encoding="utf-8").replace(f"{EDIT}\n", "") == text
+    assert script.read_text(encoding="utf-8").replace(f"{EDIT}\n", "") == TEXT
     assert pairs.edited_side(notebook) is None
-    code = [cell for cell in pairs.read(notebook).cells if cell.cell_type == "code"]
-    assert all(cell.execution_count for cell in code)
+    script.write_text(TEXT.replace("import seaborn", "# edited again\nimport seaborn"))
+    with pytest.warns(Note, match="after JupyterLab saved it"):
+        assert pairs.sync(notebook) == "py"
