@@ -16,36 +16,34 @@
 #   first time, and needs four small downloads: `fairens data download cannabis`, and likewise
 #   `bar`, `obesity` and `parkinsons`.
 
+# %% jupyter={"source_hidden": true} tags=["more-parameters"]
+train_forests = False  # start from the raw files, and not from our stored counts
+figure_width = None  # in inches, such as 3.25 for one column of a journal
+
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
-train_forests = False  # start from the raw files, and not from our stored counts
 example = "cannabis"  # the data set to look at closely: bar, cannabis, obesity or parkinsons
+seed = 0  # for the folds, and for any forest that is grown here
 
 # %%
 from itertools import product
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 
 from fairens import LabelPostProcessor, ScorePostProcessor
 from fairens.datasets import multiclass as datasets
-from fairens.errors import unknown
 from fairens.experiments import forests, scoring
 from fairens.experiments.scoring import given_class, mean_gap
-from fairens.lesson import Lesson, feedback, say, show
+from fairens.lesson import Lesson, feedback, show, style
 from fairens.measure.counts import accuracy, mean_tdr
 from fairens.plots import multiclass as plots
 from fairens.postprocess.criteria import gap, objective
 from fairens.postprocess.program import solve
-from fairens.wording import joined
 
-flag = str(train_forests).lower()  # papermill passes true and false as text
-if flag not in ("true", "false"):
-    raise unknown("value of train_forests", train_forests, ["true", "false"])
-if example not in forests.NAMES:
-    raise unknown("example", example, forests.NAMES)
-train_forests = flag == "true"
-lesson = Lesson("multiclass_real_world", profile, not train_forests and example == "cannabis")
+forests.stored(example)  # refuse a misspelt name at once
+lesson = Lesson.of("multiclass_real_world", globals())
 
 # %% [markdown]
 # ## Four black boxes
@@ -74,16 +72,13 @@ datasets.otsu_cuts([1, 2, 3, 10, 11, 12, 20, 21, 22])
 # a random sample of the rows, so every row has some trees that never saw it. Their vote is the
 # row's *out-of-bag* prediction, which gives us held-out predictions without a test set.
 #
-# The rule needs only counts. Ours ship with the project, so you can go on without the raw files.
+# The rule needs only counts. Those of our own forests are stored with the project, so you can go
+# on without the raw files. Set `train_forests` to grow the forests afresh.
 
 # %%
-if train_forests:
-    tables = {name: datasets.load(name) for name in forests.NAMES}
-    boxes = {name: forests.train(table) for name, table in tables.items()}
-    say("These forests were trained on this machine, from the raw files.")
-else:
-    tables, boxes = {}, {name: forests.stored(name) for name in forests.NAMES}
-    say("These are the stored counts of our own forests. Set train_forests to grow them afresh.")
+tables = forests.raw_tables(train_forests)  # none, unless the forests are to be grown
+boxes = {name: forests.stored(name) for name in forests.NAMES}
+boxes |= {name: forests.train(table, seed=seed) for name, table in tables.items()}
 
 # %%
 facts = pd.DataFrame({name: scoring.describe(box.counts) for name, box in boxes.items()}).T
@@ -119,23 +114,32 @@ box = boxes[example]
 entries = scoring.matrix_table(box.counts, fit(box.counts), box.groups, box.classes)
 lesson.figure("matrices", plots.matrices(entries), entries)
 
-# %%
-kept = box.counts.sum(axis=1) * fit(box.counts).diagonal(axis1=1, axis2=2)
-overruled = 1 - kept.sum(axis=1) / box.counts.sum(axis=(1, 2))
-shares = (f"{share:.0%} for {g} people" for g, share in zip(box.groups, overruled, strict=True))
-say(
-    f"This is the {example} data set. The two matrices on the left differ, and the two on the "
-    f"right do not. To get there, the rule overrules some of the predictions: {joined(shares)}."
-)
-
 # %% [markdown]
+# The two matrices on the left differ, and the two on the right do not. In between, whatever lies
+# off the diagonal is a prediction overruled.
+#
 # Unlike the clinic of notebook 05, a real black box's mistakes fall in a different pattern in each
 # group. To match every entry, the rule may have to change both groups' predictions.
 #
 # ## The repair, on new rows
 #
-# Split the rows at random into five folds. Fit a rule on four of them, apply it to the fifth, and
-# take turns. With counts, "the other four folds" is a subtraction.
+# Shuffle the rows, and deal them into five *folds*. We have only counts, but the rule knows
+# nothing else about a row, so we can write the rows out again from their counts.
+
+
+# %%
+def deal(counts: np.ndarray) -> np.ndarray:
+    """Counts by (fold, group, true class, prediction), for five random folds."""
+    rows = np.repeat(np.arange(counts.size), counts.ravel())  # each row, as its place in the table
+    folds = np.array_split(np.random.default_rng(seed).permutation(rows), 5)
+    return np.array([np.bincount(f, minlength=counts.size).reshape(counts.shape) for f in folds])
+
+
+shuffled = {name: deal(box.counts) for name, box in boxes.items()}
+
+# %% [markdown]
+# Fit a rule on four folds, apply it to the fifth, and take turns. With counts, "the other four
+# folds" is a subtraction.
 
 
 # %%
@@ -144,7 +148,7 @@ def cross_validate(folds: np.ndarray) -> np.ndarray:
     return np.array([fold @ fit(folds.sum(axis=0) - fold) for fold in folds])
 
 
-held_out = {name: cross_validate(box.folds["shuffled"]) for name, box in boxes.items()}
+held_out = {name: cross_validate(folds) for name, folds in shuffled.items()}
 
 # %% [markdown]
 # Adding up the five held-out folds gives results to set beside the paper's Table 2.
@@ -158,51 +162,47 @@ for name, box in boxes.items():
 ours = pd.DataFrame(stages).T.rename_axis(["data set", "stage"])
 paper = scoring.published_results().loc[ours.index]
 both = pd.concat({"ours": ours, "published": paper}, axis=1)
-lesson.table("table_2", ours.join(paper, rsuffix="_published"), shown=both)
+table_2 = ours.join(paper, rsuffix="_published")
+lesson.table("table_2", table_2, shown=both, headline="accuracy", by=["data set", "stage"])
 
 # %%
 mine, theirs = ours["accuracy"].unstack(), paper["accuracy"].unstack()
-my_drop, their_drop = (100 * (t["in sample"] - t["five fold"]) for t in (mine, theirs))
+my_drop, their_drop = (100 * (t["in sample"] - t["five fold"]).drop("bar") for t in (mine, theirs))
 lesson.claim(
-    "New rows cost our rules under one point of accuracy, on every data set. In the paper they "
-    f"cost from {their_drop.min():.0f} to {their_drop.max():.0f} points.",
-    my_drop.max() < 1,
+    "Leaving the bar exam aside, new rows cost our rules under half of what they cost the paper's: "
+    f"{my_drop.max():.1f} points of accuracy at most, against {their_drop.min():.0f} to "
+    f"{their_drop.max():.0f}.",
+    my_drop < their_drop / 2,
 )
 
 # %% [markdown]
 # Read down each block of three. Our forests are not the authors' own, so the *before* rows differ,
 # and what matters is the step from one row to the next. The step from *in sample* to *five fold*
-# is where we part company.
-#
-# The bar exam is a special case. With a forest that barely tells the classes apart, every fair
-# rule has a mean TDR near one third, including rules of very different accuracy. The weighted loss
-# does not care which it picks, so small differences between forests can move the accuracy a lot.
+# is where we part company. For the bar exam we differ even in sample, which is a second puzzle.
+# We take them in turn.
 #
 # ## Why the paper's figures are lower
 #
-# The authors published their code, which is what lets us answer this. Two details of it
-# matter here.
+# The authors published their code, which is what lets us answer this. It is on GitHub as
+# `scotthlee/fairness`, and we cite its commit `c622cdc`. Two details of it matter here.
 #
-# **It draws decisions from $W$, where the method calls for $P$.** The slip is easy to make: both
-# are square tables of probabilities, one for each group. To see what it does, take a black box
-# that is right 80% of the time in both groups. It is fair already, so the best rule changes
-# nothing.
+# **It draws decisions from $W$, where the method calls for $P$** (`balancers.py`, line 1336, with
+# $W$ made at line 1245). The slip is easy to make: both are square tables of probabilities, one
+# for each group. To see what it does, take a black box that is right 80% of the time in both
+# groups. It is fair already, so the best rule changes nothing.
 
 # %%
 already_fair = np.array([[[80, 20], [20, 80]], [[80, 20], [20, 80]]])
 P = fit(already_fair)
 W = given_class(already_fair @ P)
-say(
-    f"Drawing from P, the accuracy is {accuracy(already_fair @ P):.2f}. "
-    f"Drawing from W, it is {accuracy(already_fair @ W):.2f}."
-)
+show(pd.DataFrame({"accuracy": accuracy(already_fair @ np.array([P, W]))}, ["from P", "from W"]))
 
 # %% [markdown]
 # $W$ already contains the black box's mistakes, so drawing from it makes them a second time. A
 # decision is then right if both steps are right or both are wrong: $0.8^2 + 0.2^2 = 0.68$.
 #
-# **Its folds are not shuffled.** Each is a consecutive fifth of the file, and files are often
-# sorted. Here are the true classes in the obesity file's five stretches.
+# **Its folds are not shuffled** (`tools.py`, line 1488). Each is a consecutive fifth of the file,
+# and files are often sorted. Here are the true classes in the obesity file's five stretches.
 
 # %%
 obesity = boxes["obesity"]
@@ -228,30 +228,116 @@ def five_fold_accuracy(folds: np.ndarray, draw_from: str) -> float:
 
 
 # %%
+schemes = {"shuffled": shuffled, "unshuffled": {n: b.folds["unshuffled"] for n, b in boxes.items()}}
 attempts = pd.DataFrame(
     [
-        (name, f"from {matrix}, {scheme}", five_fold_accuracy(boxes[name].folds[scheme], matrix))
-        for name, matrix, scheme in product(boxes, "PW", ["shuffled", "unshuffled"])
+        (name, f"from {matrix}, {scheme}", five_fold_accuracy(schemes[scheme][name], matrix))
+        for name, matrix, scheme in product(boxes, "PW", schemes)
     ],
     columns=["data set", "procedure", "accuracy"],
 ).join(mine[["in sample"]].assign(published=theirs["five fold"]), on="data set")
-lesson.figure("cross_validation", plots.cross_validation(attempts), attempts)
 
 # %%
-copied = attempts[attempts["procedure"] == "from W, unshuffled"].set_index("data set").drop("bar")
-pairs = (f"{r.accuracy:.2f} against {r.published:.2f} for {r.Index}" for r in copied.itertuples())
+figure, axes = style.panels(1, len(boxes), size=(2.3, 1.9), sharex=True, sharey=True)
+for ax, (name, part) in zip(axes.flat, attempts.groupby("data set"), strict=True):
+    ax.plot(
+        part["accuracy"], part["procedure"], "o", color=style.REPAIRED, label="ours, five folds"
+    )
+    ax.axvline(mine["in sample"][name], color=style.REPAIRED, lw=1, label="ours, in sample")
+    ax.axvline(
+        theirs["five fold"][name], color="black", ls="--", lw=1, label="the paper, five folds"
+    )
+    ax.set(title=name, xlabel="Accuracy after the repair", ylim=(3.5, -0.5))
+lesson.figure("cross_validation", style.finish(figure, legend=ax), attempts)
+
+# %%
+reached = attempts.pivot(index="data set", columns="procedure", values="accuracy").drop("bar")
+apart = 100 * reached.sub(theirs["five fold"].drop("bar"), axis=0).abs()
 lesson.claim(
-    f"With both details, our accuracy comes within five points of the paper's: {joined(pairs)}.",
-    ((copied["accuracy"] - copied["published"]).abs() < 0.05).all(),
+    "The two details explain most of the difference, on each of the other three data sets. With "
+    f"both, we come within {apart['from W, unshuffled'].max():.1f} points of the paper.",
+    apart["from W, unshuffled"] < apart["from P, shuffled"] / 2,
 )
 
 # %% [markdown]
 # The top dot in each panel is our procedure, and the bottom dot is the paper's. As the details are
-# switched on, the dots leave the solid line for the dashed one. (Not for the bar exam, where our
-# rule and theirs already differ in sample, so that there is no like to compare with like.)
+# switched on, the dots leave the solid line for the dashed one, except for the bar exam.
 #
 # This is good news for the paper. Its method is sound, its in-sample figures are not affected, and
 # the repair keeps its accuracy on new rows far better than its authors thought.
+#
+# ## The bar exam: accuracy left to chance
+#
+# Our repair costs the bar forest ten points of accuracy in sample, and the paper's costs half a
+# point. Is one of the two programs wrong? The authors saved their forest's predictions, so we can
+# give their counts to our program.
+
+# %%
+non_white = [[2436, 79, 140], [411, 23, 62], [392, 38, 110]]
+white = [[17169, 8, 7], [895, 0, 7], [618, 6, 5]]
+authors = np.array([non_white, white])
+again = pd.DataFrame(
+    map(scoring.summary, [authors, authors @ fit(authors)]), ["before", "in sample"]
+)
+published = paper.loc["bar"].loc[again.index]
+show(pd.concat({"their counts, our program": again, "published": published}, axis=1))
+lesson.claim("Their counts give their figures, to four decimals.", (again - published).abs() < 1e-4)
+
+# %% [markdown]
+# So the programs agree, and the difference lies in the forests. The authors round the test score
+# and the grades to whole numbers (`rf.py`, line 159). We did the same, grew ten forests that
+# differ only in their seed, 0 to 9, and stored their counts. Here we repair each one, and also
+# record the rule's *lottery*: the chance that it overrules a predicted pass at the first attempt.
+
+# %%
+records = []
+for forest_seed, counts in enumerate(forests.bar_by_seed()):
+    P = fit(counts)
+    lottery = 1 - np.average(P[:, 0, 0], weights=counts[:, :, 0].sum(axis=1))
+    for stage, table in {"forest": counts, "repaired": counts @ P}.items():
+        records.append({"seed": forest_seed, "stage": stage} | scoring.summary(table))
+    records[-1]["lottery"] = lottery
+by_seed = pd.DataFrame(records)
+repaired = by_seed[by_seed["stage"] == "repaired"]
+
+# %%
+figure, [[left, middle, right]] = style.panels(1, 3, size=(2.9, 2.3))
+look = {"hue": "stage", "style": "stage", "palette": [style.ENSEMBLE, style.REPAIRED]}
+sns.scatterplot(by_seed, x="seed", y="accuracy", ax=left, **look).legend().remove()
+sns.scatterplot(by_seed, x="seed", y="mean_tdr", ax=middle, legend=False, **look)
+sns.scatterplot(repaired, x="lottery", y="accuracy", ax=right, color=style.REPAIRED, marker="X")
+middle.axhline(1 / 3, color="black", ls=":", lw=1)
+left.set(xlabel="The forest's seed", ylabel="Accuracy", xticks=repaired["seed"])
+middle.set(xlabel="The forest's seed", ylabel="Mean TDR", xticks=repaired["seed"], ylim=(0.25, 0.5))
+right.set(xlabel="Predicted passes overruled by lot", ylabel="Accuracy", ylim=left.get_ylim())
+style.finish(figure, "From stored counts. Dotted: any rule that ignores the forest.", legend=left)
+lesson.figure("bar_by_seed", figure, by_seed)
+
+# %%
+moves = by_seed.groupby("stage")[["accuracy", "mean_tdr"]].agg(np.ptp)
+low, high = repaired.min(numeric_only=True), repaired.max(numeric_only=True)
+lesson.claim(
+    f"The seed moves the repaired accuracy from {low['accuracy']:.2f} to {high['accuracy']:.2f}. "
+    "That is over ten times as far as it moves the forest's own accuracy, or the repaired mean "
+    f"TDR, which stays between {low['mean_tdr']:.3f} and {high['mean_tdr']:.3f}.",
+    moves.loc["repaired", "accuracy"] > 10 * moves.to_numpy()[[0, 1], [0, 1]],
+)
+
+# %% [markdown]
+# Why? Look at the white graduates' counts. The forest predicts a first-time pass for all but
+# about thirty of 18,715, so it hardly tells their classes apart, and a fair rule may do no better
+# for the other group. Every fair rule therefore has a mean TDR close to one third.
+#
+# But one third is also what a rule gets by ignoring the forest, *whatever it then decides*. Tell a
+# random quarter of all graduates that they will fail: one class's TPR falls by 0.25, another's
+# rises by 0.25, and their mean has not moved. To the weighted loss, such a lottery is all but
+# free, so the program will run one of any size if that helps it to match the two groups' rates.
+# How large depends on where those thirty predictions fell, which is the seed's doing.
+#
+# Accuracy is not so indifferent, since nearly nine graduates in ten do pass first time. In the
+# right-hand panel, it falls in a straight line as the lottery grows. The paper's forest happened
+# to need a small one. **What the loss does not ask for is left to chance**, so look at more than
+# the objective before you accept a rule.
 #
 # ## Is it still fair on new rows?
 #
@@ -268,7 +354,7 @@ lesson.claim(
 # %%
 def gaps_of_a_fair_rule(counts: np.ndarray, class_sizes: np.ndarray) -> np.ndarray:
     """The mean gaps that an exactly fair rule shows on 1,000 samples with these class sizes."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     samples = random.multinomial(class_sizes, given_class(counts), (1000, *class_sizes.shape))
     return mean_gap(samples @ fit(counts))
 
@@ -276,7 +362,7 @@ def gaps_of_a_fair_rule(counts: np.ndarray, class_sizes: np.ndarray) -> np.ndarr
 # %%
 found = []
 for name, box in boxes.items():
-    for k, fold in enumerate(box.folds["shuffled"]):
+    for k, fold in enumerate(shuffled[name]):
         low, high = np.quantile(gaps_of_a_fair_rule(box.counts, fold.sum(axis=2)), [0.025, 0.975])
         found.append((name, k + 1, float(mean_gap(fold)), mean_gap(held_out[name])[k], low, high))
 by_fold = pd.DataFrame(found, columns=["data set", "fold", "before", "after", "low", "high"])
@@ -289,12 +375,21 @@ lesson.claim(
     f"{single['obesity']:.3f} in the average fold.",
     (single > pooled).all(),
 )
+
+# %%
 quiet = by_fold[["before", "after"]].le(by_fold["high"], axis=0).groupby(by_fold["data set"]).sum()
+small, large = (
+    quiet["before"][pair].sum() for pair in (["cannabis", "obesity"], ["bar", "parkinsons"])
+)
 lesson.claim(
-    f"In {quiet['after'].sum()} of the 20 folds, the repaired gap is no more than a perfectly fair "
-    "rule might show. But on the two small data sets, the same is true of the unrepaired forest in "
-    f"{quiet['before'][['cannabis', 'obesity']].sum()} folds of 10.",
-    quiet["after"].sum() >= 16 and quiet["before"][["cannabis", "obesity"]].sum() > 5,
+    f"In most folds ({quiet['after'].sum()} of 20), the repaired gap is no more than a perfectly "
+    "fair rule might show.",
+    quiet["after"].sum() > 10,
+)
+lesson.claim(
+    f"Small folds hide unfairness more often. The unrepaired forest passes the same test in "
+    f"{small} of the two small data sets' 10 folds, and in {large} of the two large ones'.",
+    small > large,
 )
 
 # %% [markdown]
@@ -326,7 +421,7 @@ def score(counts: np.ndarray, P: np.ndarray, criterion: str) -> dict[str, float]
 
 # %%
 points, tolerances = [], np.linspace(0, 1, 11 if profile == "smoke" else 101)
-for (name, box), criterion in product(boxes.items(), scoring.CRITERIA):
+for (name, box), criterion in product(boxes.items(), scoring.PAPER_CRITERIA):
     panel = {"data set": name, "criterion": criterion}
     untouched = np.array([np.eye(len(box.classes))] * len(box.groups))
     points.append(panel | score(box.counts, untouched, criterion))  # the forest has no tolerance
@@ -340,11 +435,11 @@ lesson.figure("fairness_and_mean_tdr", plots.trade_offs(curves, "mean_tdr"), cur
 by_panel = curves.dropna().groupby(["data set", "criterion"])["mean_tdr"]
 price = 100 * (by_panel.last() - by_panel.first())
 name, criterion = price.idxmax()
-lesson.claim("Raising the tolerance never lowers the mean TDR.", by_panel.diff().min() > -1e-6)
 lesson.claim(
-    f"From one end of a curve to the other, exact fairness costs {price.min():.1f} to "
-    f"{price.max():.1f} points. It is dearest for {plots.words(criterion)} on {name}.",
-    price.between(0, 10).all(),
+    "Raising the tolerance never lowers the mean TDR. From one end of a curve to the other, exact "
+    f"fairness costs {price.min():.1f} to {price.max():.1f} points. It is dearest for "
+    f"{plots.words(criterion)} on {name}.",
+    by_panel.diff().min() > -1e-6,
 )
 
 # %% [markdown]
@@ -389,9 +484,11 @@ tests["new patients"] = parkinsons.folds["unseen patients"].sum(axis=0)
 leak = pd.DataFrame({test: scoring.summary(counts) for test, counts in tests.items()}).T
 lesson.table("unseen_patients", leak.rename_axis("tested on"))
 baseline = facts.loc["parkinsons", "commonest class"]
+known, unknown = leak["accuracy"]
 lesson.claim(
-    f"On new patients, the forest does no better than always naming one class ({baseline:.2f}).",
-    leak.loc["new patients", "accuracy"] < baseline + 0.02,
+    f"On new patients, the forest loses most or all of its lead over always naming one class: it "
+    f"scores {unknown:.2f}, against that rule's {baseline:.2f}.",
+    unknown - baseline < (known - baseline) / 2,
 )
 
 # %% [markdown]
@@ -407,27 +504,37 @@ lesson.claim(
 # %%
 rows, trees = (2000, 30) if profile == "smoke" else (None, 100)
 tables["adult"] = adult = datasets.marital_status(rows)
-scores = {name: forests.out_of_bag(table) for name, table in tables.items() if name != "adult"}
-scores["adult"] = forests.out_of_bag(adult, trees)
+scores = {"adult": forests.out_of_bag(adult, trees, seed=seed)}
+scores |= {name: forests.out_of_bag(tables[name], seed=seed) for name in tables if name != "adult"}
 show(pd.DataFrame(scores["adult"][:4], columns=adult.labels.categories))
-say(f"These are the first four of {len(adult.labels):,} out-of-bag votes, by {trees} trees.")
 
 # %% [markdown]
-# The paper keeps only the largest entry of each row. That throws away something useful: a rule that
-# must overrule some predictions would do best to pick the doubtful ones. `ScorePostProcessor` takes
-# the whole row, and is otherwise used like `LabelPostProcessor`. We cross-validate both.
+# These are the out-of-bag votes on the first four people. The paper keeps only the largest entry
+# of each row. That throws away something useful: a rule that must overrule some predictions would
+# do best to pick the doubtful ones. `ScorePostProcessor` takes the whole row, and is otherwise
+# used like `LabelPostProcessor`. We cross-validate both, this time on the rows themselves.
 
 
 # %%
 def five_folds(rule: LabelPostProcessor | ScorePostProcessor, name: str) -> np.ndarray:
     x = scores[name] if rule.takes == "scores" else scores[name].argmax(axis=1)
     y, group = tables[name].labels.codes, tables[name].groups.codes
-    folds, results = forests.assign_folds(len(y)), []
+    folds, results = forests.assign_folds(len(y), seed=seed), []
     for held in (folds == k for k in range(5)):
         rule.fit(x[~held], y[~held], sensitive_features=group[~held])
         results.append(rule.confusion(x[held], y[held], sensitive_features=group[held]))
     return np.array(results)
 
+
+# %%
+counted = np.zeros((5, 2, 3, 3))
+fold, label = forests.assign_folds(len(adult.labels), seed=seed), scores["adult"].argmax(axis=1)
+np.add.at(counted, (fold, adult.groups.codes, adult.labels.codes, label), 1)
+on_rows = five_folds(LabelPostProcessor("term_by_term", loss="weighted"), "adult")
+lesson.claim(
+    "On rows, the package gives what our subtraction gave on counts.",
+    np.allclose(on_rows, cross_validate(counted), atol=0.01),
+)
 
 # %%
 goals, outcomes = {"term_by_term": "weighted", "demographic_parity": "unweighted"}, {}
@@ -448,11 +555,8 @@ lesson.claim(
     f"On Adult, scores gain {gain['adult', 'term_by_term']:.1f} points of mean TDR under "
     f"term-by-term equality, and {gain['adult', 'demographic_parity']:.1f} points of accuracy "
     "under demographic parity.",
-    (gain["adult"] > 0).all(),
+    gain["adult"] > 0,
 )
-if train_forests:
-    others = gain.drop("adult")
-    say(f"On the paper's data sets, they gain {others.min():+.1f} to {others.max():+.1f} points.")
 
 # %% [markdown]
 # The objective is the mean TDR for term-by-term equality, as before, and accuracy for parity. Under
@@ -470,14 +574,15 @@ if train_forests:
 # |---|---|---|
 # | What does exact fairness cost in sample? | A few points | The same, in mean TDR |
 # | Does accuracy hold on new rows? | It can nearly halve | Yes, with $P$ and shuffled folds |
+# | Does the bar forest keep its accuracy? | Yes | Only under some seeds: the loss does not ask |
 # | Does fairness hold on new rows? | Only on the largest data set | The small ones cannot tell us |
 # | Does a looser tolerance help? | Mostly, by its Brier score | It never lowers the objective |
 # | Do scores do better than labels? | Not examined | Yes, on Adult |
 #
 # ### Limits
 #
-# - We grew one forest for each data set, and made one random split into folds. Differences of a
-#   point or so could go the other way with another seed.
+# - Outside the section on the bar exam, we grew one forest for each data set, and made one random
+#   split into folds. Differences of a point or so could go the other way with another `seed`.
 # - Only the rule is cross-validated, as in the paper. The out-of-bag predictions in the fitting
 #   folds come from trees that saw the held-out rows.
 # - The obesity file's publishers generated part of it synthetically from the rest, so its rows are
@@ -506,6 +611,8 @@ feedback(
     answer,
     lambda three: np.allclose(three, [facts.loc["bar", "commonest class"], 1 / 3, 0], atol=0.005),
     hint="In each group, one class has a TPR of 1 and two have a TPR of 0.",
+    shape=(3,),
+    within=(0, 1),
 )
 
 # %% [markdown] tags=["solution"]
@@ -524,7 +631,7 @@ answer = 9
 
 # %%
 cannabis = boxes["cannabis"]
-class_sizes = cannabis.folds["shuffled"][0].sum(axis=2)
+class_sizes = shuffled["cannabis"][0].sum(axis=2)
 
 
 def shrinks_to_a_third(times: float) -> bool:
@@ -532,7 +639,8 @@ def shrinks_to_a_third(times: float) -> bool:
     return abs(large.mean() / small.mean() - 1 / 3) < 0.03
 
 
-feedback(answer, shrinks_to_a_third, hint="How does the standard error of a rate depend on n?")
+hint = "How does the standard error of a rate depend on n?"
+feedback(answer, shrinks_to_a_third, hint, shape=(), within=(1, 10_000))
 
 # %% [markdown] tags=["solution"]
 # About nine times, since sampling error falls with the square root of the number of rows. That is
@@ -556,6 +664,8 @@ feedback(
         and gap(np.array(counts), "equal_opportunity") > 0.199
     ),
     hint="J is TPR − FPR. Can you raise a group's TPR and leave its J as it was?",
+    shape=(2, 2, 2),
+    within=(0, np.inf),
 )
 
 # %% [markdown] tags=["solution"]

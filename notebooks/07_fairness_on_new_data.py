@@ -14,37 +14,42 @@
 #   proportion.
 # - **Running time** is about 15 seconds, after a little training the first time.
 
+# %% jupyter={"source_hidden": true} tags=["more-parameters"]
+study = ""  # adult_multiclass, or faces_age_bands under the profiles that have faces
+scheduler = ""  # the address of a Dask scheduler to train on
+figure_width = None  # in inches, such as 3.25 for one column of a journal
+
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
-study = ""  # adult_multiclass, or faces_age_bands under the profiles that have faces
 attribute = ""  # the attribute to repair; by default the study's first
-criterion = "demographic_parity"
-tolerance = 0.05
-confidence = 0.95
-scheduler = ""  # the address of a Dask scheduler to train on
+criterion = "demographic_parity"  # or another of notebook 05's
+tolerance = 0.05  # the widest gap that a rule may leave
+confidence = 0.95  # how sure we want to be that it does
+seed = 0  # another seed trains other members, and draws other samples
 
 # %%
 import tempfile
 import warnings
+from itertools import combinations
 from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from scipy import stats
 
 import fairens
-from fairens import LabelPostProcessor, ScorePostProcessor, studies
+from fairens import LabelPostProcessor, ScorePostProcessor, studies, wording
 from fairens.experiments import trials
-from fairens.lesson import Lesson, feedback, findings, say, show
+from fairens.lesson import Lesson, feedback, findings, say, show, style
 from fairens.measure.counts import accuracy
 from fairens.plots import benefits, new_data
 from fairens.postprocess.criteria import Goal, gap
-from fairens.wording import joined, paper_table, verdict
 
 Goal(criterion, tolerance, confidence=confidence)  # refuse a bad setting before any training
-settings = (study, attribute, criterion, tolerance, confidence)
 study = study or ("faces_age_bands" if profile in ("faces", "paper") else "adult_multiclass")
-lesson = Lesson(study, profile, defaults=settings == ("", "", "demographic_parity", 0.05, 0.95))
+lesson = Lesson.of(study, globals())
 
 # %% [markdown]
 # ## An ensemble with several classes
@@ -54,7 +59,7 @@ lesson = Lesson(study, profile, defaults=settings == ("", "", "demographic_parit
 # the results in `figures/faces_age_bands/`.
 
 # %%
-predictions = studies.load(study, profile, scheduler=scheduler)[0]
+predictions = studies.load(study, profile, scheduler=scheduler, seed=seed)[0]
 say(*findings.describe_study(study, [predictions]))
 
 # %% [markdown]
@@ -64,23 +69,20 @@ say(*findings.describe_study(study, [predictions]))
 
 # %%
 report = fairens.audit(predictions)
-lesson.table("summary", report.summary, shown=paper_table(report.summary, "change"))
+lesson.table("summary", report.summary, shown=wording.paper_table(report.summary, "change"))
 lesson.figure("changes", benefits.changes(report.summary), report.summary)
 
 # %%
-for task in report.tasks:
-    headline, details = verdict(report, task)
-    say(*details if task is report.tasks[0] else [], lead=f"By {task.attribute}. {headline}")
-
-# %%
 gaps = report.summary[report.summary["metric"] != "accuracy"]
+widened = gaps["significant"] & (gaps["change"] > 0)
 lesson.claim(
     "Averaging raises accuracy with several classes too.",
-    (report.summary.drop(gaps.index)["change"] > 0).all(),
+    report.summary.drop(gaps.index)["change"] > 0,
 )
 lesson.claim(
-    "Its benefits are disparate here too: it widens at least one gap significantly.",
-    (gaps["significant"] & (gaps["change"] > 0)).any(),
+    f"Its benefits are disparate here too: it widens {widened.sum()} of the {len(gaps)} gaps "
+    "significantly.",
+    widened.any(),
 )
 
 # %% [markdown]
@@ -104,18 +106,11 @@ fitting = np.asarray(predictions.split.isin(["validation", "fairness"]))
 base_rates = pd.crosstab(group, truth, normalize="index").set_axis(predictions.classes, axis=1)
 show(base_rates.rename_axis(attribute))
 
-# %%
-spread = base_rates.agg(np.ptp)
-say(
-    f"These are the base rates. They differ most for “{spread.idxmax()}”, by {spread.max():.2f}, "
-    f"so even a perfect model would have that gap in demographic parity. We will fit rules on "
-    f"{fitting.sum():,} rows, and test them on {test.sum():,} others."
-)
-
 # %% [markdown]
-# Where base rates differ, parity can be reached only by making mistakes, and you would need a good
-# reason to want it. It is our default because it is the simplest criterion to reason about. All
-# that follows works for the others too: change `criterion` in the first cell.
+# These are the base rates, which even a perfect model's decisions would show. Where they
+# differ, parity can be reached only by making mistakes, and you would need a good reason to want
+# it. It is our default because it is the simplest criterion to reason about. The experiments work
+# for the others too: change `criterion` among the parameters.
 #
 # ## Labels or scores?
 #
@@ -194,12 +189,9 @@ def repaired(p: np.ndarray) -> np.ndarray:
 
 # %%
 alone = np.array([repaired(member) for member in predictions.probabilities[0]])
-together = repaired(scores)
-say(
-    f"Repaired to a tolerance of {tolerance:g}, the average member has a test accuracy of "
-    f"{accuracy(alone).mean():.3f}, and the ensemble has {accuracy(together):.3f}. Their gaps on "
-    f"the test rows are {gap(alone, criterion).mean():.3f} and {gap(together, criterion):.3f}."
-)
+models = {"average member": alone, "ensemble": repaired(scores)}
+after = {name: [accuracy(n).mean(), gap(n, criterion).mean()] for name, n in models.items()}
+show(pd.DataFrame(after, index=["test accuracy", "test gap"]).T.rename_axis("repaired"))
 
 # %% [markdown]
 # ## Why a tolerance breaks
@@ -227,9 +219,76 @@ show(pd.DataFrame({"standard error": error, "95% margin": 1.96 * error}, n))
 # for every rate and every pair of groups. The multiplier $z$ is 1.96 for a single comparison, and
 # larger when the 5% risk must be shared among several.
 #
-# With 100 people in each group, the margin alone is well over 0.05. Is the demand then impossible?
-# Not quite, because the standard error depends on the rule. A rule that gives everybody the same
-# chances has no sampling error at all. The smaller the sample, the closer to that the rule must be.
+# ### The margin, by hand
+#
+# The standard error depends on the rule. Take a label rule $P$, and a group of $n$ people, of whom
+# a share $s_k$ get the prediction $k$. Its rate for decision $c$ is an average over those people,
+# and so has the standard error of an average:
+#
+# $$\mathrm{PR}_c = \sum_k s_k P_{kc}, \qquad
+#   \text{standard error} = \sqrt{\sum_k \frac{s_k}{n} \, (P_{kc} - \mathrm{PR}_c)^2}.$$
+#
+# That is the length of a vector which is linear in $P$. Two groups' squared errors add, so for a
+# gap we join their vectors end to end. A length is convex, and cvxpy takes it as it stands. Here
+# is notebook 05's program for demographic parity, with the margin put in.
+
+
+# %%
+def parity_rule(counts: np.ndarray, z: float) -> np.ndarray:
+    """The most accurate P[group, prediction, decision] whose gaps, with margins, are tolerable."""
+    n = counts.sum(axis=(1, 2))
+    s = counts.sum(axis=1) / n[:, None]
+    P = [cp.Variable(table.shape, nonneg=True) for table in counts]
+    constraints = [cp.sum(p, axis=1) == 1 for p in P]
+    for c in range(counts.shape[1]):
+        pr = [s[a] @ p[:, c] for a, p in enumerate(P)]
+        error = [cp.multiply(np.sqrt(s[a] / n[a]), p[:, c] - pr[a]) for a, p in enumerate(P)]
+        for a, b in combinations(range(len(P)), 2):
+            margin = z * cp.norm(cp.hstack([error[a], error[b]]))
+            constraints.append(cp.abs(pr[a] - pr[b]) + margin <= tolerance)
+    correct = sum(cp.trace(table @ p) for table, p in zip(counts, P, strict=True))
+    cp.Problem(cp.Maximize(correct / n.sum()), constraints).solve(solver=cp.CLARABEL)
+    return np.array([p.value for p in P])
+
+
+# %% [markdown]
+# We share the risk equally among the comparisons, which is *Bonferroni's* rule, and set the result
+# beside the package's. With $z = 0$ there is no margin, and we should get the plain rule.
+
+# %%
+label, n_classes = scores.argmax(axis=1), len(predictions.classes)
+counts = np.zeros((len(names), n_classes, n_classes))
+np.add.at(counts, (codes[fitting], truth[fitting], label[fitting]), 1)
+comparisons = (n_classes if n_classes > 2 else 1) * len(names) * (len(names) - 1) / 2
+z = stats.norm.isf((1 - confidence) / comparisons / 2)
+
+# %%
+found, rows = {}, {"y_true": truth[fitting], "sensitive_features": codes[fitting]}
+for name, (multiplier, level) in {"plain": (0, None), "confident": (z, confidence)}.items():
+    rule = LabelPostProcessor("demographic_parity", tolerance, confidence=level)
+    found[name, "this page"] = counts @ parity_rule(counts, multiplier)
+    found[name, "the package"] = rule.fit(label[fitting], **rows).confusion(label[fitting], **rows)
+measured = {key: [accuracy(n), gap(n, "demographic_parity")] for key, n in found.items()}
+margins = pd.DataFrame(measured, ["accuracy", "gap"], dtype=float).T.rename_axis(["rule", "by"])
+lesson.table("margin", margins)
+
+# %%
+apart = (margins.xs("this page", level="by") - margins.xs("the package", level="by")).abs()
+room = tolerance - margins.loc[("confident", "this page"), "gap"]
+lesson.claim("With no margin, the two are equally accurate.", apart["accuracy"]["plain"] < 1e-5)
+lesson.claim(
+    f"With z = {z:.2f}, our rule leaves {room:.3f} of the tolerance unused, and the package's gap "
+    "is the same to within a quarter of that.",
+    apart["gap"]["confident"] < room / 4,
+)
+
+# %% [markdown]
+# The package does the same for every criterion, and for scores. It is also warier of small
+# samples, where a rate seen as 0 or 1 would seem to have no error at all.
+#
+# With 100 people in each group, the margin alone was well over 0.05. Is the demand then impossible?
+# Look at the formula: a rule that gives everybody the same chances has no sampling error. The
+# smaller the sample, the closer to that the rule must be.
 #
 # ## How often does it hold?
 #
@@ -247,39 +306,54 @@ def trial(rows: np.ndarray, confidence: float | None) -> dict[str, float]:
 
 
 sizes, repeats = [250, 1_000, 4_000, 16_000], 3 if profile == "smoke" else 40
-outcomes = trials.repeat(trial, len(truth), sizes, confidence, repeats)
-lesson.figure("trials", new_data.trials(outcomes, tolerance), outcomes)
+outcomes = trials.repeat(trial, len(truth), sizes, confidence, repeats, seed)
+
+# %%
+np.random.seed(0)  # for seaborn's jitter
+look = {"hue": "rule", "palette": [style.REPAIRED, style.CONFIDENT], "dodge": True, "size": 3}
+figure, [axes] = style.panels(1, 2, size=(4.0, 2.8))
+for ax, measure in zip(axes, ["gap", "accuracy"], strict=True):
+    sns.stripplot(outcomes, x="rows", y=measure, jitter=0.25, ax=ax, **look).legend().remove()
+    ax.set(xlabel="Rows that the rule was fitted on", ylabel=f"True {measure}")
+axes[0].axhline(tolerance, color="black", ls="--", lw=1, label="tolerance")
+style.finish(figure, "Each mark is one rule, fitted on its own sample.", legend=axes[0])
+lesson.figure("trials", figure, outcomes)
 
 # %% [markdown]
-# On the left, count the marks above the dashed line. Then see what more rows do for each rule. On
-# the right is the price of staying below the line.
+# On the left, each mark above the dashed line is a broken promise. See what more rows do for each
+# rule. On the right is the price of staying below the line.
 #
 # In the table, *held* is the share of rules that kept their promise. *Warned* counts the rules that
 # said their sample was too small, and *refused* the samples that lacked a class that was needed.
 
 # %%
 record = trials.summarise(outcomes, tolerance)
-lesson.table("coverage", record)
-plain, confident = record.loc["plain"], record.loc["confident"]
+lesson.table("coverage", record, headline="held", by=["rule", "rows"])
+
+# %% [markdown]
+# We put both rules to the same test. If a rule truly held as often as the confidence says, would
+# so few successes turn up less than once in a hundred tries?
+
+# %%
+fitted = outcomes[~outcomes["refused"]].assign(held=lambda table: table["gap"] <= tolerance)
+tally = fitted.groupby(["rule", "rows"])["held"].agg(["sum", "size"])
+plain, (held, tried) = tally.loc["plain"], tally.loc["confident"].sum()
 lesson.claim(
-    f"The plain rule often breaks its tolerance, however many rows it has. It held in "
-    f"{plain['held'].min():.0%} to {plain['held'].max():.0%} of {repeats} trials at each size.",
-    plain["held"].max() < 0.8,
+    f"The plain rule fails that test, however many rows it has. It held in {plain['sum'].min()} to "
+    f"{plain['sum'].max()} of {repeats} trials at each size.",
+    stats.binom.cdf(plain["sum"], plain["size"], confidence) < 0.01,
+)
+lesson.claim(
+    f"The confident rule passes it, having held in {held} of {tried} trials.",
+    stats.binom.cdf(held, tried, confidence) > 0.01,
 )
 
 # %%
-fitted = outcomes.query("rule == 'confident' and not refused")
-held = (fitted["gap"] <= tolerance).sum()
-lesson.claim(
-    f"The confident rule held in {held} of {len(fitted)} trials, which is in keeping with a "
-    f"promise of at least {confidence:.0%}.",
-    stats.binom.cdf(held, len(fitted), confidence) > 0.01,
-)
-price = 100 * (plain["accuracy"] - confident["accuracy"]).dropna()
-costs = joined(f"{points:.1f} with {rows:,} rows" for rows, points in price.items())
+price = 100 * (record["accuracy"]["plain"] - record["accuracy"]["confident"]).dropna()
+costs = wording.joined(f"{points:.1f} with {size:,} rows" for size, points in price.items())
 lesson.claim(
     f"Confidence gets cheaper as the sample grows. In points of accuracy, it costs {costs}.",
-    price.iloc[-1] < price.iloc[0] / 2,
+    price.is_monotonic_decreasing,
 )
 
 # %% [markdown]
@@ -319,12 +393,7 @@ except fairens.InputError as refusal:  # some criteria need every class in every
 
 # %%
 rule = fit_confidently(np.flatnonzero(fitting))
-does = rule.explain().summary
-say(
-    f"On its own rows, the rule takes the gap from {does.gap_before:.3f} to {does.gap_after:.3f}, "
-    f"and the accuracy from {does.accuracy_before:.3f} to {does.accuracy_after:.3f}. It changes "
-    f"{does.changed:.0%} of the decisions, and leaves {does.randomised:.0%} to chance."
-)
+show(rule.explain().summary.to_frame("on its own rows"))
 
 # %% [markdown]
 # Chance brings a practical problem. If the dice are rolled afresh on every call, then a person's
@@ -343,7 +412,8 @@ tomorrow = loaded.predict(table.iloc[back], sensitive_features=group[back], keys
 lesson.claim(f"All {len(ids):,} people get the same decision.", (today == tomorrow[::-1]).all())
 
 # %% [markdown]
-# The command `fairens apply` does the same for a file of any size.
+# The command `fairens apply` does the same for a file of any size. Notebook 09 takes a rule the
+# rest of the way into use: what each mistake costs, a budget, and checking next month's batch.
 #
 # ## What we found
 #
@@ -387,6 +457,8 @@ feedback(
     answer,
     lambda people: abs(1.96 * np.sqrt(0.5 / people) - 0.025) < 0.001,
     hint="Solve 1.96 × standard error = 0.025 for n.",
+    shape=(),
+    within=(1, np.inf),
 )
 
 # %% [markdown] tags=["solution"]
@@ -407,8 +479,10 @@ answer = [(errors / np.sqrt(rows) < 0).all(axis=1).mean() for rows in (1_000, 1_
 # %%
 feedback(
     answer,
-    lambda both: np.shape(both) == (2,) and np.allclose(both, 0.5**3, atol=0.01),
+    lambda both: np.allclose(both, 0.5**3, atol=0.01),
     hint="More rows shrink each error. Do they change its sign?",
+    shape=(2,),
+    within=(0, 1),
 )
 
 # %% [markdown] tags=["solution"]
@@ -434,12 +508,14 @@ answer = [[100, 100, 100], [200, 50, 50]]
 
 # %%
 def breaks_the_promise(people: list[list[int]]) -> bool:
-    y, g = (np.repeat(v, np.ravel(people)) for v in ([0, 1, 2, 0, 1, 2], list("aaabbb")))
-    return gap(promise.confusion(y, y, sensitive_features=g), "demographic_parity") > 0.2
+    y, g = [0, 1, 2, 0, 1, 2], list("aaabbb")
+    counts = promise.confusion(y, y, sensitive_features=g) * np.array(people)[:, :, None]
+    return gap(counts, "demographic_parity") > 0.2
 
 
-feedback(answer, breaks_the_promise, hint="What is a perfect model's PR for each class?")
+hint = "What is a perfect model's PR for each class?"
+feedback(answer, breaks_the_promise, hint, shape=(2, 3), within=(0, np.inf))
 
 # %% [markdown] tags=["solution"]
 # Change one group's base rates. Confidence guards against an unlucky sample, and not against a
-# changing world. A rule in use has to be audited again, on fresh rows.
+# changing world. A rule in use has to be audited again on fresh rows, as `fairens check` does.

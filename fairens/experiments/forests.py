@@ -6,10 +6,11 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import sklearn
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import KFold
@@ -17,8 +18,8 @@ from sklearn.model_selection import KFold
 from fairens import paths
 from fairens.datasets.multiclass import READERS, Records, load
 from fairens.errors import InputError, unknown
-from fairens.files import atomic
-from fairens.measure.counts import count
+from fairens.experiments.scoring import count_table
+from fairens.files import atomic, write_csv
 
 NAMES = tuple(READERS)
 FORMAT, TREES, FOLDS, SEED = 1, 1000, 5, 0
@@ -47,45 +48,50 @@ class BlackBox:
         return self.folds["shuffled"].sum(axis=0)
 
 
-def out_of_bag(table: Records, trees: int = TREES) -> np.ndarray:
+def raw_tables(wanted: bool | str) -> dict[str, Records]:
+    """The paper's four tables if they are wanted, which papermill may say as text. Else none."""
+    if (answer := str(wanted).lower()) not in ("true", "false"):
+        raise unknown("value of train_forests", wanted, ["true", "false"])
+    return {name: load(name) for name in NAMES if answer == "true"}
+
+
+def out_of_bag(table: Records, trees: int = TREES, *, seed: int = SEED) -> np.ndarray:
     """Each row's class probabilities, from the trees that did not train on it. Cached."""
 
     def predict() -> np.ndarray:
-        forest = _forest(trees).set_params(oob_score=True)
+        forest = _forest(trees, seed).set_params(oob_score=True)
         return forest.fit(table.features, table.labels.codes).oob_decision_function_
 
-    return _cached("out-of-bag", table, trees, predict)
+    return _cached("out-of-bag", table, trees, seed, predict)
 
 
-def assign_folds(n: int, shuffle: bool = True) -> np.ndarray:
+def assign_folds(n: int, shuffle: bool = True, *, seed: int = SEED) -> np.ndarray:
     """Each row's fold: drawn at random, or five consecutive stretches of the file."""
     folds = np.empty(n, dtype=np.intp)
-    splitter = KFold(FOLDS, shuffle=shuffle, random_state=SEED if shuffle else None)
+    splitter = KFold(FOLDS, shuffle=shuffle, random_state=seed if shuffle else None)
     for fold, (_, rows) in enumerate(splitter.split(folds)):
         folds[rows] = fold
     return folds
 
 
-def train(table: Records, trees: int = TREES) -> BlackBox:
+def train(table: Records, trees: int = TREES, *, seed: int = SEED) -> BlackBox:
     """Grow the forests for one table, or find them in the cache, and count their predictions."""
     groups, classes = table.groups.categories.tolist(), table.labels.categories.tolist()
 
     def tally(folds: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        shape = (FOLDS * len(groups), len(classes), len(classes))
-        counts = count(
-            folds * len(groups) + table.groups.codes, table.labels.codes, predicted, shape
-        )
-        return counts.reshape(FOLDS, len(groups), *shape[1:])
+        counts = np.zeros((FOLDS, len(groups), len(classes), len(classes)), int)
+        np.add.at(counts, (folds, table.groups.codes, table.labels.codes, predicted), 1)
+        return counts
 
-    predicted = out_of_bag(table, trees).argmax(axis=1)
+    predicted = out_of_bag(table, trees, seed=seed).argmax(axis=1)
     tallies = {
-        "shuffled": tally(assign_folds(len(predicted)), predicted),
+        "shuffled": tally(assign_folds(len(predicted), seed=seed), predicted),
         "unshuffled": tally(assign_folds(len(predicted), shuffle=False), predicted),
     }
     if table.patients is not None:
         patients, patient = np.unique(table.patients, return_inverse=True)
-        folds = assign_folds(len(patients))[patient]
-        tallies["unseen patients"] = tally(folds, _predict_unseen(table, folds, trees))
+        folds = assign_folds(len(patients), seed=seed)[patient]
+        tallies["unseen patients"] = tally(folds, _predict_unseen(table, folds, trees, seed))
     return BlackBox(groups, classes, tallies)
 
 
@@ -99,6 +105,12 @@ def stored(name: str) -> BlackBox:
         raise InputError(f"{path} has format {record['format']}, but fairens reads {FORMAT}.")
     folds = {scheme: np.array(counts) for scheme, counts in record["folds"].items()}
     return BlackBox(record["groups"], record["classes"], folds)
+
+
+def bar_by_seed() -> np.ndarray:
+    """The stored counts of ten bar exam forests, by (seed, group, true class, prediction)."""
+    table = pd.read_csv(paths.bundled("data", "multiclass", "bar_by_seed.csv"), index_col=[0, 1, 2])
+    return table.to_numpy().reshape(-1, 2, 3, 3)
 
 
 def store(box: BlackBox, path: Path) -> None:
@@ -119,27 +131,29 @@ def store(box: BlackBox, path: Path) -> None:
         scratch.write_text(f'{{\n{head}  "folds": {{\n{schemes}\n  }}\n}}\n', encoding="utf-8")
 
 
-def _forest(trees: int) -> RandomForestClassifier:
+def _forest(trees: int, seed: int) -> RandomForestClassifier:
     if trees < FEWEST_TREES:
         raise InputError(f"Out-of-bag predictions need at least {FEWEST_TREES} trees, not {trees}.")
-    return RandomForestClassifier(trees, random_state=SEED, n_jobs=-1)
+    return RandomForestClassifier(trees, random_state=seed, n_jobs=-1)
 
 
-def _predict_unseen(table: Records, folds: np.ndarray, trees: int) -> np.ndarray:
+def _predict_unseen(table: Records, folds: np.ndarray, trees: int, seed: int) -> np.ndarray:
     def predict() -> np.ndarray:
         predicted = np.empty(len(folds), dtype=np.intp)
         for fold in range(FOLDS):
             held = folds == fold
-            forest = _forest(trees).fit(table.features[~held], table.labels.codes[~held])
+            forest = _forest(trees, seed).fit(table.features[~held], table.labels.codes[~held])
             # One thread, because the order in which threads add votes could break a tie.
             predicted[held] = forest.set_params(n_jobs=1).predict(table.features[held])
         return predicted
 
-    return _cached(f"unseen-{folds.tolist()}", table, trees, predict)
+    return _cached(f"unseen-{folds.tolist()}", table, trees, seed, predict)
 
 
-def _cached(task: str, table: Records, trees: int, predict: Callable[[], np.ndarray]) -> np.ndarray:
-    recipe = (FORMAT, task, trees, SEED, sklearn.__version__, table.features.shape)
+def _cached(
+    task: str, table: Records, trees: int, seed: int, predict: Callable[[], np.ndarray]
+) -> np.ndarray:
+    recipe = (FORMAT, task, trees, seed, sklearn.__version__, table.features.shape)
     key = hashlib.sha256(repr(recipe).encode())
     key.update(table.features.tobytes())
     key.update(table.labels.codes.tobytes())
@@ -154,7 +168,12 @@ def _cached(task: str, table: Records, trees: int, predict: Callable[[], np.ndar
 
 
 if __name__ == "__main__":
+    folder = paths.bundled("data", "multiclass")
     for name in NAMES:
-        target = paths.bundled("data", "multiclass", f"{name}.json")
-        store(train(load(name)), target)
-        print(f"Wrote {target}")
+        store(train(load(name)), folder / f"{name}.json")
+    bar = load("bar")
+    bar = replace(bar, features=bar.features.round())  # as the paper's code does
+    boxes = [train(bar, seed=seed) for seed in range(10)]
+    counts = [count_table(box.counts, box.groups, box.classes) for box in boxes]
+    write_csv(pd.concat(counts, keys=range(10), names=["seed"]), folder / "bar_by_seed.csv")
+    print(f"Wrote the counts to {folder}")

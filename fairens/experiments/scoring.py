@@ -10,7 +10,8 @@ from fairens.datasets import published
 from fairens.errors import unknown
 from fairens.measure.counts import accuracy, mean_tdr, rates, ratio
 
-CRITERIA = ("term_by_term", "equalized_odds", "equal_opportunity", "demographic_parity")
+PAPER_CRITERIA = ("term_by_term", "equalized_odds", "equal_opportunity", "demographic_parity")
+CRITERIA = PAPER_CRITERIA  # its name in the first release's notebooks
 
 
 def given_class(confusion: np.ndarray) -> np.ndarray:
@@ -23,8 +24,8 @@ def mean_gap(confusion: np.ndarray, criterion: str = "term_by_term") -> np.ndarr
 
     Classwise odds is measured by Youden's J, so it can be 0 while both of its rates differ.
     """
-    if criterion not in CRITERIA:
-        raise unknown("criterion of the multiclass paper", criterion, CRITERIA)
+    if criterion not in PAPER_CRITERIA:
+        raise unknown("criterion of the multiclass paper", criterion, PAPER_CRITERIA)
     share, tdr, fdr = rates(confusion)
     terms = {
         "term_by_term": given_class(confusion).reshape(*tdr.shape[:-1], -1),

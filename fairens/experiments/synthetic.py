@@ -13,7 +13,6 @@ from fairens.datasets import published
 from fairens.errors import InputError
 
 FACTORS = ("loss", "criterion", "group_balance", "class_balance", "pred_bias")
-FEWEST_ROWS = 100
 
 Levels = dict[str, tuple[float, ...]]
 
@@ -61,15 +60,16 @@ def population(groups: int, group_balance: str, class_balance: str, pred_bias: s
     return shares[:, :, None] * confusion
 
 
-def draw(rows: int = 1000, seed: int = 0) -> list[np.ndarray]:
-    """Sample the counts of every design. One in which a group lacks a class is drawn again."""
-    if rows < FEWEST_ROWS:
-        raise InputError(
-            f"The rarest cases are 1% of a data set, so use {FEWEST_ROWS} rows or more."
-        )
+def draw(
+    rows: int = 1000, seed: int = 0, populations: list[np.ndarray] | None = None
+) -> list[np.ndarray]:
+    """Sample counts from each population, and again if a group lacks a class."""
+    populations = populations or [population(*design) for design in designs().to_numpy()]
+    rarest = min(shares.sum(axis=2).min() for shares in populations)
+    if rows * rarest < 1 - 1e-9:
+        raise InputError(f"The rarest case is {rarest:.2%} of {rows} rows: under one. Add rows.")
     random, tables = np.random.default_rng(seed), []
-    for design in designs().itertuples(index=False):
-        shares = population(*design)
+    for shares in populations:
         counts = np.zeros(shares.shape, dtype=int)
         while not counts.sum(axis=2).all():
             counts = random.multinomial(rows, shares.ravel()).reshape(shares.shape)

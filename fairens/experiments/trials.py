@@ -14,7 +14,12 @@ Trial = Callable[[np.ndarray, float | None], dict[str, float]]
 
 
 def repeat(
-    trial: Trial, population: int, sizes: Iterable[int], confidence: float, repeats: int
+    trial: Trial,
+    population: int,
+    sizes: Iterable[int],
+    confidence: float,
+    repeats: int,
+    seed: int = 0,
 ) -> pd.DataFrame:
     """Call ``trial(rows, confidence)`` on samples of each size, with and without the confidence.
 
@@ -22,7 +27,7 @@ def repeat(
     each call. It is ``refused`` if the sample lacked a group or a class that the rule needs, and
     ``warned`` if the rule said that the sample was too small.
     """
-    random, records = np.random.default_rng(0), []
+    random, records = np.random.default_rng(seed), []
     for size, sample in product(sizes, range(repeats)):
         rows = random.integers(population, size=size)
         for rule, level in {"plain": None, "confident": confidence}.items():

@@ -5,14 +5,13 @@ from textwrap import fill
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fairens.plots import style
 
 MEASURES = {"accuracy": "Accuracy", "mean_tdr": "Mean TDR", "brier": "Brier score"}
-_BIAS = {"low": ("#8FD3BF", "o"), "medium": (style.REPAIRED, "s"), "high": ("#004D38", "^")}
+STRIPS = {"dodge": True, "jitter": False, "marker": "_", "size": 12, "linewidth": 0.8}
 
 
 def words(name: str) -> str:
@@ -48,21 +47,17 @@ def matrices(table: pd.DataFrame) -> Figure:
 
 def adjustments(results: pd.DataFrame) -> Figure:
     """Every adjustment's relative change in accuracy and in mean TDR."""
-    criteria, losses = results["criterion"].unique(), results["loss"].unique()
-    figure, axes = style.panels(2, len(losses), size=(4.2, 2.2), sharex=True, sharey=True)
-    jitter = pd.Series(np.linspace(-0.08, 0.08, 11)[results["data_set"] * 4 % 11], results.index)
-    place = results["criterion"].map({name: i for i, name in enumerate(criteria)}) + jitter
+    marks = results.assign(
+        bias=results["pred_bias"].str.split("_").str[0] + " bias",
+        criterion=results["criterion"].str.replace("_", "\n"),
+    )
+    figure, axes = style.panels(2, 2, size=(4.2, 2.2), sharex=True, sharey=True)
     for outcome, row in zip(("accuracy", "mean_tdr"), axes, strict=True):
-        for loss, ax in zip(losses, row, strict=True):
-            for shift, (bias, (colour, marker)) in enumerate(_BIAS.items(), start=-1):
-                dots = results[(results["loss"] == loss) & results["pred_bias"].str.match(bias)]
-                x, label = place[dots.index] + 0.25 * shift, f"{bias} bias"
-                ax.plot(x, dots[outcome], marker, color=colour, markersize=2.5, label=label)
-            ax.axhline(0, color="black", linewidth=0.6)
-            ax.set_xticks(range(len(criteria)), [fill(words(c), 12) for c in criteria])
+        for ax, (loss, part) in zip(row, marks.groupby("loss"), strict=False):
+            look = {"hue": "bias", "palette": "crest", **STRIPS}
+            sns.stripplot(part, x="criterion", y=outcome, ax=ax, **look).legend().remove()
             ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-            ax.set_title(f"{loss.capitalize()} loss")
-        row[0].set_ylabel(f"{MEASURES[outcome]}, relative change")
+            ax.set(title=f"{loss} loss", xlabel="", ylabel=f"{MEASURES[outcome]}, relative change")
     note = "Each mark is one adjustment of one simulated data set."
     return style.finish(figure, note, legend=axes[0, 0])
 
@@ -74,7 +69,7 @@ def regression(table: pd.DataFrame) -> Figure:
         "plain": ("ours (plain interval)", style.ENSEMBLE, "o"),
         "clustered": ("ours (clustered by data set)", style.CONTRAST, "s"),
     }
-    terms = table.loc[table["source"] == "published", "term"].unique().tolist()
+    terms = table["term"].unique().tolist()
     figure, axes = style.panels(1, 2, size=(4.3, 0.27 * len(terms)), sharex=True, sharey=True)
     for outcome, ax in zip(("accuracy", "mean_tdr"), axes[0], strict=True):
         for shift, (source, (label, colour, marker)) in enumerate(looks.items(), start=-1):
@@ -85,26 +80,21 @@ def regression(table: pd.DataFrame) -> Figure:
         ax.axvline(0, color="black", linewidth=0.6)
         ax.set(title=MEASURES[outcome], xlabel="Effect on the relative change")
         ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    _name_rows(axes[0, 0], [_term_label(term) for term in terms])
+    axes[0, 0].set_yticks(range(len(terms)), map(_term_label, terms))
+    axes[0, 0].set_ylim(len(terms) - 0.4, -0.6)
     note = "Lines are 95% confidence intervals. Further left means a dearer repair."
     return style.finish(figure, note, legend=axes[0, 0])
 
 
 def cross_validation(table: pd.DataFrame) -> Figure:
     """Five-fold accuracy under each procedure, against the in-sample and published figures."""
-    names, procedures = table["data set"].unique(), table["procedure"].unique().tolist()
-    figure, axes = style.panels(1, len(names), size=(2.3, 1.9), sharex=True, sharey=True)
-    for name, ax in zip(names, axes[0], strict=True):
-        part = table[table["data set"] == name]
-        y = part["procedure"].map(procedures.index)
-        ax.plot(
-            part["accuracy"], y, "o", color=style.REPAIRED, markersize=6, label="ours, five folds"
-        )
-        ax.axvline(part["in sample"].iloc[0], color=style.REPAIRED, lw=1, label="ours, in sample")
-        published = part["published"].iloc[0]
-        ax.axvline(published, color=style.PUBLISHED, ls="--", lw=1, label="the paper, five folds")
-        ax.set(title=name, xlabel="Accuracy after the repair")
-    _name_rows(axes[0, 0], procedures)
+    parts = table.groupby("data set", sort=False)
+    figure, axes = style.panels(1, len(parts), size=(2.3, 1.9), sharex=True, sharey=True)
+    for ax, (name, part) in zip(axes[0], parts, strict=True):
+        ax.plot(part["accuracy"], part["procedure"], "o", color=style.REPAIRED, label="five folds")
+        ax.axvline(part["in sample"].iloc[0], color=style.REPAIRED, lw=1, label="in sample")
+        ax.axvline(part["published"].iloc[0], color=style.PUBLISHED, ls="--", label="published")
+        ax.set(title=name, xlabel="Accuracy after the repair", ylim=(len(part) - 0.5, -0.5))
     return style.finish(figure, legend=axes[0, 0])
 
 
@@ -145,11 +135,6 @@ def trade_offs(table: pd.DataFrame, measure: str) -> Figure:
     better = "Lower" if measure == "brier" else "Higher"
     note = f"{better} is better, and further left is fairer. In sample, with the weighted loss."
     return style.finish(figure, note, legend=axes[0, 0])
-
-
-def _name_rows(ax: Axes, names: list[str]) -> None:
-    ax.set_yticks(range(len(names)), names)
-    ax.set_ylim(len(names) - 0.4, -0.6)
 
 
 def _term_label(term: str) -> str:

@@ -1,10 +1,11 @@
 """The figures of notebook 07. Each function draws a tidy table, and computes nothing."""
 
-import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.figure import Figure
 
 from fairens.plots import style
+from fairens.plots.multiclass import STRIPS
 
 
 def labels_and_scores(frontiers: pd.DataFrame) -> Figure:
@@ -25,19 +26,11 @@ def labels_and_scores(frontiers: pd.DataFrame) -> Figure:
 
 def trials(table: pd.DataFrame, tolerance: float) -> Figure:
     """Every trial's gap and accuracy in the population, against the number of rows fitted."""
-    looks = {"plain": (style.REPAIRED, "o", -0.17), "confident": (style.CONFIDENT, "D", 0.17)}
-    sizes = table["rows"].unique().tolist()
-    jitter = np.linspace(-0.11, 0.11, table["sample"].nunique())[table["sample"]]
-    place = table["rows"].map(sizes.index) + jitter
+    look = {"hue": "rule", "palette": [style.REPAIRED, style.CONFIDENT], **STRIPS}
     figure, axes = style.panels(1, 2, size=(4.0, 2.8))
     for ax, measure in zip(axes[0], ("gap", "accuracy"), strict=True):
-        for rule, (colour, marker, shift) in looks.items():
-            part = table[table["rule"] == rule]
-            x, label = place[part.index] + shift, f"{rule} rule"
-            ax.plot(x, part[measure], marker, color=colour, markersize=2.5, label=label)
-        ax.set_xticks(range(len(sizes)), [f"{size:,}" for size in sizes])
-        ax.set(xlabel="Rows that the rule was fitted on")
-        ax.set_ylabel(f"{measure.capitalize()} in the population")
+        sns.stripplot(table, x="rows", y=measure, ax=ax, **look).legend().remove()
+        ax.set(xlabel="Rows that the rule was fitted on", ylabel=f"True {measure}")
     axes[0, 0].axhline(tolerance, color="black", ls="--", lw=1, label="tolerance")
     note = "Each mark is one rule, fitted on its own sample. Above the line, it broke its promise."
     return style.finish(figure, note, legend=axes[0, 0])
