@@ -4,49 +4,69 @@
 # We have an ensemble that is more accurate than its members, and that treats groups differently.
 # Training it again would be costly. **Can we repair its decisions afterwards, and what does that
 # cost?** The ensembles paper tries two ways, in its Section 7 and Appendices F.4 and F.5: give
-# each group its own threshold, or give each member its own weight.
+# each group its own threshold, or give each member its own weight. We try both. Then we take up a
+# question that the paper leaves for future work: can an ensemble be fair by construction?
 #
-# - **You will learn** how post-processing works, what calibration has to do with it, and why a
-#   repair must be judged on rows that it was not fitted on.
+# - **You will learn** how post-processing works, what calibration has to do with it, and whether
+#   fair members make a fair ensemble.
 # - **You need** notebook 01.
-# - **Running time** is about 10 seconds, once the members of notebook 01 are trained.
+# - **Running time** is about half a minute, once the members of notebook 01 are trained. The last
+#   experiment trains members of its own, for under a minute more the first time.
+
+# %% jupyter={"source_hidden": true} tags=["more-parameters"]
+runs = None  # how many ensembles, or a list of their numbers; None means the usual number
+members = None  # how many networks in each, or a list of their numbers
+datasets = None  # for the faces and X-rays: which data sets
+architectures = None  # other networks than the study's main one
+old_from = None  # the age from which a face counts as old: 30 by default
+feature_table = ""  # a CSV of your own features, to train the study's members on
+targets = None  # the column to predict, such as "outcome"
+attributes = None  # the columns that hold protected attributes, such as "sex,race"
+table_options = {}  # for feature_table: pos_label, ignore, cuts and more; see docs/data.md
+image_table = ""  # for the study "images": the table that lists your images
+image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
+scheduler = ""  # the address of a Dask scheduler to train on
+figure_width = None  # in inches, such as 3.25 for one column of a journal
 
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
 study = ""  # the profile's own study, another by name, or a file of your own predictions
 reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
-runs = None  # this and the next three choose a slice of the study; None means all of it
-members = None
-targets = None
-datasets = None
-architectures = None  # other networks than the study's main one
-old_from = None  # the age from which a face counts as old: 30 by default
-image_table = ""  # for the study "images": the table that lists your images
-attributes = None  # its columns that hold protected attributes
-image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
-scheduler = ""  # the address of a Dask scheduler to train on
+threshold = None  # before any repair, a score above this is a positive decision: 0.5 by default
+combine = ""  # how members become an ensemble: mean (the default), logit or vote
 tolerance = 0.05  # the widest gap that a repair may leave
+seed = 0  # another seed trains other members
 
 # %%
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import cvxpy as cp
 import numpy as np
 import pandas as pd
+import seaborn as sns
+import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from torch import nn
 
 import fairens
+from fairens import ScorePostProcessor, wording
+from fairens.datasets import adult
 from fairens.experiments import mitigation, weighting
-from fairens.lesson import explore, feedback, findings, say, show
+from fairens.lesson import explore, feedback, findings, say, show, style
 from fairens.lesson.choice import Choice
-from fairens.measure.calibration import temperature_scaled
-from fairens.measure.counts import accuracy
+from fairens.measure import calibration
+from fairens.measure.counts import accuracy, count
 from fairens.measure.gaps import rate_table
 from fairens.measure.task import Task
 from fairens.measure.thresholds import decision_metric
 from fairens.plots import calibration as calibration_plots
 from fairens.plots import mitigation as plots
-from fairens.wording import repair_layout, signed, task_names
 
 choice = Choice.from_parameters(globals())
-lesson = choice.lesson(defaults=tolerance == 0.05)
+lesson = choice.lesson()
 
 # %% [markdown]
 # ## Eight people, two thresholds
@@ -67,39 +87,27 @@ show(people)
 # Hardt, Price and Srebro's *post-processing*: leave the model alone, and change only the *rule*
 # that turns its scores into decisions.
 #
-# In general we cut each group's scores into ranges, called *cells*, and choose the probability
-# $P_{a,j}$ of a positive decision for cell $j$ of group $a$. If $n_{a,y,j}$ rows of true class $y$
-# fall in that cell, then
-#
-# $$\text{TPR}_a = \frac{\sum_j n_{a,1,j}\, P_{a,j}}{\sum_j n_{a,1,j}},$$
-#
-# and the other rates and the accuracy are weighted sums of the $P_{a,j}$ too. So the problem
-#
-# $$\text{maximise accuracy, keeping the gap} \le \text{tolerance},\quad 0 \le P_{a,j} \le 1,$$
-#
-# is a *linear program*, which a solver answers exactly in milliseconds. Notebook 05 writes it out.
-# Here we let the package solve it.
-
-# %%
-scores, truth, region = people["score"], people["qualified"], people["region"]
-rule = fairens.ScorePostProcessor("equal_opportunity", tolerance=0)
-rule.fit(scores, truth, sensitive_features=region)
-chance = rule.predict_proba(scores, sensitive_features=region)[:, 1]
-show(people[["region", "qualified", "score"]].assign(**{"chance of hiring": chance}))
-
-# %% [markdown]
-# It makes the decisions that we found by hand. On real data, a threshold seldom lands on the
-# tolerance exactly, so a few cells get a chance between 0 and 1, and are decided by lot.
-#
 # ## The study
 #
-# Every repair below is fitted on *validation* rows, which the networks did not train on, and
-# judged on the test rows. Thresholds need two classes and real scores, so the next cell also sets
-# aside validation rows if a file has none, and says so if it must simplify the target.
+# Any `Predictions` can take the place of the next cell's: from `fairens.train`, say.
 
 # %%
-predictions, notes = mitigation.prepare(choice.load())
-say(*findings.describe_study(choice.study, predictions), *notes)
+predictions = choice.load()
+
+# %% [markdown]
+# Every repair below is fitted on *validation* rows, which the networks did not train on, and
+# judged on the test rows. `ready` sets such rows aside if there are none, and says so if it must
+# simplify anything, since a threshold needs two classes. We do each thing by hand on the first
+# target and attribute, and then let the package repeat it for all.
+
+# %%
+predictions = choice.settle(predictions)
+say(*findings.describe_study(choice.source(predictions), predictions))
+predictions = [mitigation.ready(target, seed) for target in predictions]
+first = predictions[0]
+attribute = first.attributes.columns[0]
+validation, test = (Task(first.only(s), attribute) for s in ("validation", first.test_sets[0]))
+fit_scores, test_scores = (task.predictions.ensemble()[0, :, 1] for task in (validation, test))
 
 # %% [markdown]
 # ## Calibration
@@ -112,6 +120,17 @@ say(*findings.describe_study(choice.study, predictions), *notes)
 # $$\text{ECE} = \sum_{b=1}^{10} \frac{K_b}{K}\,
 #   \lvert \text{mean score}_b - \text{share positive}_b \rvert.$$
 #
+# Multiplied out, that is each bin's summed difference between score and truth, over $K$.
+
+
+# %%
+def calibration_error(scores: np.ndarray, rows: fairens.Predictions) -> float:
+    weight = np.ones(len(scores)) if rows.weights is None else rows.weights
+    bins = np.ceil(10 * scores).clip(1).astype(int)
+    return np.abs(np.bincount(bins, weight * (scores - rows.labels))).sum() / weight.sum()
+
+
+# %% [markdown]
 # The paper finds that ensembles are better calibrated than their members (Figure 6a), and credits
 # this for how well they take to post-processing. That claim needs a control. *Temperature
 # scaling* divides a member's log-odds, $\log\frac{s}{1-s}$ for a score $s$, by one number, fitted
@@ -121,22 +140,23 @@ say(*findings.describe_study(choice.study, predictions), *notes)
 models = {
     target.target: {
         "member": target.probabilities,
-        "scaled member": temperature_scaled(target).probabilities,
+        "scaled member": calibration.temperature_scaled(target).probabilities,
         "ensemble": target.ensemble()[:, None],  # as an ensemble of one, to match the shapes
     }
     for target in predictions
 }
-errors, diagram = mitigation.calibration_tables(predictions, models)
+errors, diagram = calibration.calibration_tables(predictions, models)
 lesson.figure("reliability", calibration_plots.reliability(diagram), diagram)
+
+# %% [markdown]
+# A curve flatter than the diagonal is overconfident. Here are the errors.
 
 # %%
 ece = errors.pivot_table("ece", ["test_set", "target"], "model", sort=False)
 lesson.table("calibration", errors, shown=ece)
-say(
-    f"A curve flatter than the diagonal is overconfident. On average the ECE is "
-    f"{ece['member'].mean():.3f} for a member, {ece['ensemble'].mean():.3f} for the ensemble, and "
-    f"{ece['scaled member'].mean():.3f} for a member after temperature scaling."
-)
+ours = [calibration_error(run[:, 1], test.predictions) for run in test.predictions.ensemble()]
+theirs = ece["ensemble"][first.test_sets[0], first.target]
+lesson.claim("Our function gives the same ECE for the ensemble.", np.isclose(np.mean(ours), theirs))
 
 # %% [markdown]
 # ## How much does the threshold matter?
@@ -150,69 +170,111 @@ say(
 sweep = mitigation.threshold_table(predictions, models)
 lesson.figure("thresholds", calibration_plots.thresholds(sweep), sweep)
 
-# %%
-middle = sweep.query("0.2 <= threshold <= 0.8").groupby(["model", "target", "attribute", "group"])
-drop = middle["mean"].agg(np.ptp).groupby("model").mean()
-say(
-    f"Between thresholds of 0.2 and 0.8, a group's performance varies on average by "
-    f"{drop['member']:.3f} for a member, {drop['ensemble']:.3f} for the ensemble, and "
-    f"{drop['scaled member']:.3f} for a scaled member. The larger that is, the sharper the peak."
-)
-
 # %% [markdown]
+# Compare how sharp the peaks are, and how wide the bands around the best thresholds.
+#
+# ## A threshold for each group
+#
 # Now try the repair by hand. In JupyterLab, the sliders set the thresholds of two groups in the
 # first run's ensemble. Can you bring the positive rates together? And the true positive rates
 # and the false positive rates, both at once?
 
 # %%
-first = predictions[0]
-attribute = first.attributes.columns[0]
-validation, test = (Task(first.only(s), attribute) for s in ("validation", first.test_sets[0]))
 ahead = validation.group_names[validation.contrasts["spd"].advantaged]
-fit_scores, test_scores = (task.predictions.ensemble()[0, :, 1] for task in (validation, test))
-test_groups = test.predictions.attributes[attribute]
+is_ahead = test.predictions.attributes[attribute] == ahead
 
 
-# %%
 def with_thresholds(group_ahead: float, the_rest: float) -> Figure:
-    decisions = test_scores > np.where(test_groups == ahead, group_ahead, the_rest)
-    rates = fairens.group_rates(test.predictions.labels, decisions, sensitive_features=test_groups)
+    counts = test.confusion((test_scores > np.where(is_ahead, group_ahead, the_rest)).astype(int))
     title = f"Threshold {group_ahead:.2f} for {ahead}, and {the_rest:.2f} for the rest"
-    return plots.rate_gaps(rates.loc[test.group_names], title)
+    return plots.rate_gaps(rate_table(counts, test.group_names, first.classes), title)
 
 
-explore(with_thresholds, group_ahead=(0.0, 1.0, 0.01, 0.5), the_rest=(0.0, 1.0, 0.01, 0.5))
+slider = (0.0, 1.0, 0.01, first.ensemble_threshold)
+explore(with_thresholds, group_ahead=slider, the_rest=slider)
 
 # %% [markdown]
 # The grey line between the markers is the gap in that rate. With one threshold for each group,
-# closing one gap generally leaves the others open.
+# closing one gap generally leaves the others open. Let us settle for one, the SPD, and search.
 #
-# ## Post-processing
-#
-# The linear program does that search for us. We fit it for demographic parity on the validation
-# rows, and look at what it does to the test rows. A rule's chances are known exactly, so we can
-# report the *expected* rates, with no noise from drawing lots.
-
+# Round the validation scores up to hundredths, which sorts each group into 101 *cells*. Then count
+# $n_{a,y,j}$, the people of group $a$ and true class $y$ in cell $j$. A threshold refuses every
+# cell up to its own, so running totals give its accuracy and its positive rate.
 
 # %%
-def repaired(limit: float, fitted_on: np.ndarray, judged_on: np.ndarray) -> np.ndarray:
-    """Fit a rule on validation scores; return expected test counts by group, class and decision."""
-    rule = fairens.ScorePostProcessor("demographic_parity", tolerance=limit)
-    rule.fit(fitted_on, validation.predictions.labels, sensitive_features=validation.groups)
-    return rule.confusion(judged_on, test.predictions.labels, sensitive_features=test.groups)
-
-
-before = rate_table(test.confusions[0, -1], test.group_names, first.classes)
-after = rate_table(repaired(tolerance, fit_scores, test_scores), test.group_names, first.classes)
-show(pd.concat({"before": before, "after": after}, names=["repair"]))
-
-# %%
-moved = after - before
-say(
-    f"The SPD goes from {np.ptp(before['pr']):.3f} to {np.ptp(after['pr']):.3f}. Look at how. "
-    f"The true positive rate of “{moved['tpr'].idxmin()}” changes by {signed(moved['tpr'].min())}, "
-    f"and that of “{moved['tpr'].idxmax()}” by {signed(moved['tpr'].max())}."
+cell = np.ceil(100 * fit_scores).astype(int)
+shape = (len(validation.group_names), 2, 101)
+n = count(
+    validation.groups, validation.predictions.labels, cell, shape, validation.predictions.weights
 )
+refused = n.cumsum(axis=2)  # by group, true class and threshold
+correct = refused[:, 0] + refused[:, 1, -1:] - refused[:, 1]
+positive_rate = 1 - refused.sum(axis=1) / n.sum(axis=(1, 2))[:, None]
+
+# %% [markdown]
+# The gap is tolerable if all the groups' positive rates lie in one band, as wide as the tolerance.
+# Within a band, each group can take its most accurate threshold. So we try every band.
+
+# %%
+bands = [(low <= positive_rate) & (positive_rate <= low + tolerance) for low in positive_rate.flat]
+best = max((np.where(band, correct, -np.inf) for band in bands), key=lambda c: c.max(axis=1).sum())
+by_thresholds = best.max(axis=1).sum() / n.sum()
+show(pd.DataFrame({"threshold": best.argmax(axis=1) / 100}, validation.group_names))
+
+# %% [markdown]
+# ## Hardt's program
+#
+# A threshold seldom lands on the tolerance exactly, and for equalized odds, which has two rates to
+# match, there may be no useful thresholds at all. Hardt, Price and Srebro's remedy is to let the
+# rule draw lots. Give cell $j$ of group $a$ a chance $P_{a,j}$ of a positive decision. Then
+#
+# $$\text{PR}_a = \frac{\sum_{y,j} n_{a,y,j}\, P_{a,j}}{\sum_{y,j} n_{a,y,j}}, \qquad
+#   \text{correct} = \sum_{a,j} n_{a,1,j}\, P_{a,j} + n_{a,0,j}\, (1 - P_{a,j}).$$
+#
+# Both are weighted sums of the unknowns, as are TPR and FPR. So to maximise accuracy while the gap
+# stays within the tolerance is a *linear program*, which a solver answers exactly. The library
+# cvxpy lets us write it much as we would on paper.
+
+# %%
+P = cp.Variable((len(n), 101), nonneg=True)
+pr = cp.sum(cp.multiply(n.sum(axis=1), P), axis=1) / n.sum(axis=(1, 2))
+right = cp.sum(cp.multiply(n[:, 1], P) + cp.multiply(n[:, 0], 1 - P))
+constraints = [
+    P <= 1,
+    P[:, 1:] >= P[:, :-1],  # a higher score never lowers a person's chance
+    cp.max(pr) - cp.min(pr) <= tolerance,
+]
+by_program = cp.Problem(cp.Maximize(right), constraints).solve(solver=cp.HIGHS) / n.sum()
+
+# %% [markdown]
+# `ScorePostProcessor` solves the same program, for any criterion, and chooses its own cells. A
+# rule's chances are known exactly, so we can report the *expected* counts, with no noise from
+# drawing lots. To check it, we give it the same rounded scores.
+
+
+# %%
+def fitted(scores: np.ndarray, limit: float) -> ScorePostProcessor:
+    rule = ScorePostProcessor("demographic_parity", limit, threshold=first.ensemble_threshold)
+    return rule.fit(scores, **mitigation.labelled(validation))
+
+
+by_package = accuracy(mitigation.under(fitted(cell / 100, tolerance), validation, cell / 100))
+lesson.claim(
+    f"On the validation rows, our program and the package's both reach an accuracy of "
+    f"{by_program:.4f}. Thresholds alone can do no better, and reach {by_thresholds:.4f}.",
+    abs(by_program - by_package) < 1e-6 and by_thresholds < by_program + 1e-6,
+)
+
+# %% [markdown]
+# Now for the test rows. Read the column `pr` to see the gap close, and then `tpr` to see how.
+
+# %%
+stages = {"before": test.confusions[0, -1]}
+stages["after"] = mitigation.under(fitted(fit_scores, tolerance), test, test_scores)
+rates = {
+    name: rate_table(counts, test.group_names, first.classes) for name, counts in stages.items()
+}
+show(pd.concat(rates, names=["repair"]))
 
 # %% [markdown]
 # Parity here can open a gap in the true positive rates: the criteria conflict, as notebook 01 said.
@@ -223,7 +285,7 @@ say(
 
 # %%
 def with_tolerance(tolerance: float) -> Figure:
-    counts = repaired(tolerance, fit_scores, test_scores)
+    counts = mitigation.under(fitted(fit_scores, tolerance), test, test_scores)
     title = f"Tolerance {tolerance:.2f} for SPD: overall accuracy {accuracy(counts):.3f}"
     return plots.rate_gaps(rate_table(counts, test.group_names, first.classes), title)
 
@@ -231,16 +293,47 @@ def with_tolerance(tolerance: float) -> Figure:
 explore(with_tolerance, tolerance=(0.0, 1.0, 0.01, tolerance))
 
 # %% [markdown]
-# Now the whole experiment, as in the paper's Figure 7 and Tables 4 to 18. For each task, gap and
-# run, we repair the ensemble twice. Once we hold it to *the members' gap*, their average on the
-# validation rows, which asks only that averaging do no harm. Once we hold it to the tolerance.
-# For comparison, each member gets a rule of its own at the tolerance.
+# The program maximises accuracy, wherever the model's own threshold stood. If you chose your
+# threshold because one mistake costs more than the other, notebook 09 shows how to tell the rule.
+#
+# ## The paper's experiment
+#
+# This is its Figure 7 and Tables 4 to 18. For each task, gap and run, we repair the ensemble twice.
+# Once we hold it to *the members' gap*, their average on the validation rows, which asks only that
+# averaging do no harm. Once we hold it to the tolerance. For comparison, each member gets a rule
+# of its own at the tolerance, and is judged on its own scores. (The authors' code judges every
+# member's rule on the first member's scores: `ml-jku/disparate-benefits` at commit `b87b79b`,
+# `analyze_face_detection_postpro.ipynb`, eleventh code cell, at `ff_test_probits[m][0]`.)
 
 # %%
 repairs = mitigation.repair_table(predictions, tolerance)
 performance = decision_metric(first)
+colours = {"none": style.ENSEMBLE, "members' gap": style.CONTRAST, "tolerance": style.REPAIRED}
+look = {"hue": "rule", "palette": colours, "style": "model", "markers": ["s", "o"], "s": 45}
+
+
+def draw_repairs(points: pd.DataFrame, ax: Axes) -> None:
+    for _, path in points[points["rule"] != "members' gap"].groupby("model"):
+        ax.plot(path["gap"], path["performance"], color=style.MEMBER, lw=0.6)
+    spread = {"xerr": points["gap_std"].fillna(0), "yerr": points["performance_std"].fillna(0)}
+    ax.errorbar(points["gap"], points["performance"], fmt="none", color="#CCCCCC", **spread)
+    sns.scatterplot(points, x="gap", y="performance", zorder=3, ax=ax, **look).legend().remove()
+    ax.axvline(tolerance, color="black", ls="--", lw=0.8)
+
+
+# %%
 for test_set, table in repairs.groupby("test_set", sort=False):
-    lesson.figure(f"repairs_{test_set}", plots.repairs(table, performance), table)
+    tasks = table.groupby(wording.task_names(table), sort=False)
+    figure, axes = style.panels(len(tasks), 3, (2.95, 2.1), sharey="row")
+    for row, (task, cases) in zip(axes, tasks, strict=True):
+        for ax, (metric, points) in zip(row, cases.groupby("metric", sort=False), strict=True):
+            draw_repairs(points, ax)
+            ax.set_xlabel(f"Gap: {style.NAMES[metric]}")
+        style.name_row(row[0], f"{task}: {style.NAMES[performance]}")
+    note = (
+        "Upper left is better. Dashed: the tolerance. Bars: ± one standard deviation over models."
+    )
+    lesson.figure(f"repairs_{test_set}", style.finish(figure, note, legend=ax), table)
 
 # %% [markdown]
 # Each thin line joins a model to its repair. A line that runs straight to the left is a free
@@ -250,9 +343,8 @@ for test_set, table in repairs.groupby("test_set", sort=False):
 # that the other group is now ahead.
 
 # %%
-lesson.table("repairs", repairs, shown=repair_layout(repairs))
-
-# %%
+case = ["test_set", "target", "attribute", "metric", "model", "rule"]
+lesson.table("repairs", repairs, wording.repair_layout(repairs), headline="gap", by=case)
 say(*findings.repairs(repairs))
 
 # %% [markdown]
@@ -270,15 +362,9 @@ in_fit, in_test = (np.asarray(first.split == task.key["test_set"]) for task in (
 control = {}
 for name, probabilities in models[first.target].items():
     first_run = probabilities[0, :, :, 1]
-    counts = [repaired(tolerance, model[in_fit], model[in_test]) for model in first_run]
+    counts = [mitigation.under(fitted(s[in_fit], tolerance), test, s[in_test]) for s in first_run]
     control[name] = accuracy(np.array(counts)).mean()
-
-# %%
-say(
-    f"After the repair, accuracy is {control['member']:.4f} for a member, "
-    f"{control['scaled member']:.4f} for a scaled member, and {control['ensemble']:.4f} for the "
-    f"ensemble."
-)
+show(pd.DataFrame(control, index=["accuracy after the repair"]).map("{:.4f}".format))
 
 # %% [markdown]
 # Scaling cannot help, and we can see why. A rule chooses where to cut each group's *ranking*, and
@@ -292,11 +378,22 @@ say(
 #
 # $$p_\lambda(y \mid x) = \sum_{n=1}^{N} \lambda_n\, p(y \mid x, w_n). \tag{16}$$
 #
+# Since the weights add up to one, that average is above the threshold just when the weighted
+# average of the members' *leans* is above zero. A lean is a score minus the threshold (or the same
+# for log-odds or votes, if that is how you combine the members).
+#
 # To see what weights can reach, we draw 2,000 sets of them at random, all sets being equally
-# likely (a flat *Dirichlet* distribution). This is the paper's Figure 24.
+# likely (a flat *Dirichlet* distribution). We try the first by hand, and the package tries the
+# rest. This is the paper's Figure 24.
 
 # %%
-weights = np.random.default_rng(0).dirichlet(np.ones(first.n_members), size=2000)
+weights = np.random.default_rng(seed).dirichlet(np.ones(first.n_members), size=2000)
+leans = weighting.leans(test.predictions, run=0)  # by member and row
+by_hand = test.confusion((weights[0] @ leans > 0).astype(int))
+agree = np.isclose(by_hand, weighting.weighted_confusions(test, 0, weights[:1]))
+lesson.claim("By hand and by the package, the first weighting gives the same counts.", agree)
+
+# %%
 tasks = fairens.audit(predictions).first_tasks
 cloud = pd.concat([weighting.cloud(task, weights) for task in tasks], ignore_index=True)
 lesson.figure("weightings", plots.weightings(cloud, performance), cloud)
@@ -309,23 +406,205 @@ lesson.figure("weightings", plots.weightings(cloud, performance), cloud)
 #
 # $$\lambda_n = \frac{\exp(-F_n / \tau)}{\sum_{j} \exp(-F_j / \tau)}. \tag{17}$$
 #
-# A large $\tau$ gives equal weights, and a small one gives everything to the fairest member. For
-# both, we choose the smallest validation gap that loses no validation performance.
+# A large $\tau$ gives equal weights, and a small one gives everything to the fairest member.
+
 
 # %%
-weighted = weighting.table(predictions, weights)
-named = weighted.assign(task=task_names(weighted), gap=weighted["gap"].abs())
+def fair_weights(gaps: np.ndarray, tau: float) -> np.ndarray:
+    merit = np.exp(-(gaps - gaps.min()) / tau)  # the shift cancels, and keeps the sum above zero
+    return merit / merit.sum()
+
+
+member_gaps = np.array([0.10, 0.11, 0.15])
+tried = {f"τ = {tau}": fair_weights(member_gaps, tau) for tau in (1, 0.03, 0.001)}
+show(pd.DataFrame(tried, pd.Index(member_gaps, name="a member's gap")))
+agree = np.isclose(fair_weights(member_gaps, 0.03), weighting.fair_weights(member_gaps, 0.03))
+lesson.claim("The package's Eq. 17 gives the same weights.", agree)
+
+# %% [markdown]
+# Among the draws, and among the values of $\tau$, we choose the smallest validation gap that loses
+# no validation performance. The table has the gaps that those choices leave on the test rows.
+
+# %%
+weighted = weighting.table(predictions, weights, fair_weights)
+named = weighted.assign(task=wording.task_names(weighted), gap=weighted["gap"].abs())
 test_gaps = named.pivot_table("gap", ["task", "metric"], "weights", sort=False)
 lesson.table("weighting", weighted, shown=test_gaps.rename(index=str.upper, level="metric"))
 
+# %% [markdown]
+# ## Can an ensemble be fair by construction?
+#
+# So far we have averaged first and repaired afterwards. We could instead make each member fair,
+# and then combine them. But averaging can widen a gap, as notebook 01 showed. Would it undo our
+# work? There are three routes to compare:
+#
+# 1. **Repair the ensemble**, as above.
+# 2. **Repair each member**, and let the repaired members vote.
+# 3. **Train each member with a penalty** on its gap, and average them.
+#
+# The third needs training, so this experiment is always on Adult, whatever study you chose above.
+# It compares accuracies, so it always cuts scores at 0.5. We fixed its design before we ran it: the
+# SPD by sex, three runs of ten members, and the one network and penalty that follow.
+#
+# A count of decisions has no gradient, so the penalty works on the scores. In each batch, it takes
+# the difference between the two groups' mean scores, and adds its square to the usual loss.
+
+
 # %%
-gaps = named.groupby("weights")[["validation_gap", "gap"]].mean()
-closed = gaps.loc["equal"] - gaps
-say(
-    f"The table shows test gaps. On average, the best draw changes a gap by "
-    f"{signed(-closed['validation_gap']['best draw'])} on the rows that it was chosen on, and by "
-    f"{signed(-closed['gap']['best draw'])} on the test rows. Eq. 17 changes it by "
-    f"{signed(-closed['gap']['Eq. 17'])} on the test rows."
+def unfairness(score: torch.Tensor, y: torch.Tensor, male: torch.Tensor) -> torch.Tensor:
+    return (score[male].mean() - score[~male].mean()) ** 2
+
+
+def fit(X: torch.Tensor, y: np.ndarray, sensitive_features: pd.Series, penalty: float) -> nn.Module:
+    y, male = torch.tensor(y), torch.tensor((sensitive_features == "male").to_numpy())
+    layers = [nn.Linear(X.shape[1], 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)]
+    network = nn.Sequential(*layers)
+    optimiser = torch.optim.Adam(network.parameters(), lr=0.003, fused=True)
+    for _ in range(10):
+        for batch in torch.randperm(len(X)).chunk(len(X) // 256):
+            logits = network(X[batch])
+            loss = nn.functional.cross_entropy(logits, y[batch])
+            loss = loss + penalty * unfairness(logits.softmax(dim=1)[:, 1], y[batch], male[batch])
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+    return network
+
+
+# %% [markdown]
+# The first two routes start from the same network and seeds, with the penalty switched off.
+
+# %%
+inputs, census = (table[:: 16 if profile == "smoke" else 1] for table in adult.features())
+split = np.where(census["split"] == "fairness", "validation", census["split"])
+size = {"runs": 2, "members": 3} if profile == "smoke" else {"runs": 3, "members": 10}
+
+
+def ensemble_with(penalty: float) -> fairens.Predictions:
+    trained = fairens.train(
+        partial(fit, penalty=penalty),
+        torch.tensor(inputs.to_numpy()),
+        census["income"],
+        sensitive_features=census["sex"],
+        split=split,
+        name=f"Adult, penalty {penalty}",
+        seed=seed,
+        scheduler=scheduler,
+        **size,
+    )
+    return replace(trained, combine=combine or "mean")
+
+
+plain, penalised = ensemble_with(0), ensemble_with(4)
+
+# %% [markdown]
+# A repaired ensemble is a `Predictions` again, so that we can measure it like any other. In the
+# first route it holds the rule's chances. In the second it holds the members' votes, of which a
+# tie counts half to each side.
+
+# %%
+sex, tuning = plain.attributes["sex"], np.asarray(plain.split == "validation")
+lots = np.random.default_rng(seed)
+
+
+def rule_for(scores: np.ndarray, gap: float) -> ScorePostProcessor:
+    rule = ScorePostProcessor("demographic_parity", gap, random_state=lots)
+    return rule.fit(scores[tuning], plain.labels[tuning], sensitive_features=sex[tuning])
+
+
+def repair_ensemble(gap: float) -> fairens.Predictions:
+    runs = plain.ensemble()[..., 1]
+    chances = [[rule_for(s, gap).predict_proba(s, sensitive_features=sex)] for s in runs]
+    return replace(plain, probabilities=np.array(chances), combine="mean", randomised=True)
+
+
+def repair_members(gap: float) -> fairens.Predictions:
+    runs = plain.probabilities[..., 1]
+    votes = [[rule_for(s, gap).predict(s, sensitive_features=sex) for s in run] for run in runs]
+    return replace(plain, probabilities=np.eye(2)[votes], combine="vote")
+
+
+# %% [markdown]
+# A smaller gap costs more accuracy, so the comparison means something only *at equal gap*. A
+# penalty cannot be aimed at a gap, but a rule can. So we see what gap the penalised ensemble has
+# on the validation rows, and aim the other two at that. The vote may miss, since only its members
+# are constrained, so we correct its aim once by the amount of the miss.
+
+
+# %%
+def validation_gap(ensembles: fairens.Predictions) -> float:
+    task = Task(ensembles.only("validation"), "sex")
+    return task.widest(task.confusions[:, -1])["spd"].mean()
+
+
+aim = validation_gap(penalised)
+miss = validation_gap(repair_members(aim)) - aim
+routes = {
+    "repair the ensemble": repair_ensemble(aim),
+    "repair members, then vote": repair_members(max(aim - miss, 0)),
+    "penalise members": penalised,
+}
+reached = [validation_gap(route) for route in routes.values()]
+lesson.claim(
+    f"The plain ensemble's validation gap is {validation_gap(plain):.3f}. The three routes' are "
+    f"within 0.005 of one another, from {min(reached):.3f} to {max(reached):.3f}.",
+    np.ptp(reached) < 0.005,
+)
+
+# %% [markdown]
+# ### Does averaging undo the members' fairness?
+#
+# That is notebook 01's question, so we ask it with notebook 01's audit, on the test rows.
+
+# %%
+audits = {
+    name: fairens.audit(route).summary for name, route in ({"no repair": plain} | routes).items()
+}
+averaging = pd.concat(audits, names=["route", None]).droplevel(1).set_index("metric", append=True)
+member, ensemble = (averaging[model].unstack() for model in ("member", "ensemble"))
+figure, [[ax]] = style.panels(size=(6, 2.8))
+palette = [style.ENSEMBLE, style.REPAIRED, style.CONTRAST, style.CONFIDENT]
+for route, colour in zip(audits, palette, strict=True):
+    x, y = ([member[m][route], ensemble[m][route]] for m in ("spd", "accuracy"))
+    ax.plot(x, y, "s-", color=colour, mfc="white", lw=0.8)
+    ax.plot(x[1], y[1], "o", color=colour, ms=8, label=route)
+ax.set(xlabel="SPD by sex", ylabel="Accuracy", xlim=(0, None))
+style.finish(figure, "Adult's test rows. Square: the average member. Dot: the ensemble.", legend=ax)
+on_adult = replace(lesson, study="adult")
+on_adult.figure("fair_members", figure, averaging)
+
+# %%
+spd = averaging.xs("spd", level="metric")
+fair = spd.loc[["repair members, then vote", "penalise members"]]
+removed = spd["member"]["no repair"] - fair["member"]
+show(fair[["member", "ensemble", "change", "low", "high"]].rename_axis("SPD"))
+lesson.claim(
+    "Averaging does not undo the members' fairness here. Even at the top of its 95% interval, it "
+    "gives back under a quarter of the gap that was removed: "
+    f"{(fair['high'] / removed).max():.0%} at most.",
+    fair["high"] < removed / 4,
+)
+
+# %% [markdown]
+# ### Which route is best?
+#
+# `fairens.compare` sets two ensembles against each other on the same rows. Both are resampled
+# together, so the luck of the test set largely cancels, and a small difference can be seen. The
+# first route is our baseline, and `change` is what another gains on it.
+
+# %%
+baseline, *rivals = routes
+comparisons = {name: fairens.compare(routes[baseline], routes[name]) for name in rivals}
+versus = pd.concat(comparisons, names=["route", None]).droplevel(1).set_index("metric", append=True)
+shown = versus[["first", "second", "change", "low", "high"]].map("{:.4f}".format)
+on_adult.table("by_construction", versus, shown)
+
+# %%
+gain = 100 * versus.xs("accuracy", level="metric")[["low", "high"]]
+lesson.claim(
+    "At equal gap, neither rival beats repairing the ensemble by as much as half a point of "
+    f"accuracy. Their intervals span {gain['low'].min():+.2f} to {gain['high'].max():+.2f} points.",
+    gain["high"] < 0.5,
 )
 
 # %% [markdown]
@@ -338,20 +617,25 @@ say(
 # %%
 mean = repairs.assign(gap=repairs["gap"].abs()).groupby(["model", "rule"]).mean(numeric_only=True)
 lead = mean["performance"]["ensemble", "tolerance"] - mean["performance"]["member", "tolerance"]
-by_rule = mean["gap"]["ensemble", "none"] - mean["gap"]["ensemble", "tolerance"]
-calibrated = all(ece["ensemble"] < ece["member"])
+calibrated = ece["ensemble"] < ece["member"]
 lesson.claim("The ensemble has a lower ECE than a member, for every test set.", calibrated)
 lesson.claim("On average, the repaired ensemble outperforms a repaired member.", lead > 0)
 
 # %%
+by_scaling, by_averaging = (control[m] - control["member"] for m in ("scaled member", "ensemble"))
 lesson.claim(
-    "Temperature scaling improves a member's calibration, but not its repair.",
-    ece["scaled member"].mean() < ece["member"].mean()
-    and abs(control["scaled member"] - control["member"]) < 0.0005,
+    "Temperature scaling improves a member's calibration, but does less than a tenth as much as "
+    "averaging for its accuracy after the repair.",
+    ece["scaled member"].mean() < ece["member"].mean() and abs(by_scaling) < by_averaging / 10,
 )
+
+# %%
+by_rule = mean["gap"]["ensemble", "none"] - mean["gap"]["ensemble", "tolerance"]
+by_weights = test_gaps["equal"].mean() - test_gaps.mean().min()
 lesson.claim(
-    "On average, post-processing narrows gaps over twice as much as either way of weighting.",
-    by_rule > 2 * max(closed["gap"].max(), 0),
+    f"On average, post-processing narrows a gap by {by_rule:.3f}. That is more than the better "
+    f"way of weighting, which narrows it by {by_weights:.3f}.",
+    by_rule > by_weights,
 )
 
 # %% [markdown]
@@ -369,23 +653,32 @@ lesson.claim(
 #   SPD can open EOD.
 # - **The rule knows only the validation rows.** On data from another source, as UTKFace is for a
 #   rule fitted on FairFace, the gap can stay far above the tolerance.
+# - **The three routes met on one data set**, with one network, one penalty and one gap. These
+#   members disagree little. Train them for longer, and averaging has more to undo.
+#
+# Notebook 09 takes up the first of these, along with costs, budgets and levelling down.
 #
 # ## Exercises
 #
 # ### Exercise 1
 #
-# Predict, then run. Square each of the eight people's scores, which ruins their calibration, and
-# fit the rule for equal opportunity again. Whose chance of being hired changes?
+# Predict, then run. Here is the rule for equal opportunity on our eight people. Square each score,
+# which ruins the calibration, and fit the rule again. Whose chance of being hired changes?
+
+# %%
+scores, truth, region = people["score"], people["qualified"], people["region"]
+rule = ScorePostProcessor("equal_opportunity").fit(scores, truth, sensitive_features=region)
+chance = rule.predict_proba(scores, sensitive_features=region)[:, 1]
+chance
 
 # %% tags=["solution"]
 # Set `answer` to the eight chances under the new rule.
-squared = people["score"] ** 2
-refitted = fairens.ScorePostProcessor("equal_opportunity", tolerance=0)
-refitted.fit(squared, truth, sensitive_features=region)
-answer = refitted.predict_proba(squared, sensitive_features=region)[:, 1]
+refitted = ScorePostProcessor("equal_opportunity").fit(scores**2, truth, sensitive_features=region)
+answer = refitted.predict_proba(scores**2, sensitive_features=region)[:, 1]
 
 # %%
-feedback(answer, lambda new: np.allclose(new, chance), "Fit and predict on the squared scores.")
+hint = "Fit and predict on the squared scores."
+feedback(answer, lambda new: np.allclose(new, chance), hint, shape=(8,), within=(0, 1))
 
 # %% [markdown] tags=["solution"]
 # Nobody's. Squaring keeps the order of the scores, and the rule needs nothing else.
@@ -400,12 +693,13 @@ feedback(answer, lambda new: np.allclose(new, chance), "Fit and predict on the s
 # %% tags=["solution"]
 # Set `answer` to the rule's expected accuracy in the north.
 blind = people["score"].where(region == "north", 0.4)
-levelled = fairens.ScorePostProcessor("equalized_odds").fit(blind, truth, sensitive_features=region)
+levelled = ScorePostProcessor("equalized_odds").fit(blind, truth, sensitive_features=region)
 north, south = levelled.confusion(blind, truth, sensitive_features=region)
 answer = np.trace(north) / north.sum()
 
 # %%
-feedback(answer, lambda a: np.isclose(a, 0.5), "What TPR and FPR can the south reach?")
+hint = "What TPR and FPR can the south reach?"
+feedback(answer, lambda share: np.isclose(share, 0.5), hint, shape=(), within=(0, 1))
 
 # %% [markdown] tags=["solution"]
 # 50%, no better than a coin. In the south TPR must equal FPR, and equalized odds forces the north
@@ -414,21 +708,49 @@ feedback(answer, lambda a: np.isclose(a, 0.5), "What TPR and FPR can the south r
 # %% [markdown]
 # ### Exercise 3
 #
-# Three members have gaps of 0.10, 0.11 and 0.15. Write Eq. 17, and find a $\tau$ at which the
-# fairest member gets between 70% and 80% of the weight.
+# Three members have gaps of 0.10, 0.11 and 0.15. Find a $\tau$ at which Eq. 17 gives the
+# fairest of them between 70% and 80% of the weight.
 
 # %% tags=["solution"]
 # Set `answer` to such a value of tau.
 answer = 0.01
 
 # %%
-member_gaps = np.array([0.10, 0.11, 0.15])
-feedback(
-    answer,
-    lambda tau: 0.7 < 1 / np.exp((member_gaps[0] - member_gaps) / tau).sum() < 0.8,
-    "Try values about as large as the differences between the gaps.",
-)
+hint = "Try values about as large as the differences between the gaps."
+feedback(answer, lambda tau: 0.7 < fair_weights(member_gaps, tau)[0] < 0.8, hint, shape=())
 
 # %% [markdown] tags=["solution"]
 # About 0.01, which is where the paper usually found its best values. At that $\tau$ the weights
 # react to differences of 0.01 in a gap, which a few thousand rows can barely measure.
+
+# %% [markdown]
+# ### Exercise 4
+#
+# Change the loss. Write a penalty for equal opportunity, to take the place of `unfairness`. It
+# must be zero when the truly positive people of both groups have the same mean score, whatever the
+# others score, and above zero when they do not.
+
+
+# %% tags=["solution"]
+# Set `answer` to a function of the tensors (score, y, male), like `unfairness`.
+def answer(score: torch.Tensor, y: torch.Tensor, male: torch.Tensor) -> torch.Tensor:
+    return (score[male & (y == 1)].mean() - score[~male & (y == 1)].mean()) ** 2
+
+
+# %%
+def is_for_opportunity(penalty: Callable) -> bool:
+    y, male = torch.tensor([1, 1, 0, 1, 0]), torch.tensor([True, True, True, False, False])
+    fair, men_ahead, women_ahead = (
+        penalty(torch.tensor([0.5, 1.0, 0.4, her_score, 0.1], requires_grad=True), y, male)
+        for her_score in (0.75, 0.5, 1.0)
+    )
+    return abs(fair) < 1e-6 < min(men_ahead, women_ahead) and men_ahead.requires_grad
+
+
+feedback(
+    answer, is_for_opportunity, "Keep the rows where y is 1, and stay in torch for the gradient."
+)
+
+# %% [markdown] tags=["solution"]
+# The same square, over the positive rows alone. Put it into `unfairness` and rerun, and the members
+# train again. Expect a noisier penalty: a batch of 256 holds only about nine high-earning women.

@@ -15,7 +15,7 @@ import sklearn
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import KFold
 
-from fairens import paths
+from fairens import cache, paths
 from fairens.datasets.multiclass import READERS, Records, load
 from fairens.errors import InputError, unknown
 from fairens.experiments.scoring import count_table
@@ -157,14 +157,11 @@ def _cached(
     key = hashlib.sha256(repr(recipe).encode())
     key.update(table.features.tobytes())
     key.update(table.labels.codes.tobytes())
-    path = paths.cache_dir() / "forests" / f"{key.hexdigest()[:20]}.npy"
-    try:
-        return np.load(path)
-    except (OSError, ValueError, EOFError):  # not there yet, or damaged
-        predictions = predict()
-    with atomic(path) as scratch:
-        np.save(scratch, predictions)
-    return predictions
+    path = paths.cache_dir() / "forests" / f"{key.hexdigest()[:20]}.npz"
+    if not (record := cache.read(path)):
+        with cache.room(path.parent, table.features.nbytes):
+            cache.write(path, record := cache.Record({"predictions": predict()}, {}))
+    return record.arrays["predictions"]
 
 
 if __name__ == "__main__":

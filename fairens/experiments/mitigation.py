@@ -2,72 +2,88 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fairens.errors import InputError
-from fairens.measure import calibration
-from fairens.measure.gaps import GAPS, widest_gaps
+from fairens.errors import InputError, listed, note
+from fairens.measure.calibration import calibration_tables as calibration_tables  # as released
+from fairens.measure.gaps import GAPS
 from fairens.measure.task import KEYS, Task, tasks_of
 from fairens.measure.thresholds import decision_score, threshold_sweep
 from fairens.postprocess.estimators import ScorePostProcessor
 from fairens.predictions import Predictions
 
-CRITERIA = {"spd": "demographic_parity", "eod": "equal_opportunity", "aod": "average_odds"}
+_CLOSED_BY = {"spd": "demographic_parity", "eod": "equal_opportunity", "aod": "average_odds"}
 
 Models = dict[str, dict[str, np.ndarray]]  # by target and name: probabilities on all of its rows
 
 
+def ready(target: Predictions, seed: int = 0) -> Predictions:
+    """Give a target two classes, scores from 0 to 1 and rows to fit on. Note what that changes."""
+    if not target.has_labels:
+        raise InputError("A repair is fitted to the true classes, so name their column: --label.")
+    if len(target.classes) > 2:
+        c = int(np.bincount(target.labels).argmax())
+        name, labels = target.classes[c], (target.labels == c).astype(np.intp)
+        two: dict[str, Any] = {"classes": (f"not {name}", name), "favourable": None}
+        target = _with_scores(target, target.probabilities[..., c], labels=labels, **two)
+        note(
+            f"The target {target.target} has more than two classes, so here we set its commonest, "
+            f"{name!r}, against the rest. Notebooks 07 and 08 repair all classes at once."
+        )
+    if not target.has_scores:
+        note("These members cast hard votes, so the ensemble's score is its share of the votes.")
+    elif not target.has_probabilities:
+        scores = target.probabilities[..., 1].astype(float)
+        low, high = min(scores.min(), target.threshold), max(scores.max(), target.threshold)
+        cut = (target.threshold - low) / (high - low) + 1e-9  # so that rounding lifts no tie above
+        target = _with_scores(target, (scores - low) / (high - low), threshold=cut)
+        note(
+            f"Scores from {low:g} to {high:g} are rescaled to run from 0 to 1, and the threshold "
+            f"with them, to {cut:.3f}. They are not probabilities, so ignore their calibration."
+        )
+    target = target.with_tuning_rows(fairness=True, seed=seed)
+    for attribute in target.attributes:
+        task = Task(target.only("validation"), attribute)
+        complete = [g for g, n in zip(task.group_names, task.sizes, strict=True) if n.all()]
+        if not (kept := target.attributes[attribute].isin(complete).to_numpy()).all():
+            lacking = listed(target.attributes[attribute][~kept].unique())
+            problem = f"By {attribute}, {lacking} has too few rows of a class to fit a rule on"
+            if len(complete) < 2:
+                raise InputError(f"{problem}. Add rows, or leave that attribute out.")
+            note(f"{problem}, so those {(~kept).sum():,} rows are left out of every result here.")
+            target = target.take(kept)
+    return target
+
+
 def prepare(study: Sequence[Predictions]) -> tuple[list[Predictions], list[str]]:
-    """Give each target two classes and rows to fit on, with a note for each simplification."""
-    prepared, notes = [], []
-    for target in study:
-        if not target.has_scores:
-            raise InputError(
-                "Thresholds need probabilities, but these members gave hard votes. "
-                "`fairens audit` repairs votes with a rule for labels."
-            )
-        if len(target.classes) > 2:
-            c = int(np.bincount(target.labels).argmax())
-            scores, name = target.probabilities[..., c], target.classes[c]
-            target = replace(
-                target,
-                probabilities=np.stack([1 - scores, scores], axis=-1),
-                labels=(target.labels == c).astype(np.intp),
-                classes=(f"not {name}", name),
-            )
-            notes.append(
-                f"The target {target.target} has more than two classes, so here we set its "
-                f"commonest against the rest. Notebooks 07 and 08 repair all classes at once."
-            )
-        prepared.append(target.with_tuning_rows(fairness=True))
-    return prepared, notes
+    """`ready` for each target, in the form that the first release's notebook unpacks."""
+    return [ready(target) for target in study], []
 
 
-def calibration_tables(
-    study: Sequence[Predictions], models: Models
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Fig. 6a: each kind of model's ECE and reliability diagram, on each test set."""
-    errors, diagrams = [], []
-    for target in study:
-        for test_set in target.test_sets:
-            key = {"test_set": test_set, "target": target.target}
-            labels = target.only(test_set).labels
-            error, diagram = calibration.calibration_tables(_on(test_set, target, models), labels)
-            errors.append(error.assign(**key))
-            diagrams.append(diagram.assign(**key))
-    return pd.concat(errors, ignore_index=True), pd.concat(diagrams, ignore_index=True)
+def labelled(task: Task) -> dict[str, Any]:
+    """A task's true classes, groups and weights, as a rule's ``fit`` takes them."""
+    rows, groups = task.predictions, task.predictions.attributes[task.attribute]
+    return {"y_true": rows.labels, "sensitive_features": groups, "sample_weight": rows.weights}
+
+
+def under(rule: ScorePostProcessor, task: Task, scores: np.ndarray) -> np.ndarray:
+    """A task's expected counts by (group, class, decision), when a rule decides on its scores."""
+    order = [rule.groups_.index(group) for group in task.group_names]
+    return rule.confusion(scores, **labelled(task))[order]
 
 
 def threshold_table(study: Sequence[Predictions], models: Models) -> pd.DataFrame:
     """Figs. 6b and 25: each kind of model's performance by threshold, on the validation rows."""
-    sweeps = [
-        threshold_sweep(Task(target.only("validation"), name), _on("validation", target, models))
-        for target in study
-        for name in target.attributes
-    ]
+    sweeps = []
+    for target in study:
+        rows = np.asarray(target.split == "validation")
+        scores = {name: p[:, :, rows] for name, p in models[target.target].items()}
+        sweeps += [threshold_sweep(Task(target.take(rows), a), scores) for a in target.attributes]
     return pd.concat(sweeps, ignore_index=True)
 
 
@@ -79,9 +95,13 @@ def repair_table(study: Sequence[Predictions], tolerance: float) -> pd.DataFrame
     """
     rows = []
     for validation, tests in with_validation(study):
-        loss = "balanced" if validation.predictions.performance == "auroc" else "unweighted"
+        fitting = validation.predictions
+        loss = "balanced" if fitting.performance == "auroc" else "unweighted"
         members_gap = validation.gaps(validation.confusions[:, :-1])
-        for metric, run in product(GAPS, range(validation.predictions.n_runs)):
+        scores = {task: _model_scores(task.predictions) for task in (validation, *tests)}
+        models = {"member": range(fitting.n_members), "ensemble": [-1]}
+        cuts = {"member": fitting.threshold, "ensemble": fitting.ensemble_threshold}
+        for metric, run in product(GAPS, range(fitting.n_runs)):
             cases = [
                 ("member", "none", np.nan),
                 ("ensemble", "none", np.nan),
@@ -90,18 +110,15 @@ def repair_table(study: Sequence[Predictions], tolerance: float) -> pd.DataFrame
                 ("member", "tolerance", tolerance),
             ]
             for model, kind, limit in cases:
-                rule = None if kind == "none" else ScorePostProcessor(CRITERIA[metric], limit, loss)
+                rule = ScorePostProcessor(_CLOSED_BY[metric], limit, loss, threshold=cuts[model])
                 case = {"metric": metric, "model": model, "rule": kind, "limit": limit}
-                for test, confusion in _decisions(rule, validation, tests, model, run):
-                    performance, gap = judge(test, confusion, metric)
-                    held = np.nan if rule is None else float(abs(gap) <= limit)
-                    rows.append(test.key | case | dict(performance=performance, gap=gap, held=held))
+                for m in models[model]:
+                    counts = [test.confusions[run, m] for test in tests]
+                    if kind != "none":
+                        rule.fit(scores[validation][run, m], **labelled(validation))
+                        counts = [under(rule, test, scores[test][run, m]) for test in tests]
+                    rows += map(partial(_record, case), tests, counts)
     return over_models(rows, study, ["metric", "model", "rule"])
-
-
-def _on(split: str, target: Predictions, models: Models) -> dict[str, np.ndarray]:
-    rows = np.asarray(target.split == split)
-    return {name: p[:, :, rows] for name, p in models[target.target].items()}
 
 
 def with_validation(study: Sequence[Predictions]) -> Iterator[tuple[Task, list[Task]]]:
@@ -112,33 +129,9 @@ def with_validation(study: Sequence[Predictions]) -> Iterator[tuple[Task, list[T
             yield Task(validation, name), [test for test in tests if test.attribute == name]
 
 
-def _decisions(
-    rule: ScorePostProcessor | None, validation: Task, tests: list[Task], model: str, run: int
-) -> Iterator[tuple[Task, np.ndarray]]:
-    """The test confusions of one run's ensemble, or of each of its members, under a rule."""
-    n = validation.predictions.n_members
-
-    def rows(task: Task, position: int) -> dict[str, object]:
-        members = task.predictions.probabilities[run, :, :, 1]
-        return {
-            "predictions": members[position] if position < n else members.mean(0, dtype=float),
-            "y_true": task.predictions.labels,
-            "sensitive_features": task.predictions.attributes[task.attribute],
-        }
-
-    for position in range(n) if model == "member" else [n]:
-        if rule is None:
-            yield from ((test, test.confusions[run, position]) for test in tests)
-            continue
-        rule.fit(**rows(validation, position))
-        for test in tests:
-            order = [rule.groups_.index(group) for group in test.group_names]
-            yield test, rule.confusion(**rows(test, position))[order]
-
-
 def judge(task: Task, confusion: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray]:
     """Performance and gap. With many groups a repair can move the widest pair, so seek it anew."""
-    gaps = task.gaps(confusion) if len(task.group_names) == 2 else widest_gaps(confusion)
+    gaps = task.gaps(confusion) if len(task.group_names) == 2 else task.widest(confusion)
     return decision_score(task.predictions, confusion)[()], gaps[metric][()]
 
 
@@ -149,3 +142,18 @@ def over_models(rows: list[dict], study: Sequence[Predictions], by: list[str]) -
     test_sets = list(dict.fromkeys(name for target in study for name in target.test_sets))
     in_order = table["test_set"].map(test_sets.index).argsort(kind="stable")
     return table.iloc[in_order].reset_index(drop=True)
+
+
+def _record(case: dict[str, Any], test: Task, confusion: np.ndarray) -> dict[str, Any]:
+    performance, gap = judge(test, confusion, case["metric"])
+    held = np.nan if case["rule"] == "none" else float(abs(gap) <= case["limit"])
+    return test.key | case | {"performance": performance, "gap": gap, "held": held}
+
+
+def _model_scores(rows: Predictions) -> np.ndarray:
+    """Scores by (run, model, row): each member's, and then the ensemble's."""
+    return np.concatenate([rows.probabilities[..., 1], rows.ensemble()[:, None, :, 1]], axis=1)
+
+
+def _with_scores(target: Predictions, scores: np.ndarray, **changes: Any) -> Predictions:
+    return replace(target, probabilities=np.stack([1 - scores, scores], axis=-1), **changes)

@@ -1,15 +1,14 @@
 """Repair by weighting the members (the ensembles paper's Appendix F.4). See notebook 04."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import logit, softmax
 
 from fairens.experiments.mitigation import judge, over_models, with_validation
-from fairens.measure.counts import THRESHOLD
-from fairens.measure.gaps import GAPS, widest_gaps
+from fairens.measure.gaps import GAPS
 from fairens.measure.task import Task
 from fairens.measure.thresholds import decision_score
 from fairens.predictions import Predictions
@@ -17,22 +16,34 @@ from fairens.predictions import Predictions
 TEMPERATURES = np.geomspace(1e-4, 1, 17)
 
 
+def leans(rows: Predictions, run: int) -> np.ndarray:
+    """By (member, row), how far above the threshold a score, its log-odds or its vote lies."""
+    addends = rows.addends(rows.probabilities[run])
+    if rows.combine == "logit" and not rows.votes:
+        return addends[..., 1] - addends[..., 0] - logit(rows.threshold)
+    return addends[..., 1] - rows.ensemble_threshold
+
+
+def fair_weights(gaps: np.ndarray, tau: float) -> np.ndarray:
+    """Eq. 17: the smaller a member's gap, the more weight."""
+    return softmax(-gaps / tau)
+
+
 def weighted_confusions(task: Task, run: int, weights: np.ndarray) -> np.ndarray:
     """The confusion array of Eq. 16's weighted average, for each row of (weighting, member)."""
-    scores = task.predictions.probabilities[run, :, :, 1]
-    strata = task.groups * 2 + task.predictions.labels
-    positives = np.zeros((len(weights), task.sizes.size))
-    for stratum in range(task.sizes.size):
-        part = scores[:, strata == stratum].astype(float)
-        # Where the members agree, so does every weighting of them.
-        always, ever = part.min(axis=0) > THRESHOLD, part.max(axis=0) > THRESHOLD
-        disputed = part[:, ever & ~always]
-        positives[:, stratum] = always.sum()
-        for start in range(0, disputed.shape[1], 1000):
-            decided = weights @ disputed[:, start : start + 1000] > THRESHOLD
-            positives[:, stratum] += decided.sum(axis=1)
+    rows, lean = task.predictions, leans(task.predictions, run)
+    strata = np.eye(task.sizes.size)[task.groups * 2 + rows.labels]
+    strata *= 1 if rows.weights is None else rows.weights[:, None]
+    # Where the members agree, so does every weighting of them.
+    always, ever = lean.min(axis=0) > 0, lean.max(axis=0) > 0
+    disputed = np.flatnonzero(ever & ~always)
+    positives = np.tile(always @ strata, (len(weights), 1))
+    for part in np.array_split(disputed, 1 + len(disputed) // 1000):
+        average = weights @ lean[:, part]
+        decided = np.heaviside(average.round(12), 0.5) if rows.votes else average > 1e-12
+        positives += decided @ strata[part]
     positives = positives.reshape(-1, *task.sizes.shape)
-    return np.stack([task.sizes - positives, positives], axis=-1)
+    return np.stack([task.totals - positives, positives], axis=-1)
 
 
 def cloud(task: Task, weights: np.ndarray) -> pd.DataFrame:
@@ -44,7 +55,9 @@ def cloud(task: Task, weights: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(task.key | {"model": models, "performance": performance} | gaps)
 
 
-def table(study: Sequence[Predictions], weights: np.ndarray) -> pd.DataFrame:
+def table(
+    study: Sequence[Predictions], weights: np.ndarray, eq17: Callable = fair_weights
+) -> pd.DataFrame:
     """Appendix F.4: choose among ``weights``, or among Eq. 17's, and judge the choice on test rows.
 
     The choice has the smallest validation gap of those that perform at least as well there as
@@ -56,15 +69,16 @@ def table(study: Sequence[Predictions], weights: np.ndarray) -> pd.DataFrame:
     for validation, tests in with_validation(study):
         fairness = Task(targets[validation.key["target"]].only("fairness"), validation.attribute)
         for run in range(validation.predictions.n_runs):
-            drawn = weighted_confusions(validation, run, np.vstack([equal, weights]))
+            draws = np.vstack([equal, weights])
+            drawn = weighted_confusions(validation, run, draws)
             for metric in GAPS:
-                unfairness = np.nan_to_num(widest_gaps(fairness.confusions[run, :-1])[metric])
-                eq17 = np.vstack([equal, softmax(-unfairness / TEMPERATURES[:, None], axis=1)])
-                by_eq17 = _choose(validation, weighted_confusions(validation, run, eq17), metric)
+                unfairness = np.nan_to_num(fairness.widest(fairness.confusions[run, :-1])[metric])
+                fair = np.vstack([equal, *(eq17(unfairness, tau) for tau in TEMPERATURES)])
+                tried = weighted_confusions(validation, run, fair)
                 chosen = {
                     "equal": equal[0],
-                    "best draw": np.vstack([equal, weights])[_choose(validation, drawn, metric)],
-                    "Eq. 17": eq17[by_eq17],
+                    "best draw": draws[_choose(validation, drawn, metric)],
+                    "Eq. 17": fair[_choose(validation, tried, metric)],
                 }
                 for (method, choice), test in product(chosen.items(), tests):
                     [seen], [new] = (
@@ -72,12 +86,12 @@ def table(study: Sequence[Predictions], weights: np.ndarray) -> pd.DataFrame:
                     )
                     performance, gap = judge(test, new, metric)
                     case = {"metric": metric, "weights": method, "performance": performance}
-                    gaps = {"gap": gap, "validation_gap": widest_gaps(seen)[metric].item()}
+                    gaps = {"gap": gap, "validation_gap": validation.widest(seen)[metric].item()}
                     rows.append(test.key | case | gaps)
     return over_models(rows, study, ["metric", "weights"])
 
 
 def _choose(validation: Task, confusions: np.ndarray, metric: str) -> int:
     performance = decision_score(validation.predictions, confusions)
-    gaps = np.where(performance >= performance[0], widest_gaps(confusions)[metric], np.inf)
+    gaps = np.where(performance >= performance[0], validation.widest(confusions)[metric], np.inf)
     return int(gaps.argmin())
