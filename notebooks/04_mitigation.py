@@ -58,7 +58,7 @@ from fairens.experiments import mitigation, weighting
 from fairens.lesson import explore, feedback, findings, say, show, style
 from fairens.lesson.choice import Choice
 from fairens.measure import calibration
-from fairens.measure.counts import accuracy, count
+from fairens.measure.counts import accuracy
 from fairens.measure.gaps import rate_table
 from fairens.measure.task import Task
 from fairens.measure.thresholds import decision_metric
@@ -124,10 +124,10 @@ fit_scores, test_scores = (task.predictions.ensemble()[0, :, 1] for task in (val
 
 
 # %%
-def calibration_error(scores: np.ndarray, rows: fairens.Predictions) -> float:
-    weight = np.ones(len(scores)) if rows.weights is None else rows.weights
+def calibration_error(scores: np.ndarray, task: Task) -> float:
     bins = np.ceil(10 * scores).clip(1).astype(int)
-    return np.abs(np.bincount(bins, weight * (scores - rows.labels))).sum() / weight.sum()
+    misses = np.bincount(bins, task.weights * (scores - task.predictions.labels))
+    return np.abs(misses).sum() / task.weights.sum()
 
 
 # %% [markdown]
@@ -154,7 +154,7 @@ lesson.figure("reliability", calibration_plots.reliability(diagram), diagram)
 # %%
 ece = errors.pivot_table("ece", ["test_set", "target"], "model", sort=False)
 lesson.table("calibration", errors, shown=ece)
-ours = [calibration_error(run[:, 1], test.predictions) for run in test.predictions.ensemble()]
+ours = [calibration_error(run[:, 1], test) for run in test.predictions.ensemble()]
 theirs = ece["ensemble"][first.test_sets[0], first.target]
 lesson.claim("Our function gives the same ECE for the ensemble.", np.isclose(np.mean(ours), theirs))
 
@@ -203,10 +203,8 @@ explore(with_thresholds, group_ahead=slider, the_rest=slider)
 
 # %%
 cell = np.ceil(100 * fit_scores).astype(int)
-shape = (len(validation.group_names), 2, 101)
-n = count(
-    validation.groups, validation.predictions.labels, cell, shape, validation.predictions.weights
-)
+n = np.zeros((len(validation.group_names), 2, 101))
+np.add.at(n, (validation.groups, validation.predictions.labels, cell), validation.weights)
 refused = n.cumsum(axis=2)  # by group, true class and threshold
 correct = refused[:, 0] + refused[:, 1, -1:] - refused[:, 1]
 positive_rate = 1 - refused.sum(axis=1) / n.sum(axis=(1, 2))[:, None]

@@ -10,16 +10,15 @@ import numpy as np
 import pandas as pd
 
 from fairens.errors import InputError, listed, note
+from fairens.measure.calibration import Models
 from fairens.measure.calibration import calibration_tables as calibration_tables  # as released
-from fairens.measure.gaps import GAPS
+from fairens.measure.gaps import GAPS, widest_gaps
 from fairens.measure.task import KEYS, Task, tasks_of
 from fairens.measure.thresholds import decision_score, threshold_sweep
 from fairens.postprocess.estimators import ScorePostProcessor
 from fairens.predictions import Predictions
 
 _CLOSED_BY = {"spd": "demographic_parity", "eod": "equal_opportunity", "aod": "average_odds"}
-
-Models = dict[str, dict[str, np.ndarray]]  # by target and name: probabilities on all of its rows
 
 
 def ready(target: Predictions, seed: int = 0) -> Predictions:
@@ -129,10 +128,16 @@ def with_validation(study: Sequence[Predictions]) -> Iterator[tuple[Task, list[T
             yield Task(validation, name), [test for test in tests if test.attribute == name]
 
 
+def widest(task: Task, confusions: np.ndarray, metric: str) -> np.ndarray:
+    """The widest gap between groups that are large enough to judge, for many models at once."""
+    return widest_gaps(confusions[..., task.judged(metric)[:, 1], :, :])[metric]
+
+
 def judge(task: Task, confusion: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray]:
     """Performance and gap. With many groups a repair can move the widest pair, so seek it anew."""
-    gaps = task.gaps(confusion) if len(task.group_names) == 2 else task.widest(confusion)
-    return decision_score(task.predictions, confusion)[()], gaps[metric][()]
+    is_pair = len(task.group_names) == 2
+    gap = task.gaps(confusion)[metric] if is_pair else widest(task, confusion, metric)
+    return decision_score(task.predictions, confusion)[()], gap[()]
 
 
 def over_models(rows: list[dict], study: Sequence[Predictions], by: list[str]) -> pd.DataFrame:

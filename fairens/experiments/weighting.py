@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit, softmax
 
-from fairens.experiments.mitigation import judge, over_models, with_validation
+from fairens.experiments.mitigation import judge, over_models, widest, with_validation
 from fairens.measure.gaps import GAPS
 from fairens.measure.task import Task
 from fairens.measure.thresholds import decision_score
@@ -31,16 +31,15 @@ def fair_weights(gaps: np.ndarray, tau: float) -> np.ndarray:
 
 def weighted_confusions(task: Task, run: int, weights: np.ndarray) -> np.ndarray:
     """The confusion array of Eq. 16's weighted average, for each row of (weighting, member)."""
-    rows, lean = task.predictions, leans(task.predictions, run)
-    strata = np.eye(task.sizes.size)[task.groups * 2 + rows.labels]
-    strata *= 1 if rows.weights is None else rows.weights[:, None]
+    votes, lean = task.predictions.votes, leans(task.predictions, run)
+    strata = np.eye(task.sizes.size)[task.strata] * task.weights[:, None]
     # Where the members agree, so does every weighting of them.
     always, ever = lean.min(axis=0) > 0, lean.max(axis=0) > 0
     disputed = np.flatnonzero(ever & ~always)
     positives = np.tile(always @ strata, (len(weights), 1))
     for part in np.array_split(disputed, 1 + len(disputed) // 1000):
         average = weights @ lean[:, part]
-        decided = np.heaviside(average.round(12), 0.5) if rows.votes else average > 1e-12
+        decided = np.heaviside(average.round(12), 0.5) if votes else average > 1e-12
         positives += decided @ strata[part]
     positives = positives.reshape(-1, *task.sizes.shape)
     return np.stack([task.totals - positives, positives], axis=-1)
@@ -72,7 +71,7 @@ def table(
             draws = np.vstack([equal, weights])
             drawn = weighted_confusions(validation, run, draws)
             for metric in GAPS:
-                unfairness = np.nan_to_num(fairness.widest(fairness.confusions[run, :-1])[metric])
+                unfairness = np.nan_to_num(widest(fairness, fairness.confusions[run, :-1], metric))
                 fair = np.vstack([equal, *(eq17(unfairness, tau) for tau in TEMPERATURES)])
                 tried = weighted_confusions(validation, run, fair)
                 chosen = {
@@ -86,12 +85,12 @@ def table(
                     )
                     performance, gap = judge(test, new, metric)
                     case = {"metric": metric, "weights": method, "performance": performance}
-                    gaps = {"gap": gap, "validation_gap": validation.widest(seen)[metric].item()}
+                    gaps = {"gap": gap, "validation_gap": widest(validation, seen, metric).item()}
                     rows.append(test.key | case | gaps)
     return over_models(rows, study, ["metric", "weights"])
 
 
 def _choose(validation: Task, confusions: np.ndarray, metric: str) -> int:
     performance = decision_score(validation.predictions, confusions)
-    gaps = np.where(performance >= performance[0], validation.widest(confusions)[metric], np.inf)
+    gaps = np.where(performance >= performance[0], widest(validation, confusions, metric), np.inf)
     return int(gaps.argmin())

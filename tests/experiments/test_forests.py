@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,6 +48,19 @@ def test_other_labels_do_not_reuse_the_cache(patients):
     assert np.array_equal(forests.out_of_bag(other, 30).argmax(axis=1), other.labels.codes)
 
 
+def test_another_seed_does_not_reuse_the_cache(patients):
+    first, second = (forests.out_of_bag(patients, 30, seed=seed) for seed in (0, 1))
+    assert not np.array_equal(first, second)
+
+
+def test_the_raw_tables_are_read_only_when_asked_for():
+    assert forests.raw_tables(False) == forests.raw_tables("false") == {}
+    with pytest.raises(InputError, match="fairens data download bar"):
+        forests.raw_tables("True")
+    with pytest.raises(InputError, match="train_forests 'yes'"):
+        forests.raw_tables("yes")
+
+
 def test_too_few_trees_are_refused(patients):
     with pytest.raises(InputError, match="at least 30 trees"):
         forests.out_of_bag(patients, 5)
@@ -90,3 +104,12 @@ def test_the_raw_files_rebuild_the_stored_counts(shared, monkeypatch, name, tree
         assert np.array_equal(folds.sum(axis=-1), stored.folds[scheme].sum(axis=-1))
         moved = np.abs(folds - stored.folds[scheme]).sum() / 2 / folds.sum()
         assert moved <= (0 if same_forest else 0.06)
+
+
+def test_the_raw_file_rebuilds_a_stored_bar_forest(shared, monkeypatch):
+    monkeypatch.setenv("FAIRENS_DATA", str(shared / "data"))
+    recipe = json.loads(paths.bundled("data", "multiclass", "bar.json").read_text())["forest"]
+    table = datasets.load("bar")
+    rebuilt = forests.train(replace(table, features=table.features.round()), seed=8).counts
+    moved = np.abs(rebuilt - forests.bar_by_seed()[8]).sum() / 2
+    assert moved <= (0 if sklearn.__version__ == recipe["scikit-learn"] else 100)

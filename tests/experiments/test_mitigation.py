@@ -1,11 +1,13 @@
 """The chores of notebook 04, against the slow and obvious way of doing each."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 
-from fairens import Predictions, ScorePostProcessor, fairness_gaps
+from fairens import InputError, Note, Predictions, ScorePostProcessor, fairness_gaps
 from fairens.experiments import mitigation, weighting
 from fairens.measure.calibration import temperature_scaled
 from fairens.measure.task import Task
@@ -44,12 +46,79 @@ def test_the_threshold_sweep_counts_scores_above_the_threshold(study):
     assert sweep.loc[("east", 0.3), "mean"] == pytest.approx(right[:, task.groups == 1].mean())
 
 
-def test_weighted_confusions_match_a_plain_weighted_average(study):
-    task = Task(study.only("test"), "side")
+@pytest.mark.parametrize("combine", ["mean", "logit", "vote"])
+def test_weighted_confusions_match_a_plain_weighted_average(study, combine):
+    task = Task(replace(study, threshold=0.2, combine=combine).only("test"), "side")
     weights = np.random.default_rng(1).dirichlet([1] * 3, 20)
-    decisions = (weights @ task.predictions.probabilities[1, :, :, 1] > 0.5).astype(int)
+    scores = task.predictions.probabilities[1, :, :, 1]
+    decisions = {
+        "mean": weights @ scores > 0.2,
+        "logit": expit(weights @ logit(scores)) > 0.2,
+        "vote": weights @ (scores > 0.2) > 0.5,
+    }[combine]
     found = weighting.weighted_confusions(task, 1, weights)
-    np.testing.assert_array_equal(found, task.confusion(decisions))
+    np.testing.assert_array_equal(found, task.confusion(decisions.astype(int)))
+
+
+def test_a_tied_weighted_vote_counts_half(study):
+    two = replace(study, probabilities=study.probabilities[:, :2], combine="vote").only("test")
+    [found] = weighting.weighted_confusions(Task(two, "side"), 0, np.array([[0.5, 0.5]]))
+    votes = two.probabilities[0, :, :, 1] > 0.5
+    assert (votes[0] != votes[1]).any()
+    assert found[..., 1].sum() == votes.sum() / 2
+
+
+def tables(target):
+    one_run = replace(target, probabilities=target.probabilities[:1])
+    weights = np.random.default_rng(0).dirichlet([1] * 3, 20)
+    found = [mitigation.repair_table([one_run], 0.05), weighting.table([one_run], weights)]
+    return pd.concat(found)[["performance", "gap"]].to_numpy()
+
+
+def test_a_weight_counts_as_so_many_copies_of_its_row(study):
+    copies = np.random.default_rng(3).integers(1, 4, N)
+    repeated = study.take(np.repeat(np.arange(N), copies))
+    np.testing.assert_allclose(tables(replace(study, weights=copies)), tables(repeated), atol=1e-6)
+    assert np.abs(tables(repeated) - tables(study)).max() > 1e-3
+
+
+def test_the_unrepaired_rows_are_at_the_users_threshold(study):
+    table = mitigation.repair_table([replace(study, threshold=0.1)], 0.05)
+    before = table.query("metric == 'spd' and rule == 'none'").set_index("model")["performance"]
+    test = study.only("test")
+    scores = test.probabilities[..., 1]
+    assert before["member"] == pytest.approx(((scores > 0.1) == test.labels).mean())
+    assert before["ensemble"] == pytest.approx(((scores.mean(1) > 0.1) == test.labels).mean())
+
+
+def test_rescaling_deciles_changes_no_decision_even_on_the_threshold(study):
+    deciles = np.ceil(10 * study.probabilities[..., 1])
+    given = replace(study, probabilities=np.stack([1 - deciles, deciles], axis=-1), threshold=4)
+    with pytest.warns(Note, match="from 1 to 10 are rescaled"):
+        rescaled = mitigation.ready(given)
+    assert rescaled.has_probabilities and (deciles.sum(axis=1) == 12).any()
+    assert np.array_equal(rescaled.member_decisions()[..., 1], deciles > 4)
+    assert np.array_equal(rescaled.ensemble_decisions()[..., 1], deciles.sum(axis=1) > 12)
+
+
+def test_no_person_is_both_fitted_on_and_tested_on(study):
+    people = np.arange(N) // 3
+    found = mitigation.ready(replace(study, split=pd.Categorical(["test"] * N), clusters=people))
+    assert set(found.split) == {"validation", "fairness", "test"}
+    assert (pd.Series(found.split).groupby(people).nunique() == 1).all()
+
+
+def test_a_group_without_both_classes_is_left_out_and_named(study):
+    side = study.attributes["side"].cat.add_categories("isle")
+    side[np.flatnonzero(study.labels == 0)[::500]] = "isle"
+    with pytest.warns(Note, match=f"'isle' has too few .* {(side == 'isle').sum()} rows are left"):
+        found = mitigation.ready(replace(study, attributes=side.to_frame()))
+    assert found.groups("side")[1] == ["west", "east"]
+
+
+def test_predictions_without_true_classes_are_refused(study):
+    with pytest.raises(InputError, match="fitted to the true classes"):
+        mitigation.ready(replace(study, has_labels=False))
 
 
 def test_chosen_weights_never_widen_the_validation_gap(study):

@@ -5,20 +5,31 @@ import statsmodels.formula.api as smf
 from sklearn.metrics import brier_score_loss
 
 from fairens.errors import InputError
-from fairens.experiments import scoring, synthetic
+from fairens.experiments import forests, scoring, synthetic
 from fairens.postprocess.program import solve
 
-# The counts of the predictions that the paper's authors saved for the cannabis data.
+# The counts of the predictions that the paper's authors saved for two of its data sets.
 CANNABIS = np.array(
     [[[80, 0, 2], [8, 42, 8], [9, 8, 8]], [[834, 13, 70], [35, 231, 89], [166, 84, 198]]]
 )
+BAR = np.array(
+    [[[2436, 79, 140], [411, 23, 62], [392, 38, 110]], [[17169, 8, 7], [895, 0, 7], [618, 6, 5]]]
+)
 
 
-def test_the_authors_counts_give_their_table_2():
-    published = scoring.published_results().loc["cannabis"]
-    repaired = CANNABIS @ solve(CANNABIS, loss="weighted")
-    for stage, counts in {"before": CANNABIS, "in sample": repaired}.items():
+@pytest.mark.parametrize(("name", "theirs"), {"cannabis": CANNABIS, "bar": BAR}.items())
+def test_the_authors_counts_give_their_table_2(name, theirs):
+    published = scoring.published_results().loc[name]
+    repaired = theirs @ solve(theirs, loss="weighted")
+    for stage, counts in {"before": theirs, "in sample": repaired}.items():
         assert scoring.summary(counts) == pytest.approx(published.loc[stage].to_dict(), abs=1e-4)
+
+
+def test_the_stored_bar_forests_hold_the_authors_people_and_nearly_their_predictions():
+    by_seed = forests.bar_by_seed()
+    assert len({counts.tobytes() for counts in by_seed}) == 10
+    assert (by_seed.sum(axis=-1) == BAR.sum(axis=-1)).all()
+    assert np.abs(by_seed - BAR).sum(axis=(1, 2, 3)).max() / 2 < 0.005 * BAR.sum()
 
 
 @pytest.mark.parametrize(
@@ -68,14 +79,14 @@ def test_draws_are_seeded_and_every_group_has_every_class():
     assert all(table.sum() == 100 and table.sum(axis=2).all() for table in tables)
     assert all(map(np.array_equal, tables, synthetic.draw(rows=100, seed=1)))
     assert not all(map(np.array_equal, tables, synthetic.draw(rows=100, seed=2)))
-    with pytest.raises(InputError, match="100 rows or more"):
+    with pytest.raises(InputError, match="1.00% of 20 rows"):
         synthetic.draw(rows=20)
 
 
 @pytest.mark.parametrize("groups", [2, 3])
 def test_the_regression_recovers_planted_effects_under_the_papers_names(groups):
     options = pd.MultiIndex.from_product(
-        [["weighted", "unweighted"], scoring.CRITERIA], names=["loss", "criterion"]
+        [["weighted", "unweighted"], scoring.PAPER_CRITERIA], names=["loss", "criterion"]
     )
     table = synthetic.designs().query("groups == @groups").merge(options.to_frame(), how="cross")
     published = synthetic.published_coefficients().query("groups == @groups")
