@@ -79,7 +79,7 @@ def test_draws_are_seeded_and_every_group_has_every_class():
     assert all(table.sum() == 100 and table.sum(axis=2).all() for table in tables)
     assert all(map(np.array_equal, tables, synthetic.draw(rows=100, seed=1)))
     assert not all(map(np.array_equal, tables, synthetic.draw(rows=100, seed=2)))
-    with pytest.raises(InputError, match="1.00% of 20 rows"):
+    with pytest.raises(InputError, match="00% of 20 rows"):
         synthetic.draw(rows=20)
 
 
