@@ -131,7 +131,8 @@ def _table(
     frame: pd.DataFrame | None, features: Any, singles: dict[str, Any], beside: dict[str, Any]
 ) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
     """One table of the DataFrame and the other arguments, and the names of their columns in it."""
-    table = pd.DataFrame() if frame is None else frame.rename(columns=_name).reset_index(drop=True)
+    table = pd.DataFrame() if frame is None else frame.reset_index(drop=True)
+    table.columns = list(map(_name, table.columns))
     named = {k: _name(v) for k, v in singles.items() if frame is not None and isinstance(v, str)}
     given = {k: v for k, v in singles.items() if v is not None and k not in named}
     features = [features] if isinstance(features, str) and frame is not None else features

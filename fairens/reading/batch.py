@@ -61,7 +61,8 @@ def _batches(
     names = None if to_decide else roles.names
     # The rows of one person may lie anywhere in a long table, so it is read whole.
     chunks = file.chunks() if to_decide and not reading.is_long else [file.read(names)]
-    classes, arranged, votes, is_empty = rule.rule_.classes, [], False, True
+    arranged: list[members.Slot] = []
+    classes, votes, is_empty = rule.rule_.classes, False, True
     for chunk in chunks:
         table, slots, person = select(chunk, roles.names), roles.slots, np.arange(len(chunk))
         if reading.is_long:
@@ -129,7 +130,8 @@ def _as_far_as_present(
         name = getattr(reading, option)
         if name and not getattr(flags, option) and name_key(name) not in present:
             note(f"The rule was fitted with the {option} {name!r}, which this file does not have.")
-            reading = replace(reading, **dict[str, Any].fromkeys([option], ""))
+            without: dict[str, Any] = {option: ""}
+            reading = replace(reading, **without)
     if rule.blind and not flags.groups and not present.issuperset(map(name_key, reading.groups)):
         reading = replace(reading, groups=(), cuts=())
     return reading if reading.is_long else replace(reading, key=flags.key)

@@ -99,7 +99,8 @@ def _typed_numbers(text: pd.Series, absent: Collection[str], may_be_large: bool)
     if (faulty := np.array([value is None for value in read], dtype=bool)[positions]).any():
         raise InputError(
             f"Column {text.name!r} needs numbers, but has {others[faulty].iloc[0][:40]!r} in "
-            f"{rows(others.index, faulty)}. If that means no value, name it as a missing code."
+            f"{rows(others.index, faulty)}. Save numbers without units or marks for thousands. "
+            f"If it means no value, give it as a missing code."
         )
     values[~np.asarray(is_plain)] = np.array(read, dtype=float)[positions]
     return values

@@ -71,7 +71,7 @@ def of_logits(sample: np.ndarray, reading: Reading) -> None:
 
 def of_members(predictions: Predictions, names: Sequence[str], reading: Reading) -> None:
     """Name the columns that are unlike the others, and say if all the scores run backwards."""
-    step = max(1, min(predictions.probabilities.size // 2_000_000, len(predictions.labels) // 500))
+    step = max(1, min(predictions.probabilities.size // 500_000, len(predictions.labels) // 1_000))
     sample = predictions.probabilities[:, :, ::step]
     sample = sample.reshape(-1, *sample.shape[2:])
     classes = predictions.classes
@@ -95,12 +95,12 @@ def of_members(predictions: Predictions, names: Sequence[str], reading: Reading)
     is_constant = np.ptp(sample, axis=1).max(axis=1) == 0
     is_hard = np.isin(sample, (0, 1)).all(axis=(1, 2))
     from_mean = np.abs(sample - sample.mean(axis=0)).max(axis=(1, 2))
-    typical = np.median(agreement)
+    best = agreement[is_hard == is_hard.all()].max()
     oddities = {
         "the same value in every row": is_constant,
         "only 0 and 1, where the others have scores": is_hard,
         f"scores that run against {guide}": agreement < -3 * noise,
-        f"little to do with {guide}": (agreement < typical / 8) & (typical > 10 * noise),
+        f"far less to do with {guide} than the best member": agreement < best / 2 - 3 * noise,
         "the mean of the others": from_mean < np.median(from_mean) / 100,
     }
     unnamed = np.ones(len(names), dtype=bool)

@@ -59,7 +59,7 @@ def open_table(
     with explained(path):
         if path.is_dir():
             return _parquet_folder(path)
-        opener: Callable[[], IO[bytes]] = partial(open, path, "rb")
+        opener: Callable[..., Any] = partial(open, path, "rb")
         start = _start(opener)
         if start.startswith(b"PAR1"):
             return _parquet(path)

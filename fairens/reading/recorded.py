@@ -43,7 +43,7 @@ def merge(rule: PostProcessor, flags: Reading) -> Reading:
     recorded = rule.reading_
     stored = Reading.from_flags(recorded.get("flags", ""))
     fitted = rule.rule_.columns  # those of the DataFrames, if it was fitted in Python
-    names, groups = recorded.get("groups") or fitted.get("groups", []), list(flags.groups)
+    names, groups = recorded.get("groups") or fitted["groups"], list(flags.groups)
     parts = [part.strip() for group in groups for part in re.split("[+&]", group)]
     groups = parts if len(parts) == len(names) else groups
     renamed = {}  # so that a recorded cut follows its column to a new name
@@ -54,9 +54,9 @@ def merge(rule: PostProcessor, flags: Reading) -> Reading:
     base = replace(
         _only(stored, *_SETTING) if flags.members else stored,
         members=recorded.get("members", ()),
-        proxy=stored.proxy or recorded.get("proxy") or fitted.get("proxy", ()),
+        proxy=stored.proxy or recorded.get("proxy") or fitted["proxy"],
     )
-    reading = replace(base, **flags.given() | {"groups": groups or names})
+    reading = replace(replace(base, **flags.given()), groups=groups or names)
     cuts = [
         f"{renamed.get(name, name)}={','.join(map(repr, points))}"
         for name, points in recorded.get("cuts", {}).items()

@@ -98,7 +98,9 @@ def _probabilities(column: pd.Series, reading: Reading) -> np.ndarray:
         return values.clip(0, 1)
     say, strays = reading.say, np.unique(values[outside])
     hints = [f"If these are logits, give {say('logits')}."] * bool(strays[0] < -0.01)
-    if outside.sum() == 1 and outside[-1] and values[-1] > 1:
+    if len(np.unique(values)) == 2 and not (values % 1).any():
+        hints = ["If these are decisions, code the classes as the labels do."]
+    elif outside.sum() == 1 and outside[-1] and values[-1] > 1:
         hints.append("If that row is a total, delete it.")
     elif len(strays) == 1:
         hints.append(f"If {strays[0]:g} means no value, give it with {say('missing')}.")

@@ -50,7 +50,8 @@ class Table:
 
     def read(self, names: Iterable[str] | None = None, most: int = MOST_ROWS) -> pd.DataFrame:
         """The named columns, or all of them, unless there are more than ``most`` rows."""
-        found, stream, n_rows = [], self.chunks(names), 0
+        found: list[pd.DataFrame] = []
+        stream, n_rows = self.chunks(names), 0
         while max(n_rows, self.n_rows) <= most:
             if (chunk := next(stream, None)) is None:
                 return pd.concat(found)
@@ -132,11 +133,12 @@ def from_grid(
     def squared(part: pd.DataFrame, positions: list[int]) -> pd.DataFrame:
         keep = (part.index > start) & ~_is_blank(part)
         part = part if keep.all() else part[keep]
-        faulty = part[~_is_blank(part.iloc[:, width:])] if part.shape[1] >= needed else part
-        if len(faulty):
+        faulty = ~_is_blank(part.iloc[:, width:]) | (part.shape[1] < needed)
+        if faulty.any():
+            row = part[faulty].iloc[0]
             raise InputError(
-                f"{path}, row {faulty.index[0]}: the header in row {start} has {width} columns, "
-                f"but this row has {part.shape[1]}. It starts with {str(faulty.iat[0, 0])[:40]!r}."
+                f"{path}, row {row.name}: the header in row {start} has {width} columns, "
+                f"but this row has {len(row)}. It starts with {str(row[0])[:40]!r}."
             )
         return part.reindex(columns=positions, fill_value="")
 

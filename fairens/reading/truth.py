@@ -176,8 +176,8 @@ def attribute(
 
 
 def _refuse_many(column: pd.Series, reading: Reading, may_be_numeric: bool) -> None:
-    distinct = column.dropna().drop_duplicates()
-    values = pd.Series(map(columns.number, distinct.head(100 * MOST_GROUPS)), dtype=float)
+    distinct = column.dropna().unique()
+    values = pd.Series(map(columns.number, distinct[: 100 * MOST_GROUPS]), dtype=float)
     may_be_numeric |= reading.in_python and column.dtype.kind not in "iuf"
     if not may_be_numeric and values.nunique() > MOST_CODES and values.notna().mean() > 0.8:
         way = (

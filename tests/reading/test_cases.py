@@ -170,6 +170,18 @@ def test_a_reversed_member_shows_without_labels(read):
     assert "'model_2' has scores that run against the others" in notes
 
 
+def test_scores_for_other_targets_are_named(shared):
+    flags = "--label Effusion --group sex --members prob_*"
+    notes = noted(reader.load, shared / "data" / "chexnet" / "scores.csv.gz", flags)[1]
+    assert "'prob_Pneumo" in notes and "'prob_Effusion'" not in notes
+
+
+def test_a_column_of_something_else_is_named(read):
+    table = pd.concat([case("clean.csv")] * 5, ignore_index=True)
+    table["model_load"] = np.random.default_rng(0).random(len(table))
+    assert "'model_load' has far less to do with the labels" in noted(read, table, **CLEAN)[1]
+
+
 def test_probabilities_given_as_logits(read):
     assert "look like probabilities" in noted(read, case("clean.csv"), logits=True, **CLEAN)[1]
 
@@ -201,6 +213,8 @@ def test_a_long_table_is_noticed_by_a_name_or_by_its_values(read):
 def test_two_codings_of_the_classes(read):
     table = pd.DataFrame({"y": [-1, 1, 1, -1], "g": list("aabb"), "p": [0, 1, 0, 0]})
     assert measured(read(table, label="y", groups="g", members="p"), "eod") == 1
+    with pytest.raises(InputError, match="code the classes as the labels do"):
+        read(table, label="p", groups="g", members="y")
     for predicted in (table["p"], table["p"] + 1):
         with pytest.raises(InputError, match="coded in two ways"):
             fairens.fairness_gaps(table["y"], predicted, sensitive_features=table["g"])
