@@ -128,10 +128,9 @@ def _reflow(figure: Figure, panels: list[Axes], width: float) -> None:
         for ax in own:
             line, column = divmod(specs[ax].colspan.start, across)
             ax.set_subplotspec(grid[len(ratios) + line, column])
-            if line and not column and ax.get_shared_y_axes().get_siblings(ax)[1:]:
-                ax.tick_params(labelleft=True)
-            if lines > 1 and ax.get_shared_x_axes().get_siblings(ax)[1:]:
-                ax.tick_params(labelbottom=True)
+            if lines > 1:
+                same = [other for other in specs if specs[other].colspan == specs[ax].colspan]
+                _name_in_full(ax, same, starts_line=not column)
         ratios += [1] * lines
         is_one_of_several = sum(bool(ax.get_legend()) for ax in own) > 1
         for ax in crowded[row]:
@@ -144,6 +143,17 @@ def _reflow(figure: Figure, panels: list[Axes], width: float) -> None:
     for ax in figure.axes:
         if not ax.get_visible():
             ax.remove()
+
+
+def _name_in_full(ax: Axes, column: list[Axes], starts_line: bool) -> None:
+    """Give a panel the labels that it shared with its old column and row."""
+    if ax.xaxis.get_visible():  # a twin, which lies on its panel, has no labels of its own to show
+        ax.title.set_text(ax.get_title() or column[0].get_title())
+        ax.xaxis.label.set_text(ax.get_xlabel() or column[-1].get_xlabel())
+    if len(ax.get_shared_x_axes().get_siblings(ax)) > 1:
+        ax.tick_params(labelbottom=True)
+    if starts_line and len(ax.get_shared_y_axes().get_siblings(ax)) > 1:
+        ax.tick_params(labelleft=True)
 
 
 def _move(legend: Legend, owner: Any, place: str, title: str = "") -> None:

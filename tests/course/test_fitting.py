@@ -115,3 +115,13 @@ def test_no_label_overlaps_another_or_leaves_the_figure(draw, width, monkeypatch
     assert min(text.get_fontsize() for text in texts) >= 7
     assert figure.axes[0].bbox.size.min() / figure.dpi > 0.6
     assert width in (None, figure.get_figwidth())
+
+
+def test_a_panel_that_leaves_its_column_takes_the_columns_title_along():
+    figure, axes = style.panels(2, 4, sharey=True)
+    for ax, title in zip(axes[0], "abcd", strict=True):
+        ax.set_title(title)
+    with saving.fitted(figure, 3.25):
+        assert [ax.get_title() for ax in axes[1]] == list("abcd")
+        assert axes[1, 2].bbox.x0 == pytest.approx(axes[1, 0].bbox.x0)
+        assert axes[1, 2].get_yticklabels()
