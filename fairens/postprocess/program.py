@@ -89,10 +89,13 @@ def maximise_gain(rule: cp.Expression, constraints: list[cp.Constraint]) -> Prog
 def _program(shape: Shape, boolean: bool) -> Program:
     """State the program for one size. The data are parameters, so it is compiled only once."""
     rule, rates, constraints = unknowns(shape, boolean)
+    return maximise_gain(rule, constraints + _band(rates, shape, cp.Parameter(name="tolerance")))
+
+
+def _band(rates: cp.Expression, shape: Shape, tolerance: Any) -> list[cp.Constraint]:
     terms = rates @ criteria.terms(shape.criterion, shape.n_classes).mix
     floor = np.ones((shape.n_groups, 1)) @ cp.Variable((1, terms.shape[1]))
-    band = [floor <= terms, shape.ratio * terms <= floor + cp.Parameter(name="tolerance")]
-    return maximise_gain(rule, constraints + band)
+    return [floor <= terms, shape.ratio * terms <= floor + tolerance]
 
 
 def solve(
@@ -142,13 +145,19 @@ def optimum(
     unadjusted: np.ndarray,
     run: int,
     chance: bool = True,
+    also_fair_on: np.ndarray | None = None,
 ) -> np.ndarray | None:
     """The best rule for checked counts, or None if no rule meets the wishes.
 
     Without ``chance`` this is a search, which stops at `MOST_NODES` with the best rule found.
+    The groups must agree in the counts ``also_fair_on`` as well, if there are any.
     """
-    n_classes = counts.shape[1]
-    program, further = _program(Shape.of(counts, goal, run), not chance), []
+    shape, n_classes = Shape.of(counts, goal, run), counts.shape[1]
+    program, further = _program(shape, not chance), []
+    if also_fair_on is not None:
+        values = program.rule[:, criteria.terms(goal.criterion, n_classes).decision]
+        rates = averages(values, shares(also_fair_on, goal)[0].reshape(values.shape), len(counts))
+        further += _band(rates, shape, goal.band[1])
     for floor in wishes.floors(goal, n_classes):
         values, rows = floor.values(program.rule, unadjusted), floor.rows(counts)
         share = (rows / rows.sum(axis=1, keepdims=True)).reshape(values.shape)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairens.errors import InputError
 from fairens.measure.counts import count
-from fairens.postprocess import criteria, tilt, wishes
+from fairens.postprocess import criteria, smoothing, tilt, wishes
 from fairens.postprocess.cells import Cells, Labels, Ranges, Tilts
 from fairens.postprocess.criteria import Goal
 from fairens.postprocess.grid import Bands, Grid, Rows, Tally, positions
@@ -45,18 +45,24 @@ class Sample:
 
     def attempt(self, **changes: Any) -> Rule | None:
         """Find the best rule that meets the goal, if there is one."""
-        from fairens.postprocess import confidence, program  # late: applying a rule needs no solver
+        # Late, since applying a rule needs no solver.
+        from fairens.postprocess import confidence, program
 
         goal, rows = replace(self.goal, **changes), self.rows
         criteria.check_defined(self._origins.sum(axis=0), goal, rows.groups, rows.classes)
         grid, tally = self._cut(goal)
-        # The gains may lean on a model of the labels: only the constraints carry a promise.
-        is_noisy = grid.run and (goal.confidence or goal.blind)
-        gain = criteria.gains(_smoothed(grid, tally) if is_noisy else tally.counts, goal)
+        gain = criteria.gains(self._likely_labels(goal, grid, tally), goal)
         if goal.confidence:
             solution = confidence.solve(gain, tally, goal, grid)
         else:
-            solution = program.optimum(gain, tally.counts, goal, grid.unadjusted, grid.run)
+            problem, solution = (gain, tally.counts, goal, grid.unadjusted, grid.run), None
+            if grid.bands and rows.predictions.dtype.kind == "f":
+                # Among so many cells, a gap can be closed by picking those where a small group's
+                # rows happen to lie. So the rule is held to the expected groups too, if it can be.
+                expected = smoothing.groups_by_cell(grid, tally, grid.bands)
+                solution = program.optimum(*problem, also_fair_on=expected)
+            if solution is None:
+                solution = program.optimum(*problem)
         if solution is None:
             return None
         chances = grid.by_part(solution)
@@ -68,6 +74,13 @@ class Sample:
         return Rule(
             goal, rows.classes, rows.groups, grid, chances, tally, self._any_scale, rows.columns
         )
+
+    def _likely_labels(self, goal: Goal, grid: Grid, tally: Tally) -> np.ndarray:
+        if grid.run and (goal.confidence or goal.blind):
+            return smoothing.labels_by_curve(grid, tally)
+        if grid.bands and self.rows.predictions.ndim == 2:
+            return smoothing.labels_by_scores(grid, tally, self._parts, self._calibrations)
+        return tally.counts
 
     def _can_meet(self, goal: Goal) -> bool:
         sample = self if goal.blind == self.goal.blind else Sample(self.rows, goal)
@@ -90,7 +103,12 @@ class Sample:
         return self._count([Tilts(1.0, np.eye(n_classes), pairs=np.empty((0, 2), int))] * n_parts)
 
     def _tilts(self, goal: Goal, fewest_rows: int) -> Counted:
-        payoffs = tilt.payoffs(self._calibrations, self._origins, self._before, goal)
+        origins = self._origins
+        if self._bands:
+            origins = smoothing.groups_by_band(origins.transpose(1, 2, 0), self._bands).transpose(
+                2, 0, 1
+            )
+        payoffs = tilt.payoffs(self._calibrations, origins, self._before, goal)
         parts = zip(self._parts, self._calibrations, payoffs, strict=True)
         return self._count(
             [Tilts.seen_in(r.predictions, fit.power, pay, fewest_rows) for r, fit, pay in parts]
@@ -198,14 +216,3 @@ def _by_score(rows: Rows) -> Rows:
     return replace(
         rows, predictions=(packed >> 1).view(np.float64), labels=(packed & 1).view(np.int64)
     )
-
-
-def _smoothed(grid: Grid, tally: Tally) -> np.ndarray:
-    """The counts, with the labels of each group's run of ranges pulled towards a smooth curve."""
-    counts = tally.counts / tally.row_weight
-    for group, table in enumerate(counts):
-        for index, start in enumerate(range(0, table.shape[1], grid.width)):
-            cells: Any = grid.cells[index if grid.blind else group]
-            run = table[:, start : start + len(cells.tops)]
-            run[:] = cells.smoothed(run)
-    return counts
