@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairens.measure.audit import FEW_ROWS, Audit
-from fairens.measure.gaps import GAPS
-from fairens.measure.task import KEYS, Task
+from fairens.measure.audit import Audit
+from fairens.measure.gaps import GAPS, SIGNED
+from fairens.measure.task import FEW_ROWS, KEYS, Task
 
 REPAIR_CASES = {
     ("member", "none"): "members",
@@ -20,9 +20,9 @@ REPAIR_CASES = {
 _TITLES = {name.lower(): name for name in ("Adult", "FairFace", "UTKFace", "CheXpert")}
 _TITLES["fashion_mnist"] = "FashionMNIST"
 _MEANINGS = {
-    "spd": "how often people are predicted to be {0} (SPD)",
-    "eod": "how often people who really are {0} are recognised (EOD)",
-    "aod": "the errors made about the class {0} (AOD)",
+    "spd": "how often people are predicted to be “{class}”",
+    "eod": "how often people who really are “{class}” are recognised",
+    "aod": "the errors made about the class “{class}”",
 }
 
 
@@ -47,6 +47,12 @@ def task_names(table: pd.DataFrame) -> pd.Series:
     return names.rename("task")
 
 
+def named_tasks(report: Audit) -> dict[str, Task]:
+    """Each task under its heading, such as "By sex"."""
+    names = task_names(report.summary).drop_duplicates().str.replace("^by ", "By ", regex=True)
+    return dict(zip(names, report.tasks, strict=True))
+
+
 def rows_of(table: pd.DataFrame, *tasks: Task) -> pd.DataFrame:
     """The rows of an audit's table that belong to these tasks."""
     wanted = [tuple(task.key.values()) for task in tasks]
@@ -64,19 +70,66 @@ def signed(value: float) -> str:
     return f"{round(value, 9) + 0:+.3f}".replace("-", "−")
 
 
+def points(share: float) -> str:
+    """Write a difference between two shares as a number of percentage points."""
+    return f"{round(100 * share, 1) + 0:.1f}".replace("-", "−")
+
+
 def verdict(report: Audit, task: Task) -> tuple[str, list[str]]:
-    """Who gained on one task: a one-line answer, and the sentences that support it."""
-    summary = rows_of(report.summary, task)
-    performance, *gaps = summary.to_dict("records")
-    small = rows_of(report.groups, task).query("too_small")["group"].unique()
-    cautions = [
-        f"Too small to judge, with under {FEW_ROWS} rows of some class: {joined(small)}."
-    ] * (len(small) > 0)
+    """What averaging did on one task: a one-line answer, and the sentences that support it.
+
+    These speak of performance, of each group's accuracy, of each gap, and of any small groups.
+    """
+    details = [sentence(task, row) for row in rows_of(report.summary, task).to_dict("records")]
+    if len(small := rows_of(report.groups, task).query("too_small")["group"].unique()):
+        details.append(
+            f"Too small to judge, with under {FEW_ROWS} rows of some class: {joined(small)}."
+        )
     if task.predictions.n_members == 1:
-        headline = "This is a single model, so there is no averaging to judge."
-        return headline, [*map(_level_sentence, [performance, *gaps]), *cautions]
-    details = [_change_sentence(row) for row in (performance, *gaps)]
-    return _headline(gaps), [details[0], _gains_sentence(report, task), *details[1:], *cautions]
+        return "This is a single model, so there is no averaging to judge.", details
+    if task.predictions.has_labels:
+        details.insert(1, _gains_sentence(report, task))
+    return _headline(report, task), details
+
+
+def sentence(task: Task, row: dict[Any, Any]) -> str:
+    """One row of the summary in words: the change, or a single model's level."""
+    name = metric_name(row["metric"])
+    if np.isnan(row["ensemble"]):
+        return f"{name} is undefined, because too many groups lack rows of some class."
+    subject = "Accuracy" if name == "accuracy" else name
+    if row["metric"] in GAPS:
+        subject = f"The {gap_name(row)} ({name})"
+    if task.predictions.n_members == 1:
+        interval = f"{row['ensemble_low']:.3f} to {row['ensemble_high']:.3f}".replace("-", "−")
+        return f"{subject} is {row['ensemble']:.3f} (95% interval {interval})."
+    if row["significant"]:
+        judgement = "which is more than noise"
+    elif row["p_value"] < 0.05:
+        judgement = "which could be noise, given how many gaps were tested"
+    else:
+        judgement = "which could be noise"
+    return (
+        f"{subject} went from {row['member']:.3f} for the average member to "
+        f"{row['ensemble']:.3f} for the ensemble: {_with_interval(row)}, {judgement}."
+    )
+
+
+def gap_name(row: dict[Any, Any]) -> str:
+    """Name the gap in a row of the summary. AOD has no direction, so its groups are sorted."""
+    pair = [f"“{row['advantaged']}”", f"“{row['other']}”"]
+    groups = joined(pair if row["metric"] in SIGNED else sorted(pair))
+    return f"gap between {groups} in {_MEANINGS[row['metric']].format_map(row)}"
+
+
+def moved_gaps(report: Audit, task: Task) -> list[dict[Any, Any]]:
+    """The summary's rows for the gaps that moved by more than noise, each with its ``verb``."""
+    rows = rows_of(report.summary, task)
+    rows = rows[rows["significant"] & rows["metric"].isin(GAPS)]
+    verbs = np.select(
+        [rows["change"] > 0, rows["ensemble"] < 0], ["widened", "reversed"], "narrowed"
+    )
+    return rows.assign(verb=verbs).to_dict("records")
 
 
 def paper_table(summary: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -110,44 +163,20 @@ def metric_name(metric: str) -> str:
     return metric if metric == "accuracy" else metric.upper()
 
 
-def _headline(gaps: list[dict[Any, Any]]) -> str:
+def _headline(report: Audit, task: Task) -> str:
     findings: dict[str, list[str]] = {}
-    for row in (row for row in gaps if row["significant"]):
-        verb = "widened" if row["change"] > 0 else "reversed" if row["ensemble"] < 0 else "narrowed"
-        finding = f"{verb} the lead of “{row['advantaged']}” over “{row['other']}”"
-        findings.setdefault(finding, []).append(metric_name(row["metric"]))
+    for row in moved_gaps(report, task):
+        higher, lower = f"“{row['advantaged']}”", f"“{row['other']}”"
+        if row["metric"] not in SIGNED:
+            gap = f"the difference in errors between {joined(sorted([higher, lower]))}"
+        elif row["class"] == task.predictions.favourable:
+            gap = f"the lead of {higher} over {lower}"
+        else:
+            gap = f"the gap by which {higher} is predicted “{row['class']}” more often than {lower}"
+        findings.setdefault(f"{row['verb']} {gap}", []).append(metric_name(row["metric"]))
     if not findings:
         return "This sample cannot tell whether averaging favoured any group."
     return f"Averaging {joined(f'{what} ({joined(where)})' for what, where in findings.items())}."
-
-
-def _subject(row: dict[Any, Any]) -> str:
-    if row["metric"] not in GAPS:
-        return "Accuracy" if row["metric"] == "accuracy" else "AUROC"
-    meaning = _MEANINGS[row["metric"]].format(f"“{row['class']}”")
-    return f"The gap between “{row['advantaged']}” and “{row['other']}” in {meaning}"
-
-
-def _level_sentence(row: dict[Any, Any]) -> str:
-    if np.isnan(row["ensemble"]):
-        return _undefined(row)
-    interval = f"{row['ensemble_low']:.3f} to {row['ensemble_high']:.3f}"
-    return f"{_subject(row)} is {row['ensemble']:.3f} (95% interval {interval})."
-
-
-def _change_sentence(row: dict[Any, Any]) -> str:
-    if np.isnan(row["change"]):
-        return _undefined(row)
-    if row["significant"]:
-        judgement = "which is more than noise"
-    elif row["p_value"] < 0.05:
-        judgement = "which could be noise, given how many gaps were tested"
-    else:
-        judgement = "which could be noise"
-    return (
-        f"{_subject(row)} went from {row['member']:.3f} for the average member to "
-        f"{row['ensemble']:.3f} for the ensemble: {_with_interval(row)}, {judgement}."
-    )
 
 
 def _gains_sentence(report: Audit, task: Task) -> str:
@@ -162,7 +191,3 @@ def _gains_sentence(report: Audit, task: Task) -> str:
 
 def _with_interval(row: dict[Any, Any]) -> str:
     return f"{signed(row['change'])} (95% interval {signed(row['low'])} to {signed(row['high'])})"
-
-
-def _undefined(row: dict[Any, Any]) -> str:
-    return f"{metric_name(row['metric'])} is undefined, because a group lacks rows of some class."

@@ -16,42 +16,46 @@
 # - **You need** a table with a row for each person: the true class, the protected attributes, and
 #   each member's score. The members must not have been trained on these rows. Without a file, we
 #   audit a stored example, the first Adult ensemble of notebook 01.
-# - **Running time** is about 10 seconds. Nothing is trained.
+# - **Running time** is about 15 seconds. Nothing is trained.
+
+# %% jupyter={"source_hidden": true} tags=["more-parameters"]
+confidence = None  # such as 0.95: how sure to be that the tolerance holds on new data
+loss = "unweighted"  # what the repair maximises; this is accuracy
+costs = None  # what each error costs, as in "fn=9" or "cat:dog=9,dog:cat=2"
+budget = None  # the largest share of people that the repair may decide positive
+min_ratio = None  # of the lowest group's rate to the highest's, in place of the tolerance
+min_recall = None  # the least true positive rate that any group may have
+no_harm = False  # whether no group's true positive rate may fall
+blind = False  # whether the repair must decide without a person's group
+combine = ""  # how members become an ensemble: mean, logit or vote
+resamples = 1000  # of the bootstrap
+seed = 0  # of the bootstrap, and of the split into rows that fit and judge the repair
+figure_width = None  # in inches, such as 3.25 for one column of a journal
 
 # %% tags=["parameters"]
-profile = "quick"
+profile = "quick"  # makes no difference here, since nothing is trained
 file = ""  # your predictions
 reading = ""  # how to read them, as in "--label outcome --group sex --members 'model_*'"
-criterion = "equalized_odds"
-tolerance = 0.05
-confidence = None  # such as 0.95: how sure to be that the tolerance holds on new data
-loss = "unweighted"
-resamples = 1000
-seed = 0
+threshold = None  # a score above this is a positive decision; by default 0.5
+criterion = "equalized_odds"  # which rates should be alike in every group
+tolerance = 0.05  # the widest gap that you would accept
 
 # %%
-import shlex
-import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 import fairens
-from fairens.datasets import own
-from fairens.datasets.own import recorded
-from fairens.datasets.tables.reading import Reading
-from fairens.errors import listed
-from fairens.files import sha256, write_csv
-from fairens.lesson import Lesson, say, show
+from fairens.lesson import Lesson, say, show, style
 from fairens.paths import bundled
-from fairens.plots import benefits, calibration, diversity
-from fairens.report import layout, repair
-from fairens.wording import joined, verdict
+from fairens.plots import benefits, calibration, diversity, thresholds
+from fairens.postprocess.criteria import Goal
+from fairens.reading import Reading, recorded
+from fairens.report import layout, opening, repair, source
+from fairens.wording import named_tasks, rows_of, verdict
 
-goal = {"criterion": criterion, "tolerance": tolerance, "confidence": confidence, "loss": loss}
-settings = (file, *goal.values(), resamples, seed)
-defaults = settings == ("", "equalized_odds", 0.05, None, "unweighted", 1000, 0)
-lesson = Lesson("audit", profile, defaults=defaults)
+lesson = Lesson.of("audit", globals())
 
 # %% [markdown] tags=["not-in-report"]
 # ## An audit by eye
@@ -79,89 +83,177 @@ show(tiny.summary.set_index("metric")[["member", "ensemble", "change", "low", "h
 # It does. But look at `low` and `high`: with eight people, every interval includes zero. An audit
 # has to say how sure it is, and "this sample cannot tell" is a proper answer.
 #
-# ## Your file
+# ## Your file, in three steps
 #
-# `reading` takes the flags of `fairens audit`, which docs/own-predictions.md explains. We keep
-# any warnings for the report. Everything below this cell becomes its page, without the code.
+# **Read it.** `reading` takes the flags of `fairens audit`, which docs/own-predictions.md explains,
+# or a dictionary of the same options. Weights, clusters and the favourable class go there too.
 
-# %%
+# %% tags=["not-in-report"]
 path = Path(file) if file else bundled("data", "example", "adult_scores.csv.gz")
-example = "--label over_50k --group sex --group race --members 'model_*' --key id"
-options = Reading.from_flags(reading if file else example)
-with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
-    predictions, slots, group_columns = own.read(path, options)
+example = "--label over_50k --favourable yes --group sex --group race --members 'model_*' --key id"
+asked = reading if file else reading or example
+options = Reading(**asked) if isinstance(asked, dict) else Reading.from_flags(asked)
+options = options if threshold is None else replace(options, threshold=threshold)
+options = replace(options, combine=combine or options.combine)
+given = source.read(path, options)
+predictions = given.contents.predictions
+predictions
+
+# %% [markdown] tags=["not-in-report"]
+# **Measure it.** This is the call that we made for the eight people. We save every table, and keep
+# any doubts that arise for the top of the report.
+
+# %% tags=["not-in-report"]
+with source.noting() as doubts:
     report = fairens.audit(predictions, resamples=resamples, random_state=seed)
-    tables = report.tables()
-for name, table in tables.items():
-    write_csv(table, lesson.folder / f"{name}.csv")
-tasks = layout.named_tasks(report)
-is_ensemble, classes = predictions.n_members > 1, predictions.classes
+    for name, table in report.tables().items():
+        lesson.table(name, table, shown=False)
+tasks, is_ensemble = named_tasks(report), predictions.n_members > 1
+report.available
+
+# %% [markdown] tags=["not-in-report"]
+# **Try a repair.** Half of the rows fit a rule for each attribute, and the other half judge it.
+# Notebook 04 builds such a rule by hand, and notebook 09 adds costs, budgets and blindness.
+
+# %% tags=["not-in-report"]
+goal = dict(criterion=criterion, tolerance=tolerance, confidence=confidence, loss=loss)
+goal |= dict(costs=costs, budget=budget, min_ratio=min_ratio, min_recall=min_recall)
+goal |= dict(no_harm=no_harm, blind=blind)
+Goal(**goal)  # a bad setting stops here
+divided = predictions.with_tuning_rows(seed=seed)
+
+repairs, prices = {}, dict.fromkeys(predictions.attributes, "no rule could be fitted.")
+for attribute in predictions.attributes:
+    try:
+        found = repair.repair(divided, attribute, seed, proxy=given.contents.proxy, **goal)
+    except fairens.InputError as error:
+        doubts.append(f"No rule by {attribute}. {error}")
+    else:
+        repairs[attribute], prices[attribute] = found, found.cost()
+        doubts += [f"The rule by {attribute}: {caution}" for caution in found.cautions]
+
+# %% [markdown] tags=["not-in-report"]
+# ## The report
+#
+# Everything from here on becomes the report's page, without the code. A cell tagged
+# `not-in-report` is left out. The page opens with what a person must know before signing it.
 
 # %%
-runs = f" in each of {predictions.n_runs} runs" if predictions.n_runs > 1 else ""
-models = (
-    f"an ensemble of {predictions.n_members} members{runs}" if is_ensemble else f"one model{runs}"
-)
-say(
-    f"{path.name} holds the predictions of {models}, for {len(predictions.labels):,} rows. The "
-    f"target is {predictions.target}, with the classes {joined(f'“{c}”' for c in classes)}."
-    + (f" The positive class is “{classes[1]}”." if len(classes) == 2 else "")
-)
-for note in dict.fromkeys(str(note.message) for note in notes):
-    say(note, lead="Note:")
+findings = opening.findings(given, report, criterion, tolerance, doubts, prices)
+lesson.table("findings", findings, shown=False)
 
-# %% [markdown]
-# ## The verdict
+
+def tell(part: str) -> None:
+    for row in findings[findings["part"] == part].itertuples():
+        say(row.text, lead=row.lead)
+
+
+tell("audited")
+
+# %% tags=["doubts"]
+tell("doubt")
 
 # %% tags=["verdict"]
-verdicts = {name: verdict(report, task) for name, task in tasks.items()}
-for name, (headline, details) in verdicts.items():
-    say(headline, layout.key_sentence(report, tasks[name], details), lead=f"{name}:")
+tell("verdict")
 
 # %% [markdown]
-# An *ensemble* averages the scores of several models, its *members*. That usually raises accuracy,
-# but one group can gain more than another. So we compare the ensemble with its average member on
-# three *gaps* between groups. A gap of 0.05 is five percentage points, and a gap of 0 is equality.
-# With more than two groups or classes, we report the widest gap.
+# ## How each group is treated
+#
+# The *positive rate* is the share of a group that is predicted to have a class. The *true positive
+# rate* is that share among people who really have the class, and the *false positive rate* among
+# people who do not. A *gap* is the distance between two groups' dots.
 
 # %%
-for name, (_, details) in verdicts.items():
-    say("here are the details.", *details, lead=f"{name}:")
+shown = layout.drawn(report, report.rates)  # the ten largest groups of each attribute
+rate_names = report.tasks[0].rate_names
+height = 0.5 + 0.22 * shown.groupby("attribute")["group"].nunique().max()
+figure, axes = style.panels(len(tasks), len(rate_names), (1.85, height), sharex=True, sharey="row")
+for row, (name, task) in zip(axes, tasks.items(), strict=True):
+    for ax, widest in zip(row, rows_of(report.widest, task).to_dict("records"), strict=True):
+        dots = rows_of(shown, task)
+        dots = dots[(dots["rate"] == widest["rate"]) & (dots["class"] == widest["class"])]
+        places = range(len(dots), 0, -1)
+        ax.hlines(places, dots["ensemble_low"], dots["ensemble_high"], color=style.ENSEMBLE)
+        ax.plot(dots["ensemble"], places, "o", color=style.ENSEMBLE)
+        ax.set_yticks(places, dots["group"].map(style.legend_label))
+        title = f"{style.NAMES[widest['rate']]}\nfor “{style.legend_label(widest['class'])}”"
+        ax.set(title=title, ylim=(0.4, len(dots) + 0.6))
+        ax.xaxis.set_major_formatter("{x:.0%}")
+    style.name_row(row[0], name)
+note = "Lines: 95% intervals. At most the ten largest groups, and the class with the widest gap."
+lesson.figure("rates", style.finish(figure, note), report.rates)
+
+# %% [markdown]
+# A rate is only as good as the rows behind it, so each attribute's tables start with the sizes.
+# Where the true classes' shares differ between groups, even a perfect model has a gap in its
+# positive rates. In brackets are 95% intervals: the range that chance leaves open.
+#
+# The *ratio* compares how often a group gets a class with the *reference*: the large group that
+# gets it most. For a welcome class, the four-fifths rule asks for at least 0.8. *Precision* is the
+# share of positive predictions that come true. *AUROC* says how well the scores rank people, from
+# 0.5 for a guess to 1.
+
+# %%
+for name, task in tasks.items():
+    say(lead=name)
+    for table in (layout.sizes, layout.rates, layout.further):
+        show(table(report, task))
+
+# %% [markdown]
+# ## The standard gaps, and what averaging does to them
+#
+# SPD is the gap in the positive rate, and EOD in the true positive rate. AOD averages the sizes of
+# the gaps in the true and false positive rates, so it has no direction. A gap of 0.05 is five
+# percentage points. With more than two groups or classes, we report the widest.
+
+# %%
+if is_ensemble:
+    say(
+        "An ensemble combines several models, its members. That usually raises accuracy, but one "
+        "group can gain more than another. So we compare the ensemble with its average member, on "
+        "the gaps that are widest for that member."
+    )
+
+# %% tags=["points"]
+for name, task in tasks.items():
+    headline, details = verdict(report, task)
+    say(lead=name)
+    say(headline, *details)
+
+# %%
 if is_ensemble:
     lesson.figure("summary", benefits.changes(report.summary), report.summary)
-
-# %% [markdown]
-# The intervals come from drawing the rows again at random, many times, and the runs too if there
-# are several. With a single run they say nothing about how another training would turn out. A
-# change that could be noise is not thereby zero: its interval shows how large it might be. Test
-# many gaps and one may pass by luck, so we raise the bar to match their number, which is called
-# *Holm's correction*.
-#
-# ## The groups
-#
-# A rate is only as good as the rows behind it, so start with the sizes. Where the true classes'
-# shares differ between groups, even a perfect model has a gap in how often it predicts them.
+    say(
+        "The intervals allow for the luck of the rows, and of the training if there are several "
+        "runs. A change that could be noise is not thereby zero: its interval shows how large it "
+        "might be. Test many gaps and one may pass by luck, so we raise the bar to match their "
+        "number, which is called Holm's correction."
+    )
 
 # %%
-for name, task in tasks.items():
-    say(lead=name if len(predictions.test_sets) > 1 else "")
-    show(layout.sizes(report, task))
-
-# %% [markdown]
-# Here is how the model treats each group, with 95% intervals. The *positive rate* is the share of
-# the group that is given a class. The *true positive rate* is that share among people who truly
-# have the class. The *false positive rate* is that share among people who do not.
-
-# %%
-for name, task in tasks.items():
-    say(lead=name if len(predictions.test_sets) > 1 else "")
-    show(layout.rates(report, task))
-
-# %% [markdown]
-# ## Gaps against ensemble size
+if "threshold_curves" in report.available:
+    say(lead="The gaps at other thresholds")
+    say(
+        "A gap belongs to a threshold. It vanishes at either end, where everybody gets the same "
+        "prediction, so a small gap at one cut says little about another. Each point shows the two "
+        "groups that are furthest apart there."
+    )
+    figure = thresholds.gaps(report.threshold_curves)
+    lesson.figure("threshold_curves", figure, report.threshold_curves)
 
 # %%
 if is_ensemble:
+    say(lead="The members, one by one")
+    say(
+        "A member that disagrees with the ensemble far more often than the others may be broken, "
+        "or no member at all. Those that disagree most come first, and members.csv has them all."
+    )
+    for task in tasks.values():
+        show(layout.members(report, task))
+
+# %%
+if is_ensemble:
+    say(lead="Gaps against ensemble size")
     say(
         "Each point averages random subsets of the members. A curve that climbs away from the "
         "dashed line is a gap that averaging widens in this sample; the intervals above say "
@@ -169,39 +261,22 @@ if is_ensemble:
     )
     lesson.figure("curves", benefits.growth(report.curves), report.curves)
     say("A gap moves when one group's rates move more than another's. Here is who moved.")
-    drawn = layout.drawn(report, report.rate_curves)
-    lesson.figure("rate_curves", benefits.rates(drawn), report.rate_curves)
-    if len(drawn) < len(report.rate_curves):
-        say(f"This figure and the next draw only the {layout.MOST_DRAWN} largest groups.")
-else:
-    say("This part is left out, because there is only one model.")
-
-# %% [markdown]
-# ## Where the members disagree
+    figure = benefits.rates(layout.drawn(report, report.rate_curves))
+    lesson.figure("rate_curves", figure, report.rate_curves)
 
 # %%
-if is_ensemble and report.has_scores:
+if is_ensemble:
+    say(lead="What more members would do: a model, not a measurement")
     say(
-        "Averaging can only help where the members differ. Diversity measures by how much: it is "
-        "the ensemble's log-likelihood of the true class, minus the average member's. Bars that "
-        "differ within a class mark where averaging can treat groups differently. They do not say "
-        "which group gains."
+        "Our model says that averaging pushes each rate away from one half, by an amount that the "
+        "members' disagreement sets. It can fail. With four members or more it gets a trial: from "
+        "half of them, it forecasts how averaging the other half changes each gap."
     )
-    figure = diversity.by_group(layout.drawn(report, report.diversity))
-    lesson.figure("diversity", figure, report.diversity)
-    if report.diversity["clipped"].any():
-        say(
-            "Some members gave the true class a probability of exactly 0. These were raised to a "
-            "tiny value, which sways the bars. diversity.csv counts them; more digits would help.",
-            lead="Note:",
-        )
-elif is_ensemble:
-    say("This part is left out. It needs probabilities, and these members gave hard votes.")
-else:
-    say("This part is left out, because there is only one model.")
+    for task in tasks.values():
+        show(layout.forecast(report, task))
 
 # %% [markdown]
-# ## Can the scores be taken at face value?
+# ## The scores themselves
 
 # %%
 if report.has_scores:
@@ -214,76 +289,79 @@ if report.has_scores:
     )
     lesson.figure("reliability", calibration.reliability(curves), report.reliability)
 else:
-    say("This part is left out. It needs probabilities, and the file holds hard votes.")
-
-# %% [markdown]
-# ## What would a smaller gap cost?
-#
-# A *rule* can narrow a gap without retraining. It takes each person's group and the model's
-# output, and makes the most accurate decisions that keep the gap within a *tolerance*. Some of
-# them may be left to chance. A rule tends to look better on the rows that it was fitted on (*in
-# sample*) than it will in use, so we judge it on others (*held out*).
-#
-# A criterion's gap is the largest difference in any rate that it compares. For equalized odds, it
-# is thus larger than AOD, which averages two differences.
+    say(
+        "This part is left out. It needs true labels, and probabilities from 0 to 1 in place of "
+        "hard votes or points."
+    )
 
 # %%
-divided = predictions.with_tuning_rows(seed=seed)
-fitted, judged = (divided.split.isin(names).sum() for names in (["validation"], divided.test_sets))
-how = f"the column {options.split}" if options.split else f"a random split with seed {seed}"
-say(
-    f"Here the criterion is {criterion}: groups should be alike in {repair.MEANINGS[criterion]}. "
-    f"Each rule is fitted on {fitted:,} rows and judged on {judged:,}, chosen by {how}."
-    + " It repairs the first run." * (predictions.n_runs > 1)
-    + " It repairs the majority vote." * (is_ensemble and not report.has_scores)
-)
-
-# %%
-repairs = {}
-for attribute in predictions.attributes:
-    try:
-        repairs[attribute] = repair.repair(divided, attribute, seed, **goal)
-    except fairens.InputError as error:
-        say(str(error), lead=f"No rule by {attribute}.")
-names = {attribute: repair.short_name(attribute, list(group_columns)) for attribute in repairs}
-for attribute, found in repairs.items():
-    say("accuracy against the gap, as the tolerance varies.", lead=f"By {attribute}:")
-    figure = fairens.plot_frontier(found.frontier)
-    lesson.figure(f"frontier_{names[attribute]}", figure, found.frontier)
+if report.has_scores and is_ensemble:
+    say(
+        "Averaging can only help where the members differ. Diversity measures by how much: it is "
+        "the ensemble's log-likelihood of the true class, minus the average member's. Bars that "
+        "differ within a class mark where averaging can treat groups differently. They do not say "
+        "which group gains."
+    )
+    figure = diversity.by_group(layout.drawn(report, report.diversity))
+    lesson.figure("diversity", figure, report.diversity)
 
 # %% [markdown]
-# The two sets of rows also differ by chance, so compare each curve with its own star. A very tight
-# tolerance makes the rule fit the accidents of its sample, so the held-out gap can grow again.
-#
 # ## The repair
 #
-# Read each table for who pays. A rule knows nothing that the model did not, so it often narrows a
-# gap by serving the better-served group worse. This is called *levelling down*.
+# A *rule* can narrow a gap without retraining. It takes the model's output and, unless it is
+# *blind*, each person's group, and makes the best decisions that keep its promise. Some may be
+# left to chance. Read on for who pays. A rule knows nothing that the model did not, so it often
+# narrows a gap by serving the better-served group worse. This is called *levelling down*.
 
 # %%
+if repairs:
+    fitted = (divided.split == "validation").sum()
+    how = f"the column {options.split}" if options.split else f"a random split with seed {seed}"
+    say(
+        "A rule looks better on the rows that it was fitted on (in sample) than it will in use, so "
+        f"we judge it on others (held out). Each is fitted on {fitted:,} rows, chosen by {how}. "
+        f"Its criterion is {criterion}: groups should be alike in {repair.MEANINGS[criterion]}."
+        + " It repairs the first run." * (predictions.n_runs > 1)
+        + " It repairs the majority vote, with a tie going to the first class."
+        * (is_ensemble and predictions.votes)
+    )
+else:
+    say("No rule could be fitted, for the reasons at the top.")
+
+# %% tags=["points"]
+columns, slots = given.contents.group_columns, given.contents.slots
 for attribute, found in repairs.items():
-    rule_file = lesson.folder / f"rule_{names[attribute]}.json"
-    recorded.save(found.rule, rule_file, group_columns[attribute], options, slots)
-    say(*found.sentences(), lead=f"By {attribute}, saved as {rule_file.name}.")
-    write_csv(found.judged.rates, lesson.folder / f"repair_{names[attribute]}.csv")
-    show(layout.effects(found, attribute))
-if not repairs:
-    say("No rule could be fitted, for the reasons above.")
+    name = repair.short_name(attribute, list(columns))
+    recorded.save(
+        found.rule, lesson.folder / f"rule_{name}.json", columns[attribute], options, slots
+    )
+    say(lead=f"The rule by {attribute}, saved as rule_{name}.json")
+    say(*found.judged.words)
+    lesson.table(f"people_{name}", found.judged.people, shown=False)
+    say(lead=f"How the rule by {attribute} does on the held-out rows")
+    say(*found.sentences())
+    lesson.table(f"repair_{name}", found.judged.rates, shown=layout.effects(found, attribute))
+    lesson.figure(f"frontier_{name}", fairens.plot_frontier(found.frontier), found.frontier)
+
+# %%
+if repairs:
+    say(
+        "The figures show what other tolerances would cost. The two sets of rows also differ by "
+        "chance, so compare each curve with its own star. A very tight tolerance makes the rule "
+        "fit the accidents of its sample, so the held-out gap can grow again.",
+        "To use a rule on new rows, with a column id that identifies each person, run: "
+        "fairens apply RULE.json new_scores.csv --key id --out decisions.csv",
+    )
 
 # %% [markdown]
-# To use a rule on new rows, with a column `id` that identifies each person:
-#
-# `fairens apply RULE.json new_scores.csv --key id --out decisions.csv`
-#
 # ## What this audit cannot say
 #
-# - It takes the labels as the truth. If they are biased, so is a model that matches them.
-# - It assumes that the rows are independent, unseen in training, and like those of future use.
+# - If the labels are biased, so is a model that matches them, whatever its gaps.
 # - A gap does not show its cause, and no gap shows that a system is fair to each person.
 # - Each rule repairs one attribute by one criterion, and can widen other gaps. Where the groups'
 #   true shares differ, no useful model can meet every criterion at once.
-# - A rule uses the protected attribute, and sometimes chance, in a decision. Whether that is
-#   lawful or right in your setting is not a statistical question.
+# - A rule uses the protected attribute or a proxy for it, and sometimes chance, in a decision.
+#   Whether that is lawful or right in your setting is not a statistical question.
 #
 # The methods come from *The Disparate Benefits of Deep Ensembles* (Schweighofer, Arnaiz-Rodriguez,
 # Hochreiter and Oliver) and *Blackbox Postprocessing for Multiclass Fairness* (Putzel and Lee).
@@ -292,10 +370,12 @@ if not repairs:
 
 # %%
 chosen = {**goal, "resamples": resamples, "seed": seed}
-flags = shlex.join(f"--{name}={value}" for name, value in chosen.items() if value is not None)
-say(f"{options.flags()} {flags}", lead="Options:")
-say(f"{path.name}, with the SHA-256 checksum {sha256(path)}", lead="Input:")
-say(listed([slot.column for slot in slots], 40), lead="Read as the members:")
+say(f"{given.name}, with the SHA-256 checksum {given.checksum}", lead="Input:")
+for role, names in given.contents.taken.items():
+    say(", ".join(names), lead=f"Read as the {role.replace('_', ' ')}:")
+say(options.flags(), lead="Reading:")
+settings = [f"{name} = {v}" for name, v in chosen.items() if v is not None and v is not False]
+say(", ".join(settings), lead="Settings:")
 say(f"fairens {fairens.__version__}", lead="Version:")
 
 # %% [markdown] tags=["not-in-report"]
@@ -304,10 +384,10 @@ say(f"fairens {fairens.__version__}", lead="Version:")
 # Averaging made the example's model more accurate, but this one ensemble cannot show that it moved
 # any gap. That is no clean bill of health: the gaps were there in the members, and they remain. A
 # rule narrows them at little cost on this split, though the split is too small to be sure of it.
-# With no file of your own, these conclusions are checked.
+# With the default parameters, these conclusions are checked.
 
 # %% tags=["not-in-report"]
-if not file:
+if lesson.defaults:
     is_gap, clear = report.summary["metric"] != "accuracy", report.summary["significant"]
     lesson.claim("Accuracy rose by more than noise.", (report.summary["low"][~is_gap] > 0).all())
     lesson.claim("No gap changed by more than noise.", not clear[is_gap].any())

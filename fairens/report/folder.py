@@ -4,7 +4,9 @@ audit.json records how the audit was made, and the checksum of each file that it
 """
 
 import json
+import os
 import shutil
+import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,9 +21,16 @@ VERSION = 1
 
 
 def check(out: Path, names: Iterable[str]) -> set[Path]:
-    """Refuse if writing these names would replace someone's file. Return those that are ours."""
+    """Refuse if these names cannot be written, or would replace someone's file. Return ours."""
     if out.exists() and not out.is_dir():
         raise InputError(f"--out must be a folder, but {out} is a file.")
+    nearest = next(path for path in [out, *out.absolute().parents] if path.exists())
+    try:
+        os.rmdir(tempfile.mkdtemp(dir=nearest))
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {out}: {error.strerror}. Choose another --out."
+        ) from None
     ours = set()
     if written := _read(out / RECORD).get("files"):
         present = [path for path in out.iterdir() if path.name in written and path.is_file()]

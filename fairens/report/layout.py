@@ -1,7 +1,5 @@
 """The report's tables, laid out for a reader. The CSV files beside it keep every digit."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
@@ -9,23 +7,20 @@ from fairens.measure.audit import Audit
 from fairens.measure.task import Task
 from fairens.plots.style import NAMES
 from fairens.report.repair import Repair
-from fairens.wording import rows_of, task_names
+from fairens.wording import named_tasks as named_tasks
+from fairens.wording import rows_of, sentence, signed
 
 MOST_DRAWN = 10  # groups in one panel
+MOST_CLASSES = 6  # that a page has room for, side by side
+MOST_MEMBERS = 12  # that are listed
 
 
-def named_tasks(report: Audit) -> dict[str, Task]:
-    """Each task under its heading, such as "By sex"."""
-    names = [re.sub("^by ", "By ", name) for name in task_names(report.summary).unique()]
-    return dict(zip(names, report.tasks, strict=True))
-
-
-def key_sentence(report: Audit, task: Task, details: list[str]) -> str:
-    """Of a verdict's details, the one on the largest significant change, else the widest gap."""
-    gaps = rows_of(report.summary, task).iloc[1:]
+def key_sentence(report: Audit, task: Task, details: object = None) -> str:
+    """The verdict's sentence on the largest significant change, or else on the widest gap."""
+    gaps = rows_of(report.summary, task).query("metric in @task.metrics")
     changed = gaps.loc[gaps["significant"], "change"].abs()
     ranked = changed if len(changed) else gaps["ensemble"].abs().fillna(-1)
-    return next(line for line in details if gaps["metric"][ranked.idxmax()].upper() in line)
+    return sentence(task, gaps.loc[ranked.idxmax()].to_dict())
 
 
 def drawn(report: Audit, table: pd.DataFrame) -> pd.DataFrame:
@@ -41,8 +36,9 @@ def sizes(report: Audit, task: Task) -> pd.DataFrame:
     groups = rows_of(report.groups, task)
     by_group = groups.groupby("group", sort=False)
     table = pd.DataFrame({"Rows": by_group["n"].first().map("{:,}".format)})
-    for name, rows in groups.groupby("class", sort=False):
-        table[f"Truly “{name}”"] = rows["base_rate"].map("{:.1%}".format).to_numpy()
+    if task.predictions.has_labels and len(task.predictions.classes) <= MOST_CLASSES:
+        for name, rows in groups.groupby("class", sort=False):
+            table[f"Truly “{name}”"] = rows["base_rate"].map("{:.1%}".format).to_numpy()
     if (small := by_group["too_small"].first()).any():
         table["Caution"] = np.where(small, "too small to judge", "")
     return _grouped(table, task.attribute)
@@ -50,24 +46,43 @@ def sizes(report: Audit, task: Task) -> pd.DataFrame:
 
 def rates(report: Audit, task: Task) -> pd.DataFrame:
     """Each group's rates under the ensemble, with their intervals."""
-    rows = rows_of(report.rates, task)
-    cells = [
-        "undefined" if np.isnan(value) else f"{value:.3f} ({low:.3f}–{high:.3f})"
-        for value, low, high in rows[["ensemble", "ensemble_low", "ensemble_high"]].to_numpy(float)
-    ]
-    rows = rows.assign(cell=cells, rate=rows["rate"].map(NAMES))
-    is_overall = rows["rate"] == NAMES["accuracy"]
-    table = rows[~is_overall].pivot(index=["group", "class"], columns="rate", values="cell")
-    order = pd.MultiIndex.from_frame(rows.loc[~is_overall, ["group", "class"]].drop_duplicates())
-    table = table.reindex(index=order, columns=rows.loc[~is_overall, "rate"].unique())
-    overall = dict(rows.loc[is_overall, ["group", "cell"]].to_numpy())
-    accuracy = (
-        order.get_level_values(0).map(overall).where(~order.get_level_values(0).duplicated(), "")
-    )
-    table.insert(0, NAMES["accuracy"], accuracy)
-    return _grouped(
-        table if len(task.predictions.classes) > 2 else table.droplevel(1), task.attribute
-    )
+    parts = rows_of(report.rates, task).groupby("rate", sort=False)
+    return _side_by_side({NAMES[rate]: rows for rate, rows in parts}, task)
+
+
+def further(report: Audit, task: Task) -> pd.DataFrame:
+    """Each group's ratio of selection rates, precision and AUROC, as far as they are known."""
+    ratios, (first, *others) = rows_of(report.ratios, task), task.predictions.classes
+    of = "the class" if others[1:] else f"“{others[0]}”"
+    if not others[1:] and task.predictions.favourable == first:  # four fifths is about this class
+        ratios, of = ratios[ratios["class"] == first].assign(**{"class": None}), f"“{first}”"
+    measures = {f"Ratio of getting {of}": ratios}
+    for name, title in {"precision": "Precision", "auroc": "AUROC"}.items():
+        if name in report.available:
+            measures[title] = rows_of(getattr(report, name), task)
+    return _side_by_side(measures, task).replace("", "reference")
+
+
+def members(report: Audit, task: Task) -> pd.DataFrame:
+    """The members that disagree most with their ensemble, with their accuracy and gaps."""
+    rows = rows_of(report.members, task).nlargest(MOST_MEMBERS, "disagreement")
+    table = rows[["name", "disagreement", "accuracy", "selected", *task.metrics]]
+    titles = {"disagreement": "Disagrees", "selected": NAMES["pr"]}
+    titles["name"] = f"Member (gaps by {task.attribute})"
+    return table.dropna(axis=1, how="all").rename(columns=NAMES | titles).reset_index(drop=True)
+
+
+def forecast(report: Audit, task: Task) -> pd.DataFrame:
+    """Each gap now and as forecast, beside the forecast's trial on members that it did not see."""
+    gaps = rows_of(report.forecast, task).query("metric in @task.metrics").set_index("metric")
+    table = pd.DataFrame({"Now": gaps["ensemble"].groupby(level=0, sort=False).first()})
+    for size, rows in gaps.groupby("size"):
+        table[f"Forecast for {size} members"] = rows["forecast"]
+    if "forecast_check" in report.available:
+        trial = rows_of(report.forecast_check, task).query("metric in @task.metrics")
+        for name in ("forecast", "observed"):
+            table[f"Trial: {name} change"] = trial.set_index("metric")[name].map(signed)
+    return table.rename(index=NAMES).reset_index(names=f"Gap by {task.attribute}")
 
 
 def effects(repair: Repair, attribute: str) -> pd.DataFrame:
@@ -79,6 +94,25 @@ def effects(repair: Repair, attribute: str) -> pd.DataFrame:
         table[NAMES[name]] = [f"{a:.3f} → {b:.3f}".replace("nan", "–") for a, b in pairs]
     table["Changed"] = rates["changed"].map("{:.1%}".format)
     return _grouped(table, attribute)
+
+
+def _side_by_side(measures: dict[str, pd.DataFrame], task: Task) -> pd.DataFrame:
+    """A row for each group and judged class, and a column of intervals for each measure."""
+    classes = [task.predictions.classes[c] for c in task.judged_classes]
+    index = pd.MultiIndex.from_product([task.group_names, classes])
+    table = pd.DataFrame(index=index)
+    for title, rows in measures.items():
+        columns = rows[["group", "class", "ensemble", "ensemble_low", "ensemble_high"]]
+        cells = {  # a measure with no class, such as accuracy, takes its group's first row
+            (group, classes[0] if pd.isna(name) else name): _interval(*numbers)
+            for group, name, *numbers in columns.itertuples(index=False)
+        }
+        table[title] = [cells.get(key, "") for key in index]
+    return _grouped(table if len(classes) > 1 else table.droplevel(1), task.attribute)
+
+
+def _interval(value: float, low: float, high: float) -> str:
+    return "undefined" if np.isnan(value) else f"{value:.3f} ({low:.3f}–{high:.3f})"
 
 
 def _grouped(table: pd.DataFrame, attribute: str) -> pd.DataFrame:

@@ -1,11 +1,19 @@
 """An executed notebook as one page of HTML, with no code, no scripts and nothing to fetch."""
 
+import base64
 import html
+import io
+import re
+from pathlib import Path
 
 import mistune
 from nbformat import NotebookNode
+from PIL import Image
 
 LEFT_OUT = "not-in-report"  # the tag of cells that speak to the notebook's reader
+_LEAST_SCALE = 0.58  # of a figure. Any smaller and its type is illegible, so it scrolls instead.
+_FLAG = re.compile(r"(?<=[ (])--[a-z-]{2,20}\b")
+_markdown = mistune.create_markdown(escape=False, plugins=["table"])
 
 _PAGE = """<!doctype html>
 <html lang="en-GB">
@@ -15,21 +23,7 @@ _PAGE = """<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{title}</title>
 <style>
-body {{ max-width: 54rem; margin: 2rem auto; padding: 0 1rem; color: #1a1a1a; background: white;
-       font: 16px/1.55 system-ui, sans-serif; overflow-wrap: break-word; }}
-h2 {{ margin-top: 2.5rem; padding-bottom: 0.2rem; border-bottom: 1px solid #ddd; }}
-img {{ display: block; max-width: 100%; margin: 1rem 0; }}
-code {{ padding: 0.1em 0.3em; background: #f3f3f3; font-size: 0.9em; }}
-.verdict {{ margin: 1rem 0; padding: 0.1rem 1rem; border-left: 4px solid #0072B2; background: #f2f7fb; }}
-.verdict p {{ margin: 0.6rem 0; }}
-.found p + p {{ display: list-item; margin: 0.3rem 0 0.3rem 1.6rem; }}
-.table {{ overflow-x: auto; margin: 1rem 0; }}
-table {{ border-collapse: collapse; font-size: 0.88rem; font-variant-numeric: tabular-nums; }}
-th, td {{ padding: 0.25rem 0.7rem; border-bottom: 1px solid #e4e4e4; vertical-align: top; }}
-thead th, .table td {{ text-align: right; }}
-tbody th {{ text-align: left; }}
-@media print {{ img, tr {{ break-inside: avoid; }} h2 {{ break-after: avoid; }} }}
-</style>
+{style}</style>
 </head>
 <body>
 <main>
@@ -42,25 +36,34 @@ tbody th {{ text-align: left; }}
 
 
 def render(notebook: NotebookNode, title: str) -> str:
-    """The notebook's prose, computed sentences, tables and figures.
+    """The notebook's prose, computed sentences, tables and figures. A cell's tags are its classes.
 
     Users' text reaches the outputs through ``fairens.lesson``, which has escaped it.
     """
-    markdown = mistune.create_markdown(escape=False, plugins=["table"])
     parts = []
     for cell in notebook.cells:
         tags = cell.metadata.get("tags", [])
-        if LEFT_OUT in tags:
-            continue
-        kind = "verdict" if "verdict" in tags else "found"
-        if cell.cell_type == "markdown":
-            parts.append(markdown(cell.source))
-        for data in (output.get("data", {}) for output in cell.get("outputs", [])):
-            if "image/png" in data:
-                source = f"data:image/png;base64,{data['image/png'].strip()}"
-                parts.append(f'<img alt="{html.escape(data["text/plain"])}" src="{source}">')
-            elif "text/html" in data:
-                parts.append(f'<div class="table">{data["text/html"]}</div>')
-            elif "text/markdown" in data:
-                parts.append(f'<div class="{kind}">{markdown(data["text/markdown"])}</div>')
-    return _PAGE.format(title=html.escape(title), body="\n".join(map(str, parts)))
+        shown = [_output(output.get("data", {})) for output in cell.get("outputs", [])]
+        content = _markdown(cell.source) if cell.cell_type == "markdown" else "".join(shown)
+        if content and LEFT_OUT not in tags:
+            parts.append(
+                f'<div class="{html.escape(" ".join(tags))}">{content}</div>'
+                if tags
+                else str(content)
+            )
+    style = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+    return _PAGE.format(title=html.escape(title), style=style, body="\n".join(parts))
+
+
+def _output(data: dict[str, str]) -> str:
+    if picture := data.get("image/png", "").strip():
+        least = round(_LEAST_SCALE * Image.open(io.BytesIO(base64.b64decode(picture))).width)
+        return (
+            f'<div class="figure"><img alt="{html.escape(data["text/plain"])}" '
+            f'style="--least: {least}px" src="data:image/png;base64,{picture}"></div>'
+        )
+    if "text/html" in data:
+        return f'<div class="table">{data["text/html"]}</div>'
+    prose = _FLAG.sub(r'<code class="flag">\g<0></code>', data.get("text/markdown", ""))
+    lone_lead = re.fullmatch(r"\*\*([^*]+)\*\*\s*", prose)
+    return f"<h3>{lone_lead[1]}</h3>" if lone_lead else str(_markdown(prose))

@@ -1,7 +1,7 @@
 """`fairens audit` and `fairens apply` from the shell, on simulated scores of ten members.
 
-The baseline is a Python process that only reads the same file with pandas. Memory is the peak of
-the largest process. The run with 10,000,000 rows needs several GB: skip it with --small.
+Each baseline is a Python process that only reads the same file with pandas. Memory is the peak of
+the largest process. Name parts to run only those. "large" has 10,000,000 rows and needs several GB.
 """
 
 import os
@@ -14,11 +14,14 @@ from pathlib import Path
 
 FAIRENS = Path(sys.executable).with_name("fairens")
 FLAGS = "--label outcome --group sex --group race --members model_* --resamples 1000"
+PARTS = ("tables", "wide", "report", "large")
 
 
-def simulate(rows, path):
+def simulate(path, rows):
     import numpy as np
     import pandas as pd
+    import pyarrow
+    import pyarrow.csv
 
     rng = np.random.default_rng(0)
     sex, race = rng.integers(2, size=rows), rng.choice(4, rows, p=[0.6, 0.2, 0.15, 0.05])
@@ -28,41 +31,80 @@ def simulate(rows, path):
     table["race"] = pd.Categorical.from_codes(race, list("abcd"))
     for member in range(10):
         table[f"model_{member}"] = 1 / (1 + np.exp(-rng.normal(logit, 0.6 + 0.4 * sex)))
-    table.to_parquet(path, row_group_size=500_000)
+    if path.suffix == ".parquet":
+        table.to_parquet(path, row_group_size=500_000)
+    else:  # six decimals, as a saved file of scores usually has
+        plain = pyarrow.csv.WriteOptions(quoting_style="none")
+        pyarrow.csv.write_csv(pyarrow.table(table.round(6)), path, plain)
+
+
+def simulate_wide(path, rows):
+    """100 groups and 12 classes."""
+    import numpy as np
+    import pandas as pd
+
+    rng, classes = np.random.default_rng(0), list("abcdefghijkl")
+    truth = rng.integers(12, size=rows)
+    groups = [f"g{number}" for number in rng.integers(100, size=rows)]
+    columns = {"outcome": np.array(classes)[truth], "place": groups}
+    for member in range(10):
+        odds = np.exp(2 * np.eye(12)[truth] + rng.normal(size=(rows, 12))).T
+        columns |= {f"m{member}_{c}": p for c, p in zip(classes, odds / odds.sum(0), strict=True)}
+    pd.DataFrame(columns).to_parquet(path)
+
+
+def made(path, rows, make=simulate):
+    with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's
+        pool.submit(make, path, rows).result()
+    return path
 
 
 def measure(rows, name, target, *command):
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     if status:
         sys.exit(f"{name} failed")
     gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    print(f"{rows:>11,}  {name:<20}{seconds:>8.1f}{gigabytes:>7.2f}  {target}", flush=True)
+    print(f"{rows:>11,}  {name:<34}{seconds:>8.1f}{gigabytes:>7.2f}  {target}", flush=True)
     return seconds
 
 
-def main(folder):
-    print(f"{'rows':>11}  {'':<20}{'seconds':>8}{'GB':>7}  target")
-    targets = {10_000: "5 s", 1_000_000: "15 s, 1.5 GB"}
-    for rows in [10_000, 1_000_000] + [10_000_000] * ("--small" not in sys.argv):
-        file, out = folder / "scores.parquet", folder / str(rows)
-        with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's
-            pool.submit(simulate, rows, file).result()
-        read = f"import pandas; pandas.read_parquet({str(file)!r})"
-        measure(rows, "pandas: read only", "", sys.executable, "-c", read)
+def tables(folder, rows, kind, target):
+    """Time pandas' reading and then the audit. ``target`` is a function of the first time."""
+    file = made(folder / f"scores.{kind}", rows)
+    read = f"import pandas; pandas.read_{kind}({str(file)!r})"
+    baseline = measure(rows, f"pandas, only reading {kind}", "", sys.executable, "-c", read)
+    audit = [FAIRENS, "audit", file, *FLAGS.split(), "--out", folder / f"{kind}{rows}"]
+    return measure(rows, f"audit --tables-only, {kind}", target(baseline), *audit, "--tables-only")
+
+
+def main(folder, parts):
+    print(f"{'rows':>11}  {'':<34}{'seconds':>8}{'GB':>7}  target")
+    million = 1_000_000
+    if parts & {"tables", "large"}:
+        tenth = tables(folder, million // 10, "parquet", lambda _: "")
+        whole = tables(folder, million, "parquet", lambda _: f"6 s, and {10 * tenth:.0f} s (10 ×)")
+    if "tables" in parts:
+        tables(folder, million, "csv", lambda read: f"9 s, and {5 * read:.1f} s (5 × pandas)")
+    if "wide" in parts:
+        file = made(folder / "wide.parquet", 12_000, simulate_wide)
+        flags = ["--label", "outcome", "--group", "place", "--members", "m*", "--tables-only"]
+        audit = [FAIRENS, "audit", file, *flags, "--out", folder / "wide"]
+        measure(12_000, "the same, 100 groups × 12 classes", "1.5 GB", *audit)
+    for rows in (10_000, million) if "report" in parts else ():
+        file, out = made(folder / "scores.parquet", rows), folder / "report"
         audit = [FAIRENS, "audit", file, *FLAGS.split(), "--out", out]
-        seconds = measure(rows, "audit --tables-only", targets[rows], *audit, "--tables-only")
-        if rows == 1_000_000:
-            targets[10_000_000] = f"{12 * seconds:.0f} s (12 × the time for 1,000,000)"
-        if rows <= 1_000_000:
-            measure(rows, "audit", "45 s" if rows == 1_000_000 else "", *audit)
-            rule = out / "rule_sex.json"
-        apply = [FAIRENS, "apply", rule, file, "--key", "id", "--out", folder / "out.parquet"]
-        measure(rows, "apply", "", *apply)
+        measure(rows, "audit, with the report", "45 s", *audit)
+        apply = [FAIRENS, "apply", out / "rule_sex.json", file, "--key", "id"]
+        measure(rows, "apply", "", *apply, "--out", folder / "out.parquet")
+    if "large" in parts:
+        tables(folder, 10 * million, "parquet", lambda _: f"{10 * whole:.0f} s (10 ×)")
 
 
 if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= set(PARTS):
+        sys.exit(f"The parts are {', '.join(PARTS)}.")
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), set(sys.argv[1:] or PARTS))

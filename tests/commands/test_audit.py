@@ -13,23 +13,27 @@ from fairlearn.metrics import demographic_parity_difference, equalized_odds_diff
 
 import fairens
 from fairens.cli import main
-from fairens.datasets import own
-from fairens.report import folder, repair
+from fairens.reading import reader
+from fairens.report import folder, repair, source
 
 OUT = Path("out")
 NOTEBOOK = OUT / "08_audit_your_ensemble.ipynb"
 AWKWARD = ["<b>x</b>", "$a_$", "=1+1", "../x", "![x](//y)"]
 
 
-def audit(table, line="--group sex --tables-only"):
+def audit(table, line="--group sex --tables-only", *others):
     table.to_csv("in.csv", index=False)
-    return main(
-        f"audit in.csv --label outcome --members m* --out out --resamples 50 {line}".split()
-    )
+    usual = "audit in.csv --members m* --out out --resamples 50"
+    return main([*f"{usual} {'--label outcome' * ('outcome' in table)} {line}".split(), *others])
 
 
 def page():
     return (OUT / "report.html").read_text(encoding="utf-8")
+
+
+def top():
+    """The text above the page's first section."""
+    return html.unescape(re.sub("<[^>]*>", "", page().split("<main>")[1].split("<h2>")[0]))
 
 
 def test_the_tables_agree_with_fairlearn_and_the_input_is_recorded(scores):
@@ -55,16 +59,17 @@ def test_the_report_keeps_names_as_text_and_its_rule_can_be_applied(scores, caps
     (OUT / "notes.txt").write_text("mine")
     NOTEBOOK.write_text("mine")
     assert audit(scores, "--group ../<i> --group region --group sex --tolerance 0.02") == 0
-    assert "By sex: " in capsys.readouterr().out
+    said = capsys.readouterr()
+    assert "By sex: " in said.out and "No rule by region" in said.err
 
     tags = set(re.findall(r"<(\w+)", page()))
     assert tags.isdisjoint({"b", "i", "a", "script", "link", "pre"})
     assert set(re.findall(r'src="(.{15})', page())) == {"data:image/png;"}
     text = html.unescape(re.sub("<[^>]*>", "", page()))
     assert all(name in text for name in AWKWARD)
-    assert re.search("Too small to judge[^.]*lonely", text) and "No rule by region" in text
+    assert "lonely" in top() and "No rule by region" in top()
     assert (
-        "--tolerance=0.02" in text
+        "tolerance = 0.02" in text
         and hashlib.sha256(Path("in.csv").read_bytes()).hexdigest() in text
     )
     assert not any(re.search('(?m)(^|,)"?=', path.read_text()) for path in OUT.glob("*.csv"))
@@ -80,27 +85,27 @@ def test_the_report_keeps_names_as_text_and_its_rule_can_be_applied(scores, caps
 
 def test_a_single_multiclass_model_gets_everything_but_the_ensemble_parts(pets):
     table = pets[0].iloc[:, :6].rename(columns={"pet": "outcome"})
-    assert audit(table, "--group sex --criterion demographic_parity") == 0
-    assert "This is a single model" in page()
-    assert {path.stem for path in OUT.glob("*.png")} == {"reliability", "frontier_sex"}
-    assert fairens.load_rule(OUT / "rule_sex.json").classes_.tolist() == [
-        "cat",
-        "guinea pig",
-        "pig",
-    ]
+    assert (
+        audit(table, "--group sex --criterion demographic_parity", "--cost=Guinea pig:pig=4") == 0
+    )
+    assert "This is a single model" in page() and "averaging" not in top()
+    assert {path.stem for path in OUT.glob("*.png")} == {"rates", "reliability", "frontier_sex"}
+    rule = fairens.load_rule(OUT / "rule_sex.json")
+    assert np.array(rule.costs).tolist() == [[0, 1, 1], [1, 0, 4], [1, 1, 0]]
+    assert rule.classes_.tolist() == ["cat", "guinea pig", "pig"]
 
 
 def test_hard_votes_leave_out_the_parts_that_need_scores(scores):
     votes = scores.filter(like="model").map(lambda score: "yes" if score > 0.5 else "no")
     assert audit(scores.assign(**votes), "--group sex --confidence 0.9") == 0
-    assert page().count("hard votes") == 2 and not (OUT / "diversity.csv").exists()
+    assert "This part is left out" in page() and not (OUT / "diversity.csv").exists()
     rule = fairens.load_rule(OUT / "rule_sex.json")
     assert (rule.takes, rule.confidence) == ("labels", 0.9)
 
 
 def test_the_repair_is_fitted_on_some_rows_and_judged_on_the_others(scores):
     scores.assign(part=["fit", "test"] * 150).to_csv("in.csv")
-    predictions = own.load("in.csv", "--label outcome --group sex --members m* --split part")
+    predictions = reader.load("in.csv", "--label outcome --group sex --members m* --split part")
     found = repair.repair(predictions, "sex", criterion="equalized_odds", tolerance=0.0)
     score, truth = scores.filter(like="model").mean(axis=1), scores["outcome"] == "yes"
     rule = fairens.ScorePostProcessor("equalized_odds")
@@ -115,7 +120,147 @@ def test_the_repair_is_fitted_on_some_rows_and_judged_on_the_others(scores):
     assert found.margin == pytest.approx(1.96 * gain.sem(), rel=0.01)
 
 
-@pytest.mark.parametrize("line", ["--criterion parity", "--tolerance -1", "--confidence 95"])
+def test_a_rule_that_flags_nobody_is_warned_of_at_the_top_and_a_cost_is_the_way_out(capsys):
+    rng, n = np.random.default_rng(0), 4000
+    sex = rng.choice(["f", "m"], n)
+    risk = rng.uniform(0, np.where(sex == "m", 0.16, 0.04))
+    table = pd.DataFrame({"outcome": (rng.random(n) < risk) * 1, "sex": sex, "model": risk})
+    assert audit(table, "--group sex --threshold 0.1 --criterion demographic_parity") == 0
+    for text in (top(), capsys.readouterr().err):
+        assert "always answering 0" in text and "cost" in text
+    predictions = reader.load("in.csv", "--label outcome --group sex --members m* --threshold 0.1")
+    goal = {"criterion": "demographic_parity", "tolerance": 0.05, "costs": "fn=25"}
+    found = repair.repair(predictions.with_tuning_rows(), "sex", **goal)
+    assert not found.cautions and found.judged.rates["pr_after"].min() > 0.1
+
+
+def test_the_users_setting_and_wishes_reach_the_rule_and_the_file_is_read_once(scores, monkeypatch):
+    points = (scores.filter(like="model") * 1000).round()
+    table = scores.assign(**points, w=np.resize([1, 4], 300), home=np.arange(300) // 3)
+    table["guess"] = np.where(table["sex"] == "male", 0.8, 0.2)
+    read = reader.read
+
+    def read_and_move(path, reading):
+        contents = read(path, reading)
+        monkeypatch.setattr(source, "sha256", lambda path: path.rename("moved.csv").name)
+        return contents
+
+    monkeypatch.setattr(reader, "read", read_and_move)
+    setting = "--group sex --threshold 600 --weight w --cluster home --favourable yes --format tex"
+    wishes = "--cost fn=3 --budget 0.5 --min-recall 0.3 --blind --proxy guess --min-ratio 0.8"
+    assert audit(table, f"{setting} {wishes} --criterion demographic_parity") == 0
+    rule = fairens.load_rule(OUT / "rule_sex.json")
+    assert (rule.threshold, rule.budget, rule.min_ratio, rule.min_recall) == (600, 0.5, 0.8, 0.3)
+    assert rule.needs_proxy and np.array(rule.costs).tolist() == [[0, 1], [3, 0]]
+    fitted, judged = rule.explain().people, pd.read_csv(OUT / "people_sex.csv")
+    assert fitted["people"].sum() + judged["people"].sum() == pytest.approx(table["w"].sum())
+    assert "threshold of 600" in top() and "100 values of 'home'" in top()
+    assert "chance decides for" in page() and (OUT / "summary.tex").exists()
+    table.drop(columns=["sex", "outcome"]).to_csv("new.csv", index=False)
+    assert main(["apply", "out/rule_sex.json", "new.csv", "--out", "decisions.csv"]) == 0
+
+
+def test_wishes_that_conflict_are_named_and_the_audit_is_still_written(scores, capsys):
+    assert audit(scores, "--group sex --budget 0.1 --min-recall 0.9") == 2
+    for text in (top(), capsys.readouterr().err):
+        assert re.search("No rule by sex.*budget", text) and "min_recall" in text
+    assert not list(OUT.glob("rule_*"))
+
+
+def test_decisions_with_no_labels_get_a_report_of_selection_rates():
+    hired = [1] * 60 + [0] * 40 + [1] * 30 + [0] * 70
+    table = pd.DataFrame({"sex": ["f"] * 100 + ["m"] * 100, "made": hired})
+    assert audit(table, "--group sex") == 0
+    assert "60 (60.0%)" in top() and "30 of 100 (30.0%), or 0.50 times as often" in top()
+    assert "ccura" not in top() and "nan" not in top().split()
+
+
+@pytest.fixture
+def by_hand():
+    """Of 100 true cases and 100 others, a has 80 and 40 flagged, and b has 70 and 10."""
+    counts = {("a", 1): 80, ("a", 0): 40, ("b", 1): 70, ("b", 0): 10}
+    rows = [(g, y, 0.9 if i < n else 0.1) for (g, y), n in counts.items() for i in range(100)]
+    return pd.DataFrame(rows, columns=["sex", "outcome", "model"])
+
+
+@pytest.mark.parametrize(
+    ("criterion", "gap"),
+    dict(
+        equalized_odds=0.3,
+        predictive_equality=0.3,
+        term_by_term=0.3,
+        demographic_parity=0.2,
+        average_odds=0.2,
+        equal_opportunity=0.1,
+    ).items(),
+)
+def test_the_gate_fails_only_above_the_criterions_gap(criterion, gap, by_hand, capsys):
+    line = f"--group sex --tables-only --criterion {criterion} --fail-above"
+    assert audit(by_hand, f"{line} {gap}") == 0
+    assert audit(by_hand, f"{line} {gap - 0.001}") == 3
+    assert f"is {gap}, which is above" in capsys.readouterr().err
+    assert (OUT / "summary.csv").exists()
+
+
+def test_the_gate_follows_weights_and_never_passes_an_undefined_gap(by_hand, capsys):
+    line = "--group sex --tables-only --fail-above 0.35"
+    weights = np.where(by_hand.eval("sex == 'a' and outcome == 0 and model > 0.5"), 1.5, 1)
+    assert audit(by_hand.assign(w=weights), f"{line} --weight w") == 3  # 60 / 120 − 10 / 100
+    assert "is 0.4," in capsys.readouterr().err
+    assert audit(by_hand.drop(columns="outcome"), line) == 3
+    assert "needs true labels" in capsys.readouterr().err
+    by_hand.loc[len(by_hand)] = ["c", 0, 0.1]
+    assert audit(by_hand, line) == 3
+    assert "undefined" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("favourable", "ending"),
+    [
+        ("", "Allowing"),
+        ("--favourable 0", "This goes against “a”"),
+        ("--favourable 1", "against “b”"),
+    ],
+)
+def test_the_first_screen_counts_people_and_says_whom_the_gap_goes_against(
+    favourable, ending, by_hand, capsys
+):
+    by_hand.loc[len(by_hand)] = ["too few", 0, 0.9]
+    assert audit(by_hand, f"--group sex --tables-only {favourable}") == 0
+    said = capsys.readouterr()
+    assert "predictions of “outcome = 1” are more common in “a” than in “b”, by 30.0" in said.out
+    assert "Of 100 people in “a” that are not “1”, 40 (40.0%)" in said.out
+    assert re.search(
+        f"10 of 100 .* 30 fewer in “a”. (This goes )?{ending}.*clearly above", said.out
+    )
+    assert "too few" in said.err and "too few" not in said.out
+
+
+def test_compas_as_saved_gives_propublicas_false_positive_rates(shared, capsys):
+    file = shared / "data" / "compas" / "two_years.csv"
+    line = "--label two_year_recid --group race --members decile_score --threshold 4.5"
+    assert main(["audit", str(file), *line.split(), "--out", "out", "--tables-only"]) == 0
+    rates = pd.read_csv(OUT / "rates.csv").query("rate == 'fpr'").set_index("group")["ensemble"]
+    assert rates[["African-American", "Caucasian"]].round(4).tolist() == [0.4485, 0.2345]
+
+
+def test_the_tables_alone_can_be_written_as_latex(scores):
+    assert audit(scores, "--group sex --tables-only --format tex") == 0
+    assert {p.stem for p in OUT.glob("*.tex")} == {p.stem for p in OUT.glob("*.csv")}
+    assert r"\begin{tabular}" in (OUT / "summary.tex").read_text("utf-8")
+
+
+def test_an_unwritable_folder_is_refused_before_the_file_is_read(capsys):
+    Path("file").touch()
+    line = "audit absent.csv --label y --group g --members m --out file/out"
+    assert main(line.split()) == 2
+    assert "Cannot write to" in capsys.readouterr().err
+
+
+BAD = ["--criterion parity", "--tolerance -1", "--confidence 95", "--budget 200", "--proxy age"]
+
+
+@pytest.mark.parametrize("line", [*BAD, "--cost miss=9", "--cost fn=many"])
 def test_a_bad_option_is_one_message_and_no_folder(line, scores, capsys):
     assert audit(scores, f"--group sex {line}") == 2
     assert len(capsys.readouterr().err.splitlines()) == 1

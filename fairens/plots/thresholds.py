@@ -1,0 +1,40 @@
+"""Each gap against the threshold, so that nobody concludes from one cut."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fairens.plots import style
+from fairens.wording import task_names
+
+_PANELS = {
+    "The gap": ["ensemble", "ensemble_low", "ensemble_high"],
+    "Its change through averaging": ["change", "low", "high"],
+}
+
+
+def gaps(curves: pd.DataFrame, at: float | None = None) -> Figure:
+    """Draw an audit's ``threshold_curves``, and mark the threshold ``at``: by default, its own.
+
+    Each task gets a row of panels. A single model has no change to draw.
+    """
+    at = curves.loc[curves["chosen"], "threshold"].max() if at is None else at
+    panels = list(_PANELS.items())[: 1 + curves["low"].notna().any()]
+    tasks, looks = (
+        curves.groupby(task_names(curves), sort=False),
+        style.group_styles(curves["metric"]),
+    )
+    figure, axes = style.panels(len(tasks), len(panels), (3.1, 1.9), sharex=True)
+    for row, (name, task) in zip(axes, tasks, strict=True):
+        for ax, (title, columns) in zip(row, panels, strict=True):
+            ax.axhline(0, color=style.MEMBER, lw=0.8)
+            ax.axvline(at, color="black", ls=":", lw=1)
+            for metric, curve in task.groupby("metric", sort=False):
+                cuts, (middle, low, high) = curve["threshold"], curve[columns].to_numpy(float).T
+                ax.plot(cuts, middle, label=style.NAMES[metric], markersize=3, **looks[metric])
+                ax.fill_between(cuts, low, high, color=looks[metric]["color"], alpha=0.15, lw=0)
+            ax.set_title(title)
+        style.name_row(row[0], name)
+    for ax in axes[-1]:
+        ax.set_xlabel("Threshold")
+    note = f"Dotted: the threshold in use, {at:g}. Bands: 95% intervals, which AOD lacks here."
+    return style.finish(figure, note, style.GAPS_NOTE, legend=axes[0, 0])
