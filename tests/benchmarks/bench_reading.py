@@ -1,7 +1,7 @@
 """The reader beside pandas, and how quickly a file past the limits is refused.
 
 Each figure comes from a process of its own. Reading is timed after the imports, and a refusal is
-the whole command. Memory is the process's peak.
+the whole command. Time is processor time over all threads, and memory is the process's peak.
 """
 
 import gzip
@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,20 +19,19 @@ FLAGS = "--label y --group sex --group race --members model_*"
 READ = """
 import sys, time, pandas
 from fairens.reading.reader import load
-start = time.perf_counter()
+start = time.process_time()
 {call}
-print(time.perf_counter() - start)
+print(time.process_time() - start)
 """
 
 
 def run(*arguments):
     """A Python process's output, its seconds and its GB."""
-    start = time.perf_counter()
     with subprocess.Popen(
         [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
         output, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-    return output.strip(), time.perf_counter() - start, usage.ru_maxrss / 1e6
+    return output.strip(), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
 
 
 def write(folder):

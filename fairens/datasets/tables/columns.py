@@ -1,1 +1,0 @@
-from fairens.inputs import name_key  # noqa: F401
