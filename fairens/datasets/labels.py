@@ -11,7 +11,8 @@ import pandas as pd
 from fairens.datasets.dataset import binary
 from fairens.datasets.images.sources import Entry, read
 from fairens.errors import InputError, listed
-from fairens.reading.columns import name_key, rows, texts
+from fairens.inputs import name_key
+from fairens.reading.columns import rows, texts
 from fairens.reading.formats import open_table
 
 

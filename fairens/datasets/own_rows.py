@@ -8,8 +8,8 @@ import pandas as pd
 
 from fairens.datasets.labels import check_values, random_split
 from fairens.errors import InputError, listed
-from fairens.inputs import positive_class
-from fairens.reading.columns import categories, texts, tidy
+from fairens.inputs import positive_class, tidy
+from fairens.reading.columns import categories, texts
 
 _SPLITS = ["train", "test", "validation", "fairness"]
 

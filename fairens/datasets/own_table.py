@@ -12,7 +12,7 @@ from fairens.datasets.dataset import Dataset
 from fairens.datasets.embedded import prepare
 from fairens.datasets.labels import check_values
 from fairens.errors import InputError, listed, note
-from fairens.inputs import MOST_GROUPS
+from fairens.inputs import MOST_GROUPS, name_key, value_key
 from fairens.reading import Reading, columns, truth
 from fairens.reading.formats import open_table
 
@@ -39,14 +39,13 @@ def load(
 ) -> Dataset:
     """Prepare a table for training. docs/data.md explains each option."""
     path = Path(table).expanduser()
-    cells = open_table(path, [target, *attributes]).read().apply(columns.texts)
-    codes = set(map(columns.value_key, missing))
-    cells = cells.apply(lambda column: _blanked(column, codes)) if codes else cells
+    file = open_table(path, [target, *attributes])
+    cells = file.read(dict.fromkeys(file.columns)).apply(_text, missing=missing)
 
     def column(name: str) -> pd.Series:
-        return cells[columns.find(name, cells.columns.tolist())].rename(name)
+        return cells[columns.find(name, file.columns)].rename(name)
 
-    if len({"split", *map(columns.name_key, [target, *attributes])}) < len(attributes) + 2:
+    if len({"split", *map(name_key, [target, *attributes])}) < len(attributes) + 2:
         raise InputError("The target and the attributes must all differ, and none be 'split'.")
     labels = _labels(column(target), [column(name) for name in attributes], cuts)
     labels = _complete(labels, drop_missing, path)
@@ -61,8 +60,8 @@ def load(
         raise InputError(f"No training row has the class {listed(sorted(absent))}: it is too rare.")
 
     withheld = [target, *ignore, *filter(None, [person, split])]
-    withheld = [columns.find(name, cells.columns.tolist()) for name in withheld]
-    chosen = [columns.find(name, cells.columns.tolist()) for name in features]
+    withheld = [columns.find(name, file.columns) for name in withheld]
+    chosen = [columns.find(name, file.columns) for name in features]
     usable = cells[chosen or _without_ids(cells.drop(columns=withheld))]
     usable = usable.drop(columns=withheld, errors="ignore")
     encoded = [_encode(values, labels[target], is_training, path) for _, values in usable.items()]
@@ -72,9 +71,16 @@ def load(
     return prepare("table", inputs, labels.reset_index(drop=True), people)
 
 
-def _blanked(column: pd.Series, codes: set[str]) -> pd.Series:
-    coded = [cell for cell in column.unique().tolist() if columns.value_key(cell) in codes]
-    return column.mask(column.isin(coded), "")
+class _Reading(Reading):
+    def say(self, option: str) -> str:
+        return option  # these are options of a study, and not flags of a command
+
+
+def _text(column: pd.Series, missing: Sequence[str]) -> pd.Series:
+    """A column as text, blank wherever it holds a code for no value."""
+    column, codes = columns.texts(column), columns.codes(missing, column.name)
+    distinct = column.unique().tolist() if codes else []
+    return column.mask(column.isin([cell for cell in distinct if value_key(cell) in codes]), "")
 
 
 def _labels(target: pd.Series, groups: list[pd.Series], cuts: str | Sequence[str]) -> pd.DataFrame:
@@ -87,7 +93,7 @@ def _labels(target: pd.Series, groups: list[pd.Series], cuts: str | Sequence[str
         )
     names = [str(column.name) for column in groups]
     try:
-        reading = Reading(label=str(target.name), groups=names, cuts=cuts)
+        reading = _Reading(label=str(target.name), groups=names, cuts=cuts)
         for name in reading.cut_points():
             columns.find(name, names, "attribute")
         for name, column in zip(names, groups, strict=True):
@@ -96,11 +102,8 @@ def _labels(target: pd.Series, groups: list[pd.Series], cuts: str | Sequence[str
         message = str(error).replace("--cut '", "cuts='").replace("--cut", "cuts")
         raise InputError(message) from None
     for name in names:
-        levels = found[name].categories
-        if len(levels) > MOST_GROUPS:
-            raise InputError(f"{name!r} has {len(levels):,} groups. The limit is {MOST_GROUPS}.")
-        if doubtful := [v for v in levels if columns.value_key(v) in columns.NOT_AVAILABLE]:
-            note(f"{name!r} has the group {listed(doubtful)}. If that means no value, set missing.")
+        if (count := len(found[name].categories)) > MOST_GROUPS:
+            raise InputError(f"{name!r} has {count:,} groups. The limit is {MOST_GROUPS}.")
     return pd.DataFrame(found, index=target.index)
 
 
@@ -126,7 +129,7 @@ def _without_ids(cells: pd.DataFrame) -> list[str]:
         if column.nunique() <= len(column) / 2:
             return False
         spaced = re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", name)
-        if re.fullmatch(_ID_NAME, columns.name_key(spaced)) or not _is_numeric(column):
+        if re.fullmatch(_ID_NAME, name_key(spaced)) or not _is_numeric(column):
             return True
         return bool(np.mean(np.diff(_numbers(column)) == 1) > 0.5)  # a row counter
 
@@ -134,7 +137,7 @@ def _without_ids(cells: pd.DataFrame) -> list[str]:
         note(
             f"Not learning from {listed(ids)}: ids or free text, it seems. features overrides that."
         )
-    return [name for name in cells.columns.unique() if name not in ids]
+    return [name for name in cells.columns if name not in ids]
 
 
 def _is_numeric(column: pd.Series) -> bool:
@@ -149,7 +152,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
     try:
         return columns.numbers(column, may_be_large=True)
     except InputError as error:
-        raise InputError(f"{error} Or list the code in missing, or the column in ignore.") from None
+        raise InputError(f"{error} Or list the column in ignore.") from None
 
 
 def _encode(

@@ -39,7 +39,8 @@ def training_precision(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         is_native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:  # older versions of torch cannot say
-        is_native = getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16", False)
+        offered = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+        is_native = offered.get("avx512_bf16", False)
     return torch.bfloat16 if is_native else torch.float32
 
 

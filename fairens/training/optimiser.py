@@ -78,7 +78,7 @@ class Optimiser:
     def step(self, gradients: Sequence[Tensor], rate: float) -> None:
         gradients = list(map(_laid_out_like, self.weights, gradients))
         if self.kind == "sgd":
-            sgd(self.weights, gradients, self.momenta, lr=rate, **_SGD, **_PLAIN)
+            sgd(self.weights, gradients, [*self.momenta], lr=rate, **_SGD, **_PLAIN)
             return
         for i in self.by_muon:
             self._muon(self.weights[i], gradients[i], self.momenta[i], rate)

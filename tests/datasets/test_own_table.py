@@ -83,8 +83,8 @@ def test_a_numeric_attribute_is_cut_into_bands(load):
 def test_codes_for_no_value_are_noted_and_then_honoured(load, recwarn):
     rows = ROWS.assign(sex=ROWS["sex"].mask(ROWS.index < 5, "?"))
     assert load(rows).table["sex"].nunique() == 3
-    assert "'sex' has the group '?'" in said(recwarn)
-    table = load(rows, missing=["?"], drop_missing=True).table
+    assert "'sex' has '?' in rows 2, 3" in said(recwarn)
+    table = load(rows, missing=["sex=?"], drop_missing=True).table
     assert table["sex"].tolist() == ROWS["sex"][5:].tolist()
     assert "Left out 5 of 240 rows" in said(recwarn)
 

@@ -155,8 +155,12 @@ def test_a_member_that_missed_a_class_gives_it_no_probability():
 def test_the_numbers_depend_on_neither_the_workers_nor_what_they_did_before(tmp_path, monkeypatch):
     calls = []
 
+    class Memory:
+        pass
+
     def fit(X, y):
-        calls.append(1)
+        calls.extend([1] * (1 + hasattr(Memory, "used")))
+        Memory.used = True
         X += 1
         word = next(iter({f"word {n}" for n in range(99)}))
         chance = draw() * random.random() * np.random.rand() * torch.rand(1).item()
@@ -261,3 +265,10 @@ def test_mistakes_are_named_before_any_training(cache_root, arguments, message):
 def test_a_worker_that_dies_is_reported():
     with pytest.raises(TrainingError, match="FAIRENS_WORKERS"):
         train(lambda X, y: os._exit(1))
+
+
+def test_the_manuals_example_runs(root):
+    page = (root / "docs" / "training.md").read_text("utf-8")
+    namespace = {"__name__": "__main__"}
+    exec(page.split("```python\n")[1].split("```")[0], namespace)
+    assert namespace["predictions"].n_members == 3

@@ -194,9 +194,17 @@ def test_a_fingerprint_is_the_same_on_every_system_and_version():
     assert Fingerprint({"fit": fit, "X": table, "y": torch.arange(2)}).key == "d3f97143b36d7a033484"
 
 
+def imports_from_a_folder_of_its_own():
+    sys.path.append("elsewhere")
+    import not_yet_importable
+
+    return not_yet_importable
+
+
 @pytest.mark.parametrize(
     "fit",
     [
+        imports_from_a_folder_of_its_own,
         lambda: globals()["PAGE"],
         lambda: eval("PAGE"),
         lambda: sys.modules["__main__"].PAGE,

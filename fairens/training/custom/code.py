@@ -105,7 +105,7 @@ def _defines(node: ast.AST, code: CodeType) -> bool:
     if isinstance(node, ast.Lambda):
         return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
     if isinstance(node, ast.FunctionDef):
-        first = min(part.lineno for part in (node, *node.decorator_list))
+        first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
         return (code.co_name, code.co_firstlineno) == (node.name, first)
     return False
 

@@ -11,7 +11,6 @@ import os
 import random
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -178,11 +177,10 @@ class Fingerprint:
                 self._named(name, namespace[name])
         for module, wanted, level in code.imports(body):
             if level or not code.is_library(module):
-                with suppress(ImportError):  # fit will meet it too, and may expect it
-                    found = __import__(module, namespace, None, wanted or ["__name__"], level)
-                    parts = found.__name__.split(".")
-                    for depth in range(len(parts)):
-                        self._named(module, sys.modules[".".join(parts[: depth + 1])])
+                found = __import__(module, namespace, None, wanted or ["__name__"], level)
+                parts = found.__name__.split(".")
+                for depth in range(len(parts)):
+                    self._named(module, sys.modules[".".join(parts[: depth + 1])])
 
     def _class(self, kind: type) -> None:
         if code.is_library(kind.__module__):

@@ -1,6 +1,7 @@
 """One member of a user's ensemble: seeded, fitted, asked for its predictions, and checked."""
 
 import copy
+import gc
 import linecache
 import pickle
 import random
@@ -28,6 +29,7 @@ BATCH_SIZE = 1024
 
 def train_packed(packed: bytes, seed: Seed) -> Record:
     """Each member unpacks its own copy, so nothing that one changes can reach the next."""
+    gc.collect()  # or cloudpickle would reuse the last member's classes, with what it left in them
     with _blamed(seed):
         parcel: Parcel = pickle.loads(packed)
     for file, lines in parcel.lines.items():

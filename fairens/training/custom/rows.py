@@ -28,7 +28,7 @@ def describe(
     X: Any, y: Any, sensitive_features: Any, split: Any, pos_label: Hashable | None
 ) -> Predictions:
     """All that is known of every row, as the ``Predictions`` of no members."""
-    if not (isinstance(X, list | tuple) or getattr(X, "shape", ())):
+    if not isinstance(X, list | tuple) and len(getattr(X, "shape", ())) == 0:
         raise InputError(
             f"X must be a tensor, an array, a DataFrame or a list, not a {type(X).__name__}."
         )
