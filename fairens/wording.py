@@ -181,11 +181,13 @@ def _headline(report: Audit, task: Task) -> str:
 
 def _gains_sentence(report: Audit, task: Task) -> str:
     gains = rows_of(report.rates, task).query("rate == 'accuracy'")
-    least, *_, most = gains.sort_values("change").to_dict("records")
+    large = gains[~gains["group"].isin(task.left_out("spd"))]
+    others = "the other groups" if len(large) == len(gains) else "the other large groups"
+    least, *_, most = large.sort_values("change").to_dict("records")
     return (
         f"Accuracy changed by {_with_interval(most)} for “{most['group']}”, and by "
         f"{_with_interval(least)} for “{least['group']}”"
-        + ("; the other groups lie between." if len(gains) > 2 else ".")
+        + (f"; {others} lie between." if len(large) > 2 else ".")
     )
 
 

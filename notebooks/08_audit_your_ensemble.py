@@ -166,8 +166,9 @@ tell("verdict")
 # %%
 shown = layout.drawn(report, report.rates)  # the ten largest groups of each attribute
 rate_names = report.tasks[0].rate_names
-height = 0.5 + 0.22 * shown.groupby("attribute")["group"].nunique().max()
-figure, axes = style.panels(len(tasks), len(rate_names), (1.85, height), sharex=True, sharey="row")
+heights = [0.22 * rows_of(shown, task)["group"].nunique() for task in tasks.values()]
+size, shared = (1.85, 0.6 + sum(heights) / len(tasks)), dict(sharex=True, sharey="row")
+figure, axes = style.panels(len(tasks), len(rate_names), size, height_ratios=heights, **shared)
 for row, (name, task) in zip(axes, tasks.items(), strict=True):
     for ax, widest in zip(row, rows_of(report.widest, task).to_dict("records"), strict=True):
         dots = rows_of(shown, task)

@@ -91,8 +91,8 @@ def _audited(source: Source, report: Audit) -> str:
 def _decisions(whole: Predictions, report: Audit) -> str:
     """How scores become predictions, and how many of those are positive and right."""
     tasks = [task for task in report.tasks if task.attribute == report.tasks[0].attribute]
-    counts = sum(task.confusions[:, -1].sum(axis=(0, 1)) for task in tasks)
-    shares, rows = counts / np.sum(counts), sum(len(task.groups) for task in tasks)
+    counts = np.sum([task.confusions[:, -1].sum(axis=(0, 1)) for task in tasks], axis=0)
+    shares, rows = counts / counts.sum(), sum(len(task.groups) for task in tasks)
     sentences = ["The models' majority decides."] * (whole.votes and whole.n_members > 1)
     if len(whole.classes) > 2:
         sentences.append(f"The prediction is one of {listed(whole.classes, 12)}.")
@@ -127,10 +127,11 @@ def _gaps(report: Audit, task: Task, criterion: str, tolerance: float) -> list[s
         f"{row['less_rate']:.1%} in {row['less']}"
         + ", which could be chance"
         * (row["ensemble_low"] <= 0)
-        for row in [*_of_the_largest(report, task, main), *others]
+        for row in others
     ]
-    size = f"{_counted(task, main)} {_against(task, main)}{_size(main, tolerance)}"
-    return [headline, size, *[f"Also, {'; '.join(rest)}."] * bool(rest)]
+    sentences = [_counted(task, main), _against(task, main), _size(main, tolerance)]
+    rest = _largest(report, task, main) + [f"Also, {'; '.join(rest)}."] * bool(rest)
+    return [headline, " ".join(filter(None, sentences)), *[" ".join(rest)] * bool(rest)]
 
 
 def _ranked(report: Audit, task: Task, criterion: str, tolerance: float) -> list[dict[Any, Any]]:
@@ -151,20 +152,24 @@ def _ranked(report: Audit, task: Task, criterion: str, tolerance: float) -> list
     return sorted(gaps.dropna(subset="ensemble").to_dict("records"), key=urgency, reverse=True)
 
 
-def _of_the_largest(report: Audit, task: Task, main: dict[Any, Any]) -> list[dict[Any, Any]]:
+def _largest(report: Audit, task: Task, main: dict[Any, Any]) -> list[str]:
     """The headline's rate in the two largest groups, unless they are the ones that it names."""
     largest = {task.group_names[g] for g in task.totals.sum(axis=1).argsort()[-2:]}
-    rates = rows_of(report.rates, task).dropna(subset="ensemble").sort_values("ensemble")
+    rates = rows_of(report.rates, task).dropna(subset="ensemble")
     rates = rates[(rates["rate"] == main["rate"]) & (rates["class"] == main["class"])]
-    pair = rates[rates["group"].isin(largest)].to_dict("records")
-    if len(pair) < 2 or largest == {main["higher"], main["lower"]}:
-        return []
-    lower, higher = pair
-    groups = {"higher": higher["group"], "lower": lower["group"]}
-    levels = {"higher_rate": higher["ensemble"], "lower_rate": lower["ensemble"]}
-    apart = {"ensemble_low": higher["ensemble_low"] - lower["ensemble_high"]}
-    row = _told(task, main | groups | levels | apart)
-    return [row | {"event": f"in the two largest groups, {row['event']}"}]
+    shares = [
+        f"{1 - rate if main['rate'] == 'tpr' else rate:.1%} in {_named(task, group)}"
+        for group, rate in zip(rates["group"], rates["ensemble"], strict=True)
+        if group in largest
+    ]
+    is_news = len(shares) == 2 and largest != {main["higher"], main["lower"]}
+    return [f"In the two largest groups, it is {joined(shares)}."] * is_news
+
+
+def _named(task: Task, group: object) -> str:
+    """Quote a group. A code such as 1 gets its attribute too, or it could be taken for a class."""
+    is_code = not any(map(str.isalpha, str(group))) or group in task.predictions.classes
+    return f"“{task.attribute} = {group}”" if is_code else f"“{group}”"
 
 
 def _told(task: Task, row: dict[Any, Any]) -> dict[Any, Any]:
@@ -176,7 +181,7 @@ def _told(task: Task, row: dict[Any, Any]) -> dict[Any, Any]:
     for side, end in zip(sides, ["higher", "lower"], strict=True):
         sizes = task.sizes[task.group_names.index(row[end])]
         true = sizes[rows.classes.index(row["class"])]
-        told[side] = f"“{row[end]}”"
+        told[side] = _named(task, row[end])
         told[f"{side}_rate"] = 1 - row[f"{end}_rate"] if is_miss else row[f"{end}_rate"]
         told[f"{side}_rows"] = {"pr": sizes.sum(), "tpr": true, "fpr": sizes.sum() - true}[
             row["rate"]
@@ -189,11 +194,16 @@ def _counted(task: Task, row: dict[Any, Any]) -> str:
     ratio = ""
     if row["rate"] == "pr" and row["more_rate"] > 0:
         ratio = f", or {row['less_rate'] / row['more_rate']:.2f} times as often"
+    evened = f"At that rate, it would be {row['ensemble'] * row['more_rows']:,.0f} fewer"
+    side = "more"
+    if row["rate"] == "pr" and row["class"] == task.predictions.favourable:  # level up, not down
+        evened = f"At the higher rate, it would be {row['ensemble'] * row['less_rows']:,.0f} more"
+        side = "less"
     return (
         f"Of {row['more_rows']:,} {people(task.predictions)} in {row['more']}{row['among']}, "
         f"{more:,.0f} ({row['more_rate']:.1%}) are {row['fate']}. In {row['less']}, it is "
-        f"{less:,.0f} of {row['less_rows']:,} ({row['less_rate']:.1%}){ratio}. At that rate, it "
-        f"would be {row['ensemble'] * row['more_rows']:,.0f} fewer in {row['more']}."
+        f"{less:,.0f} of {row['less_rows']:,} ({row['less_rate']:.1%}){ratio}. "
+        f"{evened} in {row[side]}."
     )
 
 
@@ -203,13 +213,13 @@ def _against(task: Task, row: dict[Any, Any]) -> str:
     if favourable is None or row["ensemble_low"] <= 0:
         return ""
     if row["class"] == favourable:
-        return f"This goes against “{row['lower']}”. "
+        return f"This goes against {_named(task, row['lower'])}."
     if row["rate"] == "tpr":  # such as an illness, which nobody wishes for but is better found
         return (
             f"This goes against {row['more']} if the prediction brings help, and against "
-            f"{row['less']} if it brings a penalty. "
+            f"{row['less']} if it brings a penalty."
         )
-    return f"This goes against “{row['higher']}”. " if len(classes) == 2 else ""
+    return f"This goes against {row['more']}." if len(classes) == 2 else ""
 
 
 def _size(row: dict[Any, Any], tolerance: float) -> str:
@@ -232,7 +242,7 @@ def _averaging(report: Audit, task: Task) -> str:
         size = task.sizes[task.group_names.index(row["group"])].sum()
         count = f"{abs(row['change']) * size:,.0f} {'fewer' if row['change'] < 0 else 'more'}"
         outcome = "right" if has_labels else f"as “{row['class']}”"
-        ends.append(f"{count} of the {size:,} in “{row['group']}” {outcome}")
+        ends.append(f"{count} of the {size:,} in {_named(task, row['group'])} {outcome}")
     moved = [
         f"It {row['verb']} the {gap_name(row)}, from {points(row['member'])} to "
         f"{points(row['ensemble'])} points."

@@ -68,10 +68,12 @@ class Repair:
                 f"Of those, missed cases go from {old[1, 0]:,.0f} to {new[1, 0]:,.0f}, and wrong "
                 f"predictions of “{counted.classes[1]}” from {old[0, 1]:,.0f} to {new[0, 1]:,.0f}."
             )
-        for name, what in {"ratio": "lowest ratio of rates", "cost": "average cost"}.items():
-            if f"{name}_after" in found:
-                old, new = found[f"{name}_before"], found[f"{name}_after"]
-                sentences.append(f"The {what} goes from {old:.3f} to {new:.3f}.")
+        if self.rule.min_ratio is not None:
+            was, now = criteria.lowest_ratio(both[:, large], self.rule.criterion)
+            sentences.append(f"The lowest rate goes from {was:.0%} of the highest to {now:.0%}.")
+        if self.rule.costs is not None:
+            was, now = found.cost_before, found.cost_after
+            sentences.append(f"The average cost of a decision goes from {was:.3g} to {now:.3g}.")
         if self.small:
             sentences.append("Fitting the small groups too can raise its cost.")
         return " ".join(sentences + ["Mind the warning above."] * bool(self.cautions))
@@ -145,16 +147,16 @@ def repair(
         return rule_input(rule, ensemble[mask], classes), truth, group, given
 
     testing = ~predictions.split.isin(TUNING_SPLITS)
-    (*fit, group, others), test = rows(predictions.split == "validation"), rows(testing)
+    (values, truth, group, others), test = rows(predictions.split == "validation"), rows(testing)
     with noting() as cautions:
         try:
-            rule.fit(*fit, sensitive_features=group, **others)
+            rule.fit(values, truth, sensitive_features=group, **others)
         except InputError as error:
             raise InputError(f"Among the rows set aside for fitting: {error}") from error
     with warnings.catch_warnings(action="ignore"):  # the frontier would repeat each caution
         explanation = rule.explain(*test[:2], sensitive_features=test[2], **test[3])
-        tried = {"tolerances": _tolerances(rule), "held_out": test}
-        curve = frontier(rule, *fit, sensitive_features=group, **tried, **others)
+        others |= {"tolerances": _tolerances(rule), "held_out": test}
+        curve = frontier(rule, values, truth, sensitive_features=group, **others)
 
     cautions += _leaves_threshold(rule, predictions)
     held_out, whole = predictions.take(testing), Task(predictions, attribute)
@@ -173,7 +175,7 @@ def named_costs(costs: Any, classes: Sequence[Hashable]) -> Any:
     texts = costs.split(",") if isinstance(costs, str) else costs
     if texts is None or isinstance(texts, Mapping) or not all(isinstance(t, str) for t in texts):
         return costs
-    pairs = list(product(classes, repeat=2))
+    pairs = list(product(classes, classes))
     names = {f"{true}:{decision}".casefold(): (true, decision) for true, decision in pairs}
     if len(classes) == 2:
         names |= dict(zip(["tn", "fp", "fn", "tp"], pairs, strict=True))

@@ -134,6 +134,19 @@ def test_a_rule_that_flags_nobody_is_warned_of_at_the_top_and_a_cost_is_the_way_
     assert not found.cautions and found.judged.rates["pr_after"].min() > 0.1
 
 
+def test_a_rule_that_abandons_a_low_threshold_is_warned_of_with_the_cost_that_it_implies():
+    rng = np.random.default_rng(0)
+    risk = rng.beta(1, 4, 4000)
+    truth, sex = rng.random(4000) < risk, rng.choice(["f", "m"], 4000)
+    report = fairens.audit(
+        risk[None], truth, sensitive_features=pd.Series(sex, name="sex"), threshold=0.2
+    )
+    rows = report.tasks[0].predictions.with_tuning_rows()
+    goal = {"criterion": "equalized_odds", "tolerance": 0.05}
+    assert "--cost fn=4," in repair.repair(rows, "sex", **goal).cautions[-1]
+    assert not repair.repair(rows, "sex", costs="fn=4", **goal).cautions
+
+
 def test_the_users_setting_and_wishes_reach_the_rule_and_the_file_is_read_once(scores, monkeypatch):
     points = (scores.filter(like="model") * 1000).round()
     table = scores.assign(**points, w=np.resize([1, 4], 300), home=np.arange(300) // 3)
@@ -234,6 +247,14 @@ def test_the_first_screen_counts_people_and_says_whom_the_gap_goes_against(
         f"10 of 100 .* 30 fewer in “a”. (This goes )?{ending}.*clearly above", said.out
     )
     assert "too few" in said.err and "too few" not in said.out
+
+
+def test_groups_coded_as_numbers_are_not_confused_with_classes(by_hand, capsys):
+    table = pd.concat([by_hand, by_hand, by_hand[:200].assign(sex="c", model=0.9)])
+    assert audit(table.assign(sex=table["sex"].map({"a": 0, "b": 1, "c": 2}))) == 0
+    said = capsys.readouterr().out
+    assert "more common in “sex = 2” than in “sex = 1”, by 90.0 points" in said
+    assert "largest groups, it is 40.0% in “sex = 0” and 10.0% in “sex = 1”" in said
 
 
 def test_compas_as_saved_gives_propublicas_false_positive_rates(shared, capsys):
