@@ -30,7 +30,8 @@ from fairens.postprocess.rule import Rule
 
 # The rule is chosen on the rows that measure it, which flatters its gaps: the more so, the fewer
 # rows there are for each free number of a label rule. With this many, only half the risk is spent.
-# The figure was set by simulation.
+# The figure was set by simulation. A blind rule has such numbers in every band of its proxy, and
+# divides the risk among them.
 HALF_TRUSTED = 30
 
 # A rule is near-constant if it follows the predictions less than this, relative to the plain rule.
@@ -199,7 +200,7 @@ def _risk(goal: Goal) -> float:
 def _trusted(rows: np.ndarray, grid: Grid, n_classes: int) -> np.ndarray:
     """The share of its risk that a rate on so many rows may spend. See `HALF_TRUSTED`."""
     n_parts = len(grid.cells) if grid.blind else 1
-    return rows / (rows + HALF_TRUSTED * n_parts * n_classes * (n_classes - 1))
+    return rows / (rows + HALF_TRUSTED * n_classes * (n_classes - 1)) / n_parts
 
 
 def _critical_values(

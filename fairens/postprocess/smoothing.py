@@ -39,7 +39,7 @@ def labels_by_scores(
 
 
 def groups_by_cell(grid: Grid, tally: Tally, bands: Bands) -> np.ndarray:
-    """Apply `groups_by_band` to a blind rule's cells, with the model's decision as a further hint."""
+    """Like `groups_by_band`, for a blind rule's cells. The model's output is a further hint."""
     band = np.arange(len(grid.cells)).repeat(grid.width)
     if grid.run:
         hints = np.tile(np.arange(grid.width), len(grid.cells))[:, None]

@@ -19,6 +19,8 @@ def split(seed):
         file.parent.mkdir(parents=True, exist_ok=True)
         np.savez(file, **_score(seed))
     stored = dict(np.load(file))
+    three = np.array([0, 1, 2, 2, 2])  # white, Black, and the rest
+    stored["race3"], stored["p_race3"] = three[stored["race"]], stored["p_race"] @ np.eye(3)[three]
     return (
         {name: values[:FITTING] for name, values in stored.items()},
         {name: values[FITTING:] for name, values in stored.items()},

@@ -11,7 +11,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from fairens import FairClassifier, InputError, ScorePostProcessor, fairness_gaps
+from fairens import (
+    FairClassifier,
+    InputError,
+    LabelPostProcessor,
+    Note,
+    ScorePostProcessor,
+    fairness_gaps,
+)
 
 PARITY = ScorePostProcessor("demographic_parity")
 
@@ -88,3 +95,39 @@ def test_misuse_is_explained(rows):
         FairClassifier(RidgeClassifier()).fit(
             pd.DataFrame(X)[::-1], y, sensitive_features=pd.Series(g)
         )
+
+
+def test_a_pipeline_passes_on_weights_or_their_absence(rows, routing):
+    X, y, g = rows
+    scaler = StandardScaler().set_fit_request(sample_weight=False)
+    pipeline = make_pipeline(scaler, FairClassifier(LogisticRegression(), PARITY))
+    pipeline.fit(X, y, sensitive_features=g, sample_weight=1.0 + y)
+    right = pipeline.predict_proba(X, sensitive_features=g)[range(len(y)), y]
+    assert pipeline.score(X, y, sensitive_features=g) == pytest.approx(right.mean())
+    weighted = pipeline.score(X, y, sensitive_features=g, sample_weight=y)
+    assert weighted == pytest.approx(right[y == 1].mean())
+
+
+@pytest.mark.parametrize("prefit", [False, True])
+def test_a_blind_classifier_learns_its_own_proxy(rows, prefit):
+    X, y, g = rows
+    X = np.column_stack([X[:, 0], X[:, 1] + np.random.default_rng(4).normal(0, 0.3, len(y))])
+    trained = LogisticRegression().fit(X[:300], y[:300])
+    model = FairClassifier(trained, PARITY, prefit=prefit, blind=True)
+    decided = model.fit(X, y, sensitive_features=g).predict(X)
+    assert model.rule_.needs_proxy and not PARITY.blind and model.score(X, y) > 0.72
+    assert fairness_gaps(y, decided, sensitive_features=g)["spd"] < 0.07
+
+
+def test_features_that_hold_the_attribute_are_not_blind(rows):
+    X, y, g = rows
+    with pytest.warns(Note, match="blind only in name"):
+        FairClassifier(LogisticRegression(), PARITY, blind=True).fit(X, y, sensitive_features=g)
+
+
+def test_a_label_rule_starts_from_the_threshold(rows):
+    X, y, g = rows
+    trained = LogisticRegression().fit(X, y)
+    model = FairClassifier(trained, LabelPostProcessor(threshold=0.3), prefit=True)
+    before = model.fit(X, y, sensitive_features=g).rule_.explain().summary.accuracy_before
+    assert before == pytest.approx(((trained.predict_proba(X)[:, 1] > 0.3) == y).mean())

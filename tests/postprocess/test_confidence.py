@@ -114,3 +114,22 @@ def test_what_confidence_costs_on_fairface(shared, root):
     costs = [found["plain accuracy"] - found["95% accuracy"] for found in by_gender]
     assert np.less_equal(costs, [0.025, 0.006, 0.006]).all()
     assert four_groups["95% accuracy"] > 0.674
+
+
+@pytest.mark.parametrize("name", ["all, weighted", "blind"])
+def test_every_promise_holds_together(root, name):
+    simulation = runpy.run_path(str(root / "tests" / "benchmarks" / "simulate_promises.py"))
+    options, shape = simulation["CONFIDENCE"][name]
+    found = simulation["coverage"](options | {"confidence": 0.95}, shape, 2000, 25)
+    assert found["fits"] > 20 and found["held"] >= binom.ppf(0.01, found["fits"], 0.95)
+
+
+def test_the_margin_of_weighted_rows_is_the_sandwich_one():
+    y = np.repeat([1, 0, 1, 0], [12000, 8000, 8000, 12000])
+    g, w = np.repeat(["a", "b"], 20000), np.tile([1, 9], 20000) * np.where(y, 1.5, 1)
+    rule = LabelPostProcessor("demographic_parity", 0.05, confidence=0.95)
+    rule.fit(y, y, sensitive_features=g, sample_weight=w)
+    chance, w = rule.predict_proba(y, sensitive_features=g)[:, 1].reshape(2, -1), w.reshape(2, -1)
+    means = np.average(chance, axis=1, weights=w)
+    variance = ((w * (chance - means[:, None]) / w.sum(axis=1, keepdims=True)) ** 2).sum()
+    assert np.ptp(means) + norm.isf(0.025) * np.sqrt(variance) == pytest.approx(0.05, abs=1e-4)

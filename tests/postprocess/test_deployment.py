@@ -199,3 +199,36 @@ def test_consecutive_ids_and_seeds_get_unrelated_uniform_numbers():
 def test_bad_keys_are_named(keys, message):
     with pytest.raises(InputError, match=message):
         keyed_uniform(keys, 0)
+
+
+def test_group_columns_are_matched_by_name_and_by_spelling(draw, tmp_path):
+    scores, y, g = draw(800, groups=4)
+    groups = pd.DataFrame({"female": np.isin(g, ["a", "b"]), "senior": np.isin(g, ["a", "c"])}) * 1
+    rule = ScorePostProcessor("demographic_parity").fit(scores, y, sensitive_features=groups)
+    expected = rule.predict_proba(scores, sensitive_features=groups)
+    rule.save(tmp_path / "rule.json")
+    for each in (rule, load_rule(tmp_path / "rule.json")):
+        for table in (groups[["senior", "female"]], groups * 1.0, groups.to_numpy(float)):
+            assert np.array_equal(each.predict_proba(scores, sensitive_features=table), expected)
+        with pytest.raises(InputError, match="fitted on the columns"):
+            each.predict(scores, sensitive_features=groups.set_axis(["senior", "sex"], axis=1))
+
+
+@pytest.mark.parametrize("kind", ["labels", "ranges", "tilts"])
+def test_a_version_1_rule_saved_again_decides_alike(draw, tmp_path, kind):
+    scores, _, g = draw(500, 2 if kind == "ranges" else 3)
+    x = scores.argmax(axis=1) if kind == "labels" else scores
+    old = load_rule(REFERENCE / f"rule_v1_{kind}.json")
+    old.save(tmp_path / "rule.json")
+    rules = old, load_rule(tmp_path / "rule.json")
+    assert np.array_equal(*(rule.predict(x, sensitive_features=g) for rule in rules))
+
+
+def test_weights_and_a_scale_survive_the_file(draw, tmp_path):
+    scores, y, g = draw(500)
+    points, weights = 300 + 550 * scores, np.linspace(0.5, 2, 500)
+    rule = ScorePostProcessor(threshold=600, no_harm=True, costs={"fp": 2})
+    rule.fit(points, y, sensitive_features=g, sample_weight=weights).save(tmp_path / "rule.json")
+    loaded = load_rule(tmp_path / "rule.json")
+    assert np.array_equal(loaded.rule_.tally, rule.rule_.tally) and loaded.threshold == 600
+    assert np.array_equal(*(r.predict(points, sensitive_features=g) for r in (rule, loaded)))

@@ -1,0 +1,150 @@
+"""How often the promises hold under confidence, and how often `check` raises an alarm.
+
+    python tests/benchmarks/simulate_promises.py [confidence] [alarms] [--fits N]
+
+A population is a simulated finite table. Samples are drawn from it with replacement, so a fitted
+rule's true rates can be computed exactly, on the whole table.
+"""
+
+import argparse
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from fairens import InputError, LabelPostProcessor, ScorePostProcessor
+from fairens.postprocess import wishes
+from fairens.postprocess.monitor import check
+
+PARITY, ODDS = dict(criterion="demographic_parity"), dict(criterion="equalized_odds")
+RECALL = dict(criterion="equal_opportunity")
+EVERYTHING = dict(min_ratio=0.8, costs={"fn": 2}, budget=0.7, min_recall=0.8, no_harm=True)
+
+# The options, and how the rows differ from two equal groups with scores for two classes.
+CONFIDENCE = {
+    "predictive equality": (
+        dict(criterion="predictive_equality", tolerance=0.03, costs={"fn": 3}),
+        {},
+    ),
+    "min_ratio": (PARITY | dict(min_ratio=0.8), {}),
+    "budget": (PARITY | dict(tolerance=1, budget=0.3), {}),
+    "min_recall": (RECALL | dict(tolerance=1, min_recall=0.9), {}),
+    "no_harm": (PARITY | dict(tolerance=0.1, no_harm=True), {}),
+    "weights": (PARITY | dict(tolerance=0.1), dict(weighted=True)),
+    "all, weighted": (PARITY | EVERYTHING, dict(weighted=True)),
+    "all, labels": (PARITY | EVERYTHING | dict(budget=0.8), dict(labels=True)),
+    "blind": (PARITY | dict(tolerance=0.1, blind=True), {}),
+    "blind, min_recall, small group": (
+        RECALL | dict(tolerance=0.1, min_recall=0.8, blind=True),
+        dict(small=True),
+    ),
+    "3 classes, ratio and recall": (PARITY | dict(min_ratio=0.7, min_recall=0.5), dict(classes=3)),
+    "3 classes, blind": (PARITY | dict(tolerance=0.1, blind=True), dict(classes=3)),
+}
+ALARMS = {
+    "parity": (PARITY | dict(tolerance=0.05), {}),
+    "equalized odds": (ODDS | dict(tolerance=0.02), {}),
+    "equalized odds, small group": (ODDS | dict(tolerance=0.02), dict(small=True)),
+    "labels": (ODDS | dict(tolerance=0.02), dict(labels=True)),
+    "confidence": (PARITY | dict(tolerance=0.1, confidence=0.95), {}),
+    "all, weighted": (PARITY | EVERYTHING, dict(weighted=True)),
+    "blind": (ODDS | dict(tolerance=0.02, blind=True), {}),
+    "3 classes": (dict(tolerance=0.02), dict(classes=3)),
+    "3 classes, blind": (dict(tolerance=0.02, blind=True), dict(classes=3)),
+}
+
+
+def population(classes=2, labels=False, weighted=False, small=False, blind=False, n=100_000):
+    """The arguments of a fit. Base rates and signal differ by group, and weights by class."""
+    rng = np.random.default_rng(classes)
+    group = rng.choice(3, n, p=[0.6, 0.35, 0.05]) if small else rng.integers(2, size=n)
+    prior = np.log(1 + (np.arange(classes) == group[:, None] % classes))
+    truth = (prior + rng.gumbel(size=(n, classes))).argmax(axis=1)
+    signal = np.array([1.2, 1.8, 1.0])[group, None]
+    evidence = rng.normal(size=(n, classes)) + signal * np.eye(classes)[truth]
+    scores = softmax(signal * evidence + prior, axis=1)
+    given = scores.argmax(axis=1) if labels else scores[:, 1] if classes == 2 else scores
+    rows = dict(predictions=given, y_true=truth, sensitive_features=group)
+    if weighted:
+        rows["sample_weight"] = rng.gamma(2, size=n) * np.where(truth, 1, 1.3)
+    if blind:
+        hints = np.eye(group.max() + 1)[group] * 1.5 + rng.normal(size=(n, group.max() + 1))
+        rows["proxy"] = softmax(1.5 * hints, axis=1)
+    return rows
+
+
+def sample(rows, n, rng, p=None):
+    chosen = rng.choice(len(rows["y_true"]), n, p=p)
+    return {name: values[chosen] for name, values in rows.items()}
+
+
+def fits(options, shape, n, repeats, rng):
+    """The population, and rules fitted to samples of it. None stands for a refusal."""
+    everyone = population(**shape, blind=options.get("blind", False))
+    kind = LabelPostProcessor if shape.get("labels") else ScorePostProcessor
+    for _ in range(repeats):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                rule = kind(**options).fit(**sample(everyone, n, rng))
+        except InputError:
+            rule = None
+        yield everyone, rule
+
+
+def coverage(options, shape, n, repeats, seed=0):
+    """Of the rules that were fitted, how many kept every promise in the population."""
+    held = []
+    for everyone, rule in fits(options, shape, n, repeats, np.random.default_rng(seed)):
+        if rule:
+            true = rule.explain(**everyone).judged
+            held.append(
+                wishes.are_met(true.goal, true.tally.counts, true.table, true.grid.unadjusted)
+            )
+    return {"fits": len(held), "held": sum(held)}
+
+
+def false_alarms(options, shape, n, repeats, seed=0):
+    """How many checks report anything, on batches of several sizes from the same population."""
+    rng, found = np.random.default_rng(seed), []
+    for everyone, rule in fits(options, shape, n, repeats, rng):
+        for size in (100, n, 20 * n) if rule else ():
+            verdicts = check(rule, **sample(everyone, size, rng)).tests["verdict"]
+            found.append((size, verdicts.isin(["broken", "drifted"]).any()))
+    by_size = pd.DataFrame(found, columns=["size", "alarm"]).groupby("size")["alarm"].sum()
+    return {"rules": len(found) // 3} | {f"batch of {size:,}": k for size, k in by_size.items()}
+
+
+def power(shift, n, repeats, seed=0):
+    """How many checks exit with an alarm, when the first group's log-odds fall by ``shift``."""
+    rng, found = np.random.default_rng(seed), []
+    for everyone, rule in fits(RECALL | dict(tolerance=0.02), {}, n, repeats, rng):
+        batch = sample(everyone, n, rng)
+        odds = batch["predictions"] * np.exp(-shift * (batch["sensitive_features"] == 0))
+        batch["predictions"] = odds / (odds + 1 - batch["predictions"])
+        labelled, bare = check(rule, **batch), check(rule, **batch | {"y_true": None})
+        found.append((labelled.tests["batch"][0], not labelled.passed, not bare.passed))
+    gap, labelled, bare = np.mean(found, axis=0)
+    return {"mean gap": gap, "alarms with labels": labelled, "alarms without": bare}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", default=["confidence", "alarms"])
+    parser.add_argument("--fits", type=int, default=100)
+    parser.add_argument("--rows", type=int, default=2000)
+    given = parser.parse_args()
+    size = given.rows, given.fits
+    print(f"Simulated, with {given.rows:,} rows to each fit.")
+    if "confidence" in given.parts:
+        for name, (options, shape) in CONFIDENCE.items():
+            print(f"{name:32}", coverage(options | {"confidence": 0.95}, shape, *size), flush=True)
+    if "alarms" in given.parts:
+        for name, case in ALARMS.items():
+            print(f"{name:32}", false_alarms(*case, *size), flush=True)
+        table = pd.DataFrame({shift: power(shift, *size) for shift in (0, 0.25, 0.5, 1, 1.5)})
+        print(table.T.rename_axis("shift").round(3))
+
+
+if __name__ == "__main__":
+    main()
