@@ -112,7 +112,8 @@ class Predictions:
     @property
     def has_scores(self) -> bool:
         """False if the members cast hard votes: every probability is 0 or 1."""
-        return any(((p != 0) & (p != 1)).any() for run in self.probabilities for p in run)
+        first_rows = self.probabilities[:, :, :100]  # which nearly always settle it
+        return any(((p != 0) & (p != 1)).any() for p in (first_rows, *self.probabilities))
 
     @property
     def has_probabilities(self) -> bool:

@@ -1,6 +1,7 @@
 """`audit`: the tables behind notebooks 01 and 02, for any ensemble."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -70,6 +71,13 @@ class Audit:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every `available` table, by name."""
+        aside = [name for name in ("auroc", "curves", "rate_curves") if name in self.available]
+        with ThreadPoolExecutor(1) as second_core:  # those three are half of the work
+            for name in aside:
+                second_core.submit(getattr, self, name)
+            for name in self.available:
+                if name not in aside:
+                    getattr(self, name)
         return {name: getattr(self, name) for name in self.available}
 
     @cached_property

@@ -1,13 +1,9 @@
 """The area under the ROC curve, by which the ensembles paper judges its X-ray models."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.counts import ratio
-
-_THREADS = 2  # NumPy sorts outside the interpreter's lock, and sorting is most of the work
 
 
 def placements(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -18,13 +14,23 @@ def placements(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np
     """
     order = scores.argsort()
     ranked = scores[order]
-    cells = 2 * np.append(0, np.cumsum(ranked[1:] != ranked[:-1])) + truth[order]
-    at = np.bincount(cells, weights[order], cells[-1] // 2 * 2 + 2)
-    negatives, positives = ((at[c::2].cumsum() - at[c::2] / 2, at[c::2].sum()) for c in (0, 1))
-    # A class with no rows gives no AUROC: its own mean is NaN, whatever stands here.
-    at[0::2], at[1::2] = 1 - positives[0] / (positives[1] or 1), negatives[0] / (negatives[1] or 1)
+    level = np.zeros(len(scores), dtype=np.intp)  # rows that tie are on one level
+    np.cumsum(ranked[1:] != ranked[:-1], out=level[1:])
+    n_levels = level[-1] + 1
+    cells = level + n_levels * ~truth[order]
+    at = np.bincount(cells, weights[order], 2 * n_levels).reshape(2, -1)
+    # For each level: the share of the negatives below it, and of the positives above it.
+    passed = np.concatenate([_share_below(at[1]), 1 - _share_below(at[0])])
     shares = np.empty(len(scores))
-    shares[order] = at[cells]
+    shares[order] = passed[cells]
+    return shares
+
+
+def _share_below(weights: np.ndarray) -> np.ndarray:
+    shares = weights.cumsum()
+    total = shares[-1] or 1  # a class with no rows has no mean, so its AUROC will be NaN
+    shares -= weights / 2
+    shares /= total
     return shares
 
 
@@ -40,16 +46,12 @@ def versions(sample: Bootstrap, groups: np.ndarray, c: int) -> np.ndarray:
     truth, n_runs = task.predictions.labels == c, task.predictions.n_runs
     shares = np.zeros((n_runs, 2, len(groups)))
     scores = task.decisions.scores()
-
-    def place(group: int, side: int) -> None:
+    for group in range(n_groups):
         rows = np.flatnonzero(groups == group)
         known = truth[rows], task.weights[rows]
-        for run, models in enumerate(scores[side]):
-            total = sum(placements(model[:, c][rows], *known) for model in models)
-            shares[run, side, rows] = total / len(models)
-
-    with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(place, *np.indices((n_groups, 2)).reshape(2, -1)))
+        for run, side in np.ndindex(n_runs, 2):
+            models = scores[side][run, :, :, c]
+            shares[run, side, rows] = sum(placements(m[rows], *known) for m in models) / len(models)
     means = sample.means(shares, 2 * groups + truth, 2 * n_groups)
     negatives, positives = means[..., 0::2], means[..., 1::2]
     negatives[n_runs:] -= negatives[:n_runs].mean(axis=0)

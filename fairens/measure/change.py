@@ -11,7 +11,7 @@ from fairens.measure import auroc
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.counts import Rates, rates, ratio
 from fairens.measure.gaps import GAPS
-from fairens.measure.intervals import LEVEL, Evidence, compared, holm
+from fairens.measure.intervals import LEVEL, Evidence, compared, holm, spread
 from fairens.measure.task import KEYS, RATES_OF, Contrast, gap
 
 _SUMMARY = [
@@ -55,8 +55,8 @@ def gap_change(
         contrasts=max(1, (groups * (groups - 1) // 2).sum()),
     )
     if metric == "aod":
-        versions, bias = _aod(sample, contrast)
-        row = columns(sample, versions, evidence, (0, 1), bias)
+        versions, bias, run_spread = _aod(sample, contrast)
+        row = columns(sample, versions, evidence._replace(run_spread=run_spread), (0, 1), bias)
     else:
         row = columns(sample, gap(metric, found or sample.rates, contrast), evidence, (-1, 1))
     return {name: float(value) for name, value in row.items()}
@@ -91,7 +91,7 @@ def by_group(
 ) -> pd.DataFrame:
     """Tabulate a measure by (version, side, group, class), which rests on so many ``rows``."""
     people = np.minimum(rows, sample.people[:, None])
-    evidence = Evidence(ratio(1, rows), people, max(1, np.count_nonzero(rows)))
+    evidence = Evidence(ratio(1, rows), people, max(1, int(np.count_nonzero(rows))))
     found = {name: values.ravel() for name, values in columns(sample, versions, evidence).items()}
     keys = list(product(sample.task.group_names, classes))
     return pd.DataFrame(keys, columns=["group", "class"], dtype=object).assign(**labels, **found)
@@ -122,12 +122,14 @@ def _performance(sample: Bootstrap) -> dict[str, Any]:
     return {"metric": task.predictions.performance} | {k: float(v) for k, v in found.items()}
 
 
-def _aod(sample: Bootstrap, contrast: Contrast) -> tuple[np.ndarray, np.ndarray]:
-    """AOD by (version, side), and how much each side's may be too large.
+def _aod(sample: Bootstrap, contrast: Contrast) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """AOD by (version, side), how much each side's may be too large, and its spread over runs.
 
     AOD takes absolute values, so noise alone lifts it above a true gap of zero. The resamples keep
     each difference's observed sign, which gives the spread. What they gain by their own absolute
     values is the bootstrap's measure of that lift, which near zero is √2 − 1 of the true one.
+    Absolute values also make runs with opposite gaps look alike, so for the spread over runs,
+    every run takes the average run's signs.
     """
     task, (a, b, c) = sample.task, contrast
     pair = np.select([task.groups == a, task.groups == b], [0, 2], 4)
@@ -141,4 +143,7 @@ def _aod(sample: Bootstrap, contrast: Contrast) -> tuple[np.ndarray, np.ndarray]
 
     signed = sides(differences * np.where(differences[0] < 0, -1, 1))
     lift = (sides(np.abs(differences)) - signed)[1:].mean(axis=(0, 1))
-    return np.concatenate([signed[0], signed[1:].mean(axis=1)]), lift / (np.sqrt(2) - 1)
+    ensembles = differences[0].reshape(task.predictions.n_runs, -1, 2)[:, -1]
+    unfolded = (ensembles * np.sign(ensembles.mean(axis=0))).mean(axis=-1)
+    versions = np.concatenate([signed[0], signed[1:].mean(axis=1)])
+    return versions, lift / (np.sqrt(2) - 1), spread(unfolded)

@@ -37,7 +37,8 @@ def compare(
         raise InputError("The two ensembles need the same test sets, targets and attributes.")
     resamples = doubts.checked_resamples(firsts, resamples)
     shared: dict[Decisions, Decisions] = {}
-    tasks, widest = [], []
+    tasks: list[Task] = []
+    widest: list[Any] = []
     for one, other in zip(firsts, seconds, strict=True):
         _check_same_rows(one, other)
         pair = shared.setdefault(one.decisions, _paired(one.predictions, other.predictions))

@@ -56,7 +56,7 @@ def shared_votes(votes: np.ndarray) -> np.ndarray:
     return np.moveaxis(leads / leads.sum(axis=0), 0, -1)
 
 
-def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def ratio(part: np.ndarray | float, whole: np.ndarray) -> np.ndarray:
     """Divide, giving NaN where there is nothing to divide by."""
     return part / np.where(whole > 0, whole, np.nan)
 

@@ -11,7 +11,7 @@ from fairens.measure.task import FEW_ROWS, Task
 
 MOST_RESAMPLES = 10_000
 MOST_COUNTS = 500_000_000  # models × groups × classes², over all tasks: 4 GB
-MOST_DRAWS = 20_000_000  # resamples × groups × classes, over all tasks: 1 GB
+MOST_DRAWS = 100_000_000  # resamples × groups × classes, over all tasks: 5 GB
 
 
 def checked_resamples(tasks: Sequence[Task], resamples: int) -> int:
@@ -22,21 +22,22 @@ def checked_resamples(tasks: Sequence[Task], resamples: int) -> int:
         note(f"{MOST_RESAMPLES:,} resamples are drawn, since more would not change the intervals.")
     if not tasks:
         raise InputError("There is nothing to audit: no protected attribute, or no test rows.")
-    counts = cells = 0
+    counts, cells = 0, []
     for task in tasks:
         _check_rows(task)
         runs, members, _, classes = task.predictions.probabilities.shape
         counts += runs * (members + 1) * len(task.group_names) * classes**2
-        cells += len(task.group_names) * classes
+        cells.append(len(task.group_names) * classes)
     if counts > MOST_COUNTS:
         raise InputError(
             f"Models × groups × classes² comes to {counts:,}, and the limit is {MOST_COUNTS:,}. "
             f"Merge some classes or groups, or audit fewer members or attributes at a time."
         )
-    if min(resamples, MOST_RESAMPLES) * cells > MOST_DRAWS:
+    most = MOST_DRAWS // (sum(cells) + 3 * max(cells))  # the task in hand needs working copies
+    if min(resamples, MOST_RESAMPLES) > most:
         raise InputError(
-            f"Resamples × groups × classes is above the limit of {MOST_DRAWS:,}. Ask for at most "
-            f"{MOST_DRAWS // cells:,} resamples, or audit fewer attributes at a time."
+            f"Resamples × groups × classes is too large to hold in memory. Ask for at most "
+            f"{most:,} resamples, or audit fewer attributes at a time."
         )
     return min(resamples, MOST_RESAMPLES)
 

@@ -3,9 +3,10 @@
 Take the rows of one group and one true class. Suppose that a member's log-odds are a part that all
 members share plus noise of its own, both normal, and that ρ is the shared part's share of the
 variance. Noise drags every rate towards one half, and averaging lets go of it. With many classes,
-each is taken against the rest.
+each decision is taken against the rest, and their rates are then scaled to add up to 1.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -14,9 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri, owens_t
 
-from fairens.errors import InputError
-from fairens.measure.counts import Rates, rates, ratio
-from fairens.measure.task import Task, gap
+from fairens.measure.counts import rates, ratio
+from fairens.measure.task import Task
 
 _GROWTH = (2, 10)  # the audit forecasts ensembles so many times as large
 
@@ -46,26 +46,14 @@ def forecast_rate(rate: Any, rho: Any, size: Any) -> np.ndarray:
     return ndtr(ndtri(rate) / np.sqrt(rho + (1 - rho) / size))
 
 
-def rate_forecast(task: Task, seen: int, size: int) -> pd.DataFrame:
-    """Each group's TPR and FPR for ``size`` members, forecast from each run's first ``seen``."""
-    rate, differ, rho = _fit(task, seen)
-    found = {"member": rate, "disagreement": differ, "rho": rho}
-    found["forecast"] = forecast_rate(rate, rho, _worth(task, size))
-    judged, classes = task.judged_classes, task.predictions.classes
-    keys = product(task.group_names, [classes[c] for c in judged], ["tpr", "fpr"])
-    columns = {name: values.mean(axis=0)[:, judged].ravel() for name, values in found.items()}
-    table = pd.DataFrame(keys, columns=["group", "class", "rate"])
-    return table.assign(n=_by_truth(task.sizes)[:, judged].ravel(), **columns)
-
-
 def forecast_table(task: Task) -> pd.DataFrame:
     """Each rate and gap of larger ensembles: the present one's, moved as the model moves it."""
     n, tables = task.predictions.n_members, []
-    rate, _, rho = _fit(task, n)
-    now = np.stack(rates(task.confusions[:, -1])[1:], axis=-1)
+    fitted, now = _fit(task, n), _shares(task.confusions[:, -1])
+    ensemble = _measures(task, now)
     for size in (n * times for times in _GROWTH):
-        start, end = (forecast_rate(rate, rho, _worth(task, members)) for members in (n, size))
-        ensemble, forecast = _measures(task, now), _measures(task, np.clip(now + end - start, 0, 1))
+        movement = _modelled(task, *fitted, size) - _modelled(task, *fitted, n)
+        forecast = _measures(task, _shares(np.maximum(now + movement, 0)))
         found = {"ensemble": ensemble, "forecast": forecast, "change": forecast - ensemble}
         tables.append(_keys(task).assign(size=size, **found, basis="model"))
     return pd.concat(tables, ignore_index=True)
@@ -75,66 +63,56 @@ def forecast_check(task: Task) -> pd.DataFrame:
     """What averaging the later half of the members changes, beside the earlier half's forecast."""
     predictions = task.predictions
     seen, unseen = predictions.n_members // 2, (predictions.n_members + 1) // 2
-    rate, _, rho = _fit(task, seen)
-    forecast = _measures(task, forecast_rate(rate, rho, _worth(task, unseen)))
+    rate, rho = _fit(task, seen)
     later = replace(predictions, probabilities=predictions.probabilities[:, seen:])
-    averaged = _means(task, later.ensemble_decisions())
-    alone = np.stack(rates(task.confusions[:, seen:-1].sum(axis=1))[1:], axis=-1)
+    alone = _shares(task.confusions[:, seen:-1].sum(axis=1))
     return _keys(task).assign(
         seen=seen,
         unseen=unseen,
-        forecast=forecast - _measures(task, rate),
-        observed=_measures(task, averaged) - _measures(task, alone),
+        forecast=_measures(task, _modelled(task, rate, rho, unseen)) - _measures(task, rate),
+        observed=_measures(task, _means(task, later.ensemble_decisions())) - _measures(task, alone),
     )
 
 
-def _fit(task: Task, seen: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The first members' rate, disagreement and ρ, each by (run, group, class, TPR or FPR)."""
-    if not 2 <= seen <= task.predictions.n_members:
-        raise InputError(
-            f"A forecast needs at least two members and at most the "
-            f"{task.predictions.n_members} that there are, not {seen}."
-        )
-    rate = np.stack(rates(task.confusions[:, :seen].sum(axis=1))[1:], axis=-1)
-    differ = _means(task, np.array([disagreement(run[:seen]) for run in task.decisions.before]))
-    return rate, differ, shared_part(rate, differ)
+def _fit(task: Task, seen: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first members' rate of each decision, and its ρ, by (run, group, class, decision)."""
+    rate = _shares(task.confusions[:, :seen].sum(axis=1))
+    differ = _means(task, [disagreement(run[:seen]) for run in task.decisions.before])
+    return rate, shared_part(rate, differ)
 
 
-def _worth(task: Task, size: int) -> float:
-    """The size of the average that is as steady as this ensemble.
+def _modelled(task: Task, rate: np.ndarray, rho: np.ndarray, size: float) -> np.ndarray:
+    """The model's rate of each decision, for so many members combined as this task's are.
 
     A vote follows the median member, whose variance is about π / (2n + π − 2) of one member's.
     With ties counted half, an even number of voters does as well as one fewer.
     """
-    voters = size - (size + 1) % 2
-    return (2 * voters + np.pi - 2) / np.pi if task.predictions.votes else size
+    if task.predictions.votes:
+        voters = size - (size + 1) % 2
+        size = (2 * voters + np.pi - 2) / np.pi
+    return _shares(forecast_rate(rate, rho, size))
 
 
-def _by_truth(totals: np.ndarray) -> np.ndarray:
-    """From totals by (group, class), those in each class and outside it, on a new last axis."""
-    return np.stack([totals, totals.sum(axis=1, keepdims=True) - totals], axis=-1)
+def _shares(confusion: np.ndarray) -> np.ndarray:
+    return ratio(confusion, confusion.sum(axis=-1, keepdims=True))
 
 
-def _means(task: Task, values: np.ndarray) -> np.ndarray:
-    """Average values by (run, row, class) over the rows in that class, and those outside it."""
-    totals = np.full((len(values), *task.sizes.shape, 2), np.nan)
-    for run, c in product(range(len(values)), task.judged_classes):
-        totals[run, :, c] = _by_truth(task.total(values[run, :, c] * task.weights))[:, c]
-    return ratio(totals, _by_truth(task.totals))
+def _means(task: Task, values: Iterable[np.ndarray]) -> np.ndarray:
+    """From each run's values by (row, decision), their means by (run, group, class, decision)."""
+    totals = [np.stack([task.total(v * task.weights) for v in run.T], axis=-1) for run in values]
+    return ratio(np.array(totals), task.totals[..., None])
 
 
-def _measures(task: Task, by_truth: np.ndarray) -> np.ndarray:
-    """From TPRs and FPRs, the mean over runs of the rates and gaps that `_keys` names."""
-    totals = _by_truth(task.totals)
-    pr = ratio(np.nansum(by_truth * totals, axis=-1), totals.sum(axis=-1))
-    found = Rates(pr, by_truth[..., 0], by_truth[..., 1])
-    each = [getattr(found, name).mean(axis=0)[:, task.judged_classes] for name in task.rate_names]
-    gaps = [gap(metric, found, contrast).mean() for metric, contrast in task.contrasts.items()]
-    return np.append(each, gaps)
+def _measures(task: Task, shares: np.ndarray) -> np.ndarray:
+    """From each decision's rate, the mean over runs of the rates and gaps that `_keys` names."""
+    confusion = np.nan_to_num(shares) * task.totals[..., None]
+    found = rates(confusion)._asdict()
+    each = [found[name].mean(axis=0)[:, task.judged_classes] for name in task.rate_names]
+    return np.append(each, [runs.mean() for runs in task.gaps(confusion).values()])
 
 
 def _keys(task: Task) -> pd.DataFrame:
     classes = [task.predictions.classes[c] for c in task.judged_classes]
-    rows = list(product(task.rate_names, task.group_names, [None], classes))
+    rows: list[tuple] = list(product(task.rate_names, task.group_names, [None], classes))
     rows += [(metric, *task.named(pair).values()) for metric, pair in task.contrasts.items()]
     return pd.DataFrame(rows, columns=["metric", "group", "other", "class"], dtype=object)

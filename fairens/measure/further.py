@@ -59,15 +59,15 @@ def members_table(task: Task) -> pd.DataFrame:
     names = predictions.member_names
     selected = rates(confusions.sum(axis=2, keepdims=True)).pr[..., 0, 1]
     weights = task.weights / task.weights.sum()
-    differs = [
-        sum(weights @ np.abs(np.subtract(own, all_, dtype=float)) for own, all_ in by_class) / 2
+    alike = [
+        weights @ np.minimum(model, ensemble).sum(axis=-1, dtype=float)
         for *models, ensemble in task.decisions.models()
-        for by_class in (zip(model.T, ensemble.T, strict=True) for model in models)
+        for model in models
     ]
     measures = {
         "accuracy": accuracy(confusions) if predictions.has_labels else np.nan * selected,
         "selected": selected if len(predictions.classes) == 2 else np.nan * selected,
-        "disagreement": np.array(differs),
+        "disagreement": (1 - np.array(alike)).round(12),
         **task.gaps(confusions),
     }
     about = {"run": runs, "member": members, "name": names if len(names) == len(runs) else members}

@@ -20,11 +20,13 @@ class Evidence(NamedTuple):
         people: The number of independent people, which sets the degrees of freedom.
         contrasts: How many such measures the intervals must cover at once, by Bonferroni's rule,
             so that any may be picked after looking.
+        run_spread: The least standard deviation over runs to assume for the ensemble's value.
     """
 
     grain: Any
     people: Any
     contrasts: int = 1
+    run_spread: Any = 0
 
 
 def compared(
@@ -42,7 +44,7 @@ def compared(
     change = ensemble - member
     start = member[:n_runs].mean(axis=0)
     # A row moves the change by about half as much as it moves a rate.
-    finer = evidence._replace(grain=evidence.grain / 2)
+    finer = evidence._replace(grain=evidence.grain / 2, run_spread=0)
     low, high, p_value = interval(change, n_runs, finer, bias[1] - bias[0])
     level_low, level_high, _ = interval(ensemble, n_runs, evidence, bias[1])
     return {
@@ -73,9 +75,10 @@ def interval(
     estimate, people = versions[:n_runs].mean(axis=0), np.maximum(evidence.people, 2)
     # The bootstrap's variance of a mean of n is (n − 1) / (n + 1) of the unbiased one.
     of_rows = versions[n_runs:].var(axis=0, ddof=1) * (people + 1) / (people - 1)
-    variance, freedom = of_rows + evidence.grain**2, people - 1
+    variance = of_rows + evidence.grain**2
+    freedom = 1 / (1 / (people - 1) + 1 / (len(versions) - n_runs - 1))  # resamples are few too
     if n_runs > 1:
-        of_runs = spread(versions[:n_runs]) ** 2 / n_runs
+        of_runs = np.maximum(spread(versions[:n_runs]), evidence.run_spread) ** 2 / n_runs
         wary = of_runs * (n_runs - 1) / chdtri(n_runs - 1, 0.75)
         freedom = (variance + wary) ** 2 / (variance**2 / freedom + wary**2 / (n_runs - 1))
         variance = variance + of_runs

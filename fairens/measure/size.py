@@ -35,7 +35,7 @@ def size_curves(task: Task, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         orders = _orders(members, rng)
         confusions = _confusions(task, run, orders, sizes)
         areas = _areas(task, run, orders, sizes) if "auroc" in metrics else {}
-        for i, size in enumerate(sizes):
+        for i, size in enumerate(sizes.tolist()):
             subsets = np.array(confusions.pop(size))
             found = {"accuracy": accuracy(subsets), "auroc": areas.get(size), **task.gaps(subsets)}
             measures[run, i] = [np.mean(found[metric]) for metric in metrics]

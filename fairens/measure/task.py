@@ -67,12 +67,12 @@ class Task:
     def group_names(self) -> list[Hashable]:
         return self.predictions.groups(self.attribute)[1]
 
-    @property
+    @cached_property
     def strata(self) -> np.ndarray:
         """Each row's position in a flattened table of (group, class)."""
         return self.groups * len(self.predictions.classes) + self.predictions.labels
 
-    @property
+    @cached_property
     def weights(self) -> np.ndarray:
         """Each row's weight, which is 1 unless the predictions have weights."""
         given = self.predictions.weights
@@ -117,11 +117,11 @@ class Task:
 
         That is Kish's effective sample size, divided by the design effect of the clusters.
         """
-        sums = np.array([self.totals, self.total(self.weights**2)])
+        sums = np.array([self.totals, self.total(self.weights**2) * self._design_effects()])
         group = sums.sum(axis=-1, keepdims=True).repeat(sums.shape[-1], axis=-1)
-        behind, effect = {"pr": group, "tpr": sums, "fpr": group - sums}, self._design_effect()
+        behind = {"pr": group, "tpr": sums, "fpr": group - sums}
         return {
-            name: np.nan_to_num(ratio(total**2, squares * effect)).round(6)
+            name: np.nan_to_num(ratio(total**2, squares)).round(6)
             for name, (total, squares) in behind.items()
         }
 
@@ -210,17 +210,20 @@ class Task:
         rows = np.min([self.effective_rows[name] for name in RATES_OF.get(metric, (metric,))], 0)
         return rows * np.isin(np.arange(rows.shape[1]), self.judged_classes)
 
-    def _design_effect(self) -> float:
-        """How many times the likeness of a cluster's rows multiplies the variance of a rate."""
-        if self.predictions.clusters is None:
+    def _design_effects(self) -> np.ndarray | float:
+        """In each class, how many times the likeness of a cluster's rows multiplies a variance."""
+        predictions, strata = self.predictions, self.strata
+        if predictions.clusters is None:
             return 1.0
-        strata, weights = self.strata, self.weights
         correct = self.decisions.correct.mean(axis=(0, 1))
-        usual = np.nan_to_num(ratio(self.total(correct * weights), self.totals)).ravel()[strata]
-        # If nothing varies, assume the worst: that the rows of a cluster are all alike.
-        surprise = weights * (1 if np.allclose(correct, usual) else correct - usual)
-        parts = pd.factorize(pd.factorize(self.predictions.clusters)[0] * self.sizes.size + strata)
-        return max(1.0, (np.bincount(parts[0], surprise) ** 2).sum() / (surprise**2).sum())
+        usual = np.nan_to_num(ratio(self.total(correct * self.weights), self.totals)).ravel()
+        surprise = (correct - usual[strata]).round(9)
+        # Where nothing varies, assume the worst: that the rows of a cluster are all alike.
+        varies = self.total(np.abs(surprise)).any(axis=0)[predictions.labels]
+        surprise = self.weights * np.where(varies, surprise, 1)
+        parts, _ = pd.factorize(pd.factorize(predictions.clusters)[0] * self.sizes.size + strata)
+        together, apart = surprise * np.bincount(parts, surprise)[parts], surprise**2
+        return np.fmax(1, ratio(self.total(together).sum(axis=0), self.total(apart).sum(axis=0)))
 
 
 def tasks_of(study: Sequence[Predictions]) -> Iterator[Task]:

@@ -80,12 +80,12 @@ def threshold_curves(sample: Bootstrap) -> pd.DataFrame:
                     gap(metric, rates(after), contrast),
                 )
                 versions = np.vstack([np.transpose(sides), np.full((2, 2), np.nan)])
-                row = compared(versions, predictions.n_runs, Evidence(np.nan, np.nan))
+                columns = compared(versions, predictions.n_runs, Evidence(np.nan, np.nan))
+                row = {name: float(value) for name, value in columns.items()}
             else:
                 row = gap_change(sample, metric, contrast, found)
-            row = {"selected": after[..., 1].sum() / after.sum(), **row}
-            numbers = {name: float(value) for name, value in row.items()}
-            rows.append(about | {"metric": metric} | task.named(contrast) | numbers)
+            selected = {"selected": after[..., 1].sum() / after.sum()}
+            rows.append(about | {"metric": metric} | task.named(contrast) | selected | row)
     return pd.DataFrame(rows)
 
 

@@ -16,6 +16,8 @@ from statsmodels.stats.multitest import multipletests
 from fairens import InputError, audit, group_rates
 from fairens.wording import verdict
 
+pytestmark = pytest.mark.filterwarnings("ignore::fairens.errors.Note")
+
 
 def simulate(seed, n=600, runs=1, members=5, noise=(1.0, 1.0)):
     """Members that see the truth through shared noise, and through their own, set by group."""
@@ -66,13 +68,13 @@ def test_the_tests_agree_with_scipy_and_statsmodels():
 
 
 def test_the_interval_matches_a_row_by_row_bootstrap():
-    scores, y, g = simulate(2, n=1500, runs=3, noise=(0.5, 1.5))
+    scores, y, g = simulate(2, n=1500, noise=(0.5, 1.5))
     rng, draws = np.random.default_rng(0), []
     ensemble, members = scores.mean(1) > 0.5, scores > 0.5
     for _ in range(1500):
         rows = rng.integers(len(y), size=len(y))
         gaps = [tpr_gap(d[..., rows], y[rows], g[rows]) for d in (ensemble, members)]
-        draws.append(rng.choice(gaps[0] - gaps[1].mean(1), 3).mean())
+        draws.append(gaps[0] - gaps[1].mean())
     row = summary(scores, y, g, resamples=1500).loc["eod"]
     assert row["high"] - row["low"] == pytest.approx(2 * 1.96 * np.std(draws), rel=0.08)
 

@@ -1,0 +1,88 @@
+"""The tables beyond the paper's, against scikit-learn, fairlearn and the summary."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from fairlearn.metrics import demographic_parity_ratio
+from sklearn.metrics import precision_score, roc_auc_score
+
+from fairens import audit
+
+pytestmark = pytest.mark.filterwarnings("ignore::fairens.errors.Note")
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_precision_and_auroc_agree_with_scikit_learn(simulate, classes):
+    rows = simulate(classes=classes, weights=np.random.default_rng(0).lognormal(size=900))
+    rows = replace(rows, probabilities=rows.probabilities.round(1))  # with ties
+    report, ensemble = audit(rows, resamples=20), rows.ensemble()[0]
+    decided = ensemble[:, 1] > 0.5 if classes == 2 else ensemble.argmax(axis=-1)
+    for precision, area in zip(
+        *(t.to_dict("records") for t in (report.precision, report.auroc)), strict=True
+    ):
+        c, own = area["class"], np.asarray(rows.attributes["group"] == area["group"])
+        truth, weights = rows.labels[own] == c, {"sample_weight": rows.weights[own]}
+        members = [roc_auc_score(truth, m[own, c], **weights) for m in rows.probabilities[0]]
+        assert area["member"] == pytest.approx(np.mean(members))
+        assert area["ensemble"] == pytest.approx(roc_auc_score(truth, ensemble[own, c], **weights))
+        expected = precision_score(truth, decided[own] == c, **weights)
+        assert precision["ensemble"] == pytest.approx(expected)
+
+
+def test_new_intervals_match_a_row_by_row_bootstrap(simulate):
+    rows, rng, draws = simulate(n=1500), np.random.default_rng(0), []
+    score, first = rows.ensemble()[0, :, 1], np.asarray(rows.attributes["group"] == 0)
+    for drawn in rng.integers(1500, size=(400, 1500)):
+        own, other = drawn[first[drawn]], drawn[~first[drawn]]
+        truth, flagged = rows.labels[own] == 1, score[own] > 0.5
+        area = np.mean(score[own][truth, None] > score[own][~truth])
+        draws.append([area, truth[flagged].mean(), flagged.mean() / (score[other] > 0.5).mean()])
+    report = audit(rows)
+    tables = [report.auroc, report.precision, report.ratios]
+    widths = [table.eval("ensemble_high - ensemble_low")[0] for table in tables]
+    critical = np.array([2.24, 2.24, 1.96])  # the first two hold for both groups at once
+    np.testing.assert_allclose(widths, 2 * critical * np.std(draws, axis=0), rtol=0.12)
+
+
+def test_the_least_ratio_is_fairlearns(simulate):
+    rows = simulate(noise=(1, 1, 1))
+    decided, groups = rows.ensemble()[0, :, 1] > 0.5, rows.attributes["group"]
+    least = audit(rows, favourable=0).ratios.groupby("class")["ensemble"].min()
+    for c, selected in ((1, decided), (0, ~decided)):
+        theirs = demographic_parity_ratio(rows.labels, selected, sensitive_features=groups)
+        assert least[c] == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize("combine", ["mean", "logit", "vote"])
+def test_each_threshold_gives_what_an_audit_there_would(simulate, combine):
+    weights = np.random.default_rng(0).lognormal(size=900)
+    rows = simulate(runs=2, noise=(0.5, 1, 2), weights=weights, combine=combine, threshold=0.33)
+    curves = audit(rows).threshold_curves
+    assert curves.query("chosen")["threshold"].unique().tolist() == [0.33]
+    for threshold in (0.2, 0.33, 0.8):
+        here, summary = (
+            curves.query("threshold == @threshold"),
+            audit(rows, threshold=threshold).summary[1:],
+        )
+        assert here["advantaged"].tolist() == summary["advantaged"].tolist()
+        np.testing.assert_allclose(here[["member", "ensemble"]], summary[["member", "ensemble"]])
+        widths = [table.eval("high - low")[:2] for table in (here, summary)]
+        np.testing.assert_allclose(*widths, rtol=0.2)
+
+
+def test_an_odd_member_shows(simulate):
+    rows = simulate(members=5, member_names=tuple("abcde"))
+    rows.probabilities[0, 3] = rows.probabilities[0, 3, :, ::-1].copy()
+    table = audit(rows).members.set_index("name")
+    assert table["accuracy"].idxmin() == table["disagreement"].idxmax() == "d"
+    decided = rows.probabilities[0, :, :, 1] > 0.5
+    np.testing.assert_allclose(table["accuracy"], (decided == rows.labels).mean(axis=1))
+    differs = decided != (rows.ensemble()[0, :, 1] > 0.5)
+    np.testing.assert_allclose(table["disagreement"], differs.mean(axis=1))
+
+
+def test_the_widest_gaps_are_the_ensembles_own(simulate):
+    report = audit(simulate(noise=(0.5, 1, 2)))
+    spans = report.rates.groupby("rate")["ensemble"].agg(np.ptp)[["pr", "tpr", "fpr"]]
+    np.testing.assert_allclose(report.widest["ensemble"], spans)
