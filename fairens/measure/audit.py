@@ -52,7 +52,9 @@ class Audit:
     random_state: int = 0
 
     def __repr__(self) -> str:
-        return f"Audit of {len(self.tasks)} tasks: read .summary first, or .tables() for all"
+        names = self.tasks[0].predictions.member_names
+        taken = f", with the members {listed(names, 20)}" if names else ""
+        return f"Audit of {len(self.tasks)} tasks{taken}: read .summary first, or .tables() for all"
 
     @property
     def first_tasks(self) -> list[Task]:

@@ -38,7 +38,9 @@ class Bootstrap:
         pr, tpr, fpr = np.full((3, versions, 2, n_groups, n_classes), np.nan)
         for c in task.judged_classes:
             pr[..., c] = self.means(task.decisions.sides[c], task.groups, n_groups)
-            fpr[..., c], tpr[..., c] = self.by_truth(task.decisions.sides[c], c)
+            strata = 2 * task.groups + (task.predictions.labels == c)
+            by_truth = self.means(task.decisions.sides[c], strata, 2 * n_groups)
+            fpr[..., c], tpr[..., c] = by_truth[..., 0::2], by_truth[..., 1::2]
         return Rates(pr, tpr, fpr)
 
     @cached_property
@@ -67,12 +69,6 @@ class Bootstrap:
         whole = by_block(weights)
         totals = self._versions([*(by_block(v * weights) for v in run), whole] for run in values)
         return ratio(totals[:, :-1], totals[:, -1:])
-
-    def by_truth(self, values: np.ndarray, c: int) -> np.ndarray:
-        """Each group's `means` outside class ``c`` and in it, by (truth, version, kind, group)."""
-        strata = 2 * self.task.groups + (self.task.predictions.labels == c)
-        means = self.means(values, strata, 2 * len(self.task.group_names))
-        return np.array([means[..., 0::2], means[..., 1::2]])
 
     def counts(self, cells: np.ndarray, strata: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         """From cells by (run, model, row), a model's mean weight by (version, stratum, cell)."""

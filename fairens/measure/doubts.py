@@ -81,26 +81,24 @@ def note_decisions(task: Task, where: str) -> None:
 def note_groups(task: Task, where: str) -> None:
     """Name the groups that a gap leaves out."""
     predictions, about = task.predictions, f"{where}By {task.attribute}: "
-    for c in range(len(predictions.classes)) if predictions.has_labels else ():
-        if lacking := list(compress(task.group_names, task.totals[:, c] == 0)):
-            rate = "FPR" if len(predictions.classes) == 2 and c == 0 else "TPR"
-            note(
-                f"{about}group {listed(lacking)} has no row of class {predictions.classes[c]!r}, "
-                f"so its {rate} is undefined, and it is left out of the gaps that need that rate."
-            )
-    plain = predictions.weights is None and predictions.clusters is None
-    few = f"under {FEW_ROWS} rows behind a rate" + ", allowing for weights and clusters" * (
-        not plain
-    )
-    for_some = " for at least one class" * (len(predictions.classes) > 2)
-    left_out: dict[str, list[str]] = {}
-    for metric in task.metrics:
-        if task.left_out(metric) and not task.too_small(metric):
-            left_out.setdefault(listed(task.left_out(metric)), []).append(metric.upper())
-    for groups, gaps in left_out.items():
+    is_empty = (task.totals == 0) & predictions.has_labels
+    lacking = list(compress(task.group_names, is_empty.any(axis=1)))
+    if lacking:
+        classes = list(compress(predictions.classes, is_empty.any(axis=0)))
+        which = f"class {classes[0]!r}" if len(classes) == 1 else "some class"
         note(
-            f"{about}too small to judge ({few}), and so left out of {' and '.join(gaps)}"
-            f"{for_some}: {groups}. The table of rates still shows every group."
+            f"{about}group {listed(lacking)} has no row of {which}, so a rate of it is undefined. "
+            f"It is left out of the gaps that need that rate."
+        )
+    left_out = {g for gap in task.metrics if not task.too_small(gap) for g in task.left_out(gap)}
+    left_out -= set(lacking) - set(task.left_out("spd"))
+    if left_out:
+        is_plain = predictions.weights is None and predictions.clusters is None
+        note(
+            f"{about}too small to judge (under {FEW_ROWS} rows behind a rate"
+            f"{'' if is_plain else ', allowing for weights and clusters'}), and so left out of the "
+            f"gaps that need that rate: {listed(g for g in task.group_names if g in left_out)}. "
+            f"The table of rates still shows every group."
         )
 
 

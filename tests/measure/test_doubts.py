@@ -32,7 +32,7 @@ def test_ten_odd_rows_neither_decide_nor_drown_a_gap(simulate, build):
     rows = simulate(n=6000, noise=(0.1, 2))
     groups = np.where(np.arange(6000) < 10, "?", rows.attributes["group"].astype(str))
     scores = np.where(groups == "?", 0, rows.probabilities[..., 1])
-    with pytest.warns(Note, match=r"left out of SPD and EOD and AOD: '\?'"):
+    with pytest.warns(Note, match=r"left out of the gaps that need that rate: '\?'"):
         report = audit(build(scores, rows.labels, groups))
     clean = audit(rows.take(np.arange(10, 6000))).summary[1:]
     summary = report.summary[1:]
@@ -47,8 +47,8 @@ def test_a_group_without_positives_counts_only_for_selection(build):
     decided = np.r_[[1, 0] * 40, [1, 0, 0, 0] * 20, [1] * 40]
     with pytest.warns(Note) as notes:
         summary = audit(build([[decided]], labels, np.repeat(list("aabbc"), 40))).summary
-    assert "'c' has no row of class 1" in str(notes[0].message)
-    assert all("left out" in str(note.message) for note in notes)
+    [message] = [str(note.message) for note in notes]
+    assert "'c' has no row of class 1" in message and "left out" in message
     gaps = summary[["advantaged", "other", "ensemble"]][1:].to_numpy().tolist()
     assert gaps == [["c", "b", 0.75], ["a", "b", 0.5], ["a", "b", 0.25]]
 
