@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("cache_root")
 
 # A member's score is the sum of the marked numbers, each of which reaches it by another way.
 PAGE = """
-import dataclasses, enum, functools, os, typing
+import dataclasses, enum, functools, os, types, typing
 import numpy as np, pandas as pd, torch
 import fairens
 import helpers
@@ -43,6 +43,7 @@ class Pair(typing.NamedTuple):
     left: int = 1  #tuple
 class Kind(enum.Enum):
     ONE = 1  #enum
+Made = types.new_class("Made", exec_body=lambda body: body.update(VALUE=1))  #made
 class Base:
     LEVEL = 1  #class
     def inherited(self):
@@ -80,7 +81,7 @@ def fit(X, y, bound):
     values = [PLAIN, *SETTINGS["layers"][0], ARRAY.sum(), TABLE["a"][0], TEMPLATE.weight.item()]
     values += [int(os.environ["FAIRENS_TEST_DIAL"]), helpers.SET, first(), second(), bound, X[0]]
     values += [Options().width, Pair().left, Kind.ONE.value, closure(), recursive(2), decorated()]
-    values += [helpers.function(), imported(), inner()]
+    values += [helpers.function(), imported(), inner(), Made.VALUE]
     return Model(sum(values) + 1)  #body
 # %%
 X = [1] * 20  #data

@@ -34,12 +34,12 @@ def is_library(module: str | None) -> bool:
     )
 
 
-def is_importable(function: FunctionType) -> bool:
-    """Whether a function is the one that a library offers under its name."""
-    found: Any = sys.modules.get(function.__module__)
-    for name in function.__qualname__.split("."):
+def is_importable(value: FunctionType | type) -> bool:
+    """Whether a function or a class is the one that a library offers under its name."""
+    found: Any = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
         found = getattr(found, name, None)
-    return found is function and is_library(function.__module__)
+    return found is value and is_library(value.__module__)
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:

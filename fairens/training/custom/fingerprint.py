@@ -183,7 +183,9 @@ class Fingerprint:
                     self._named(module, sys.modules[".".join(parts[: depth + 1])])
 
     def _class(self, kind: type) -> None:
-        if code.is_library(kind.__module__):
+        # A class that a library makes to order, as make_dataclass does, holds the user's values.
+        is_made = kind.__module__ in ("types", "abc") or "<locals>" in kind.__qualname__
+        if code.is_importable(kind) if is_made else code.is_library(kind.__module__):
             self._write("library", kind.__module__, kind.__qualname__)
             return
         self.homes.add(kind.__module__)
