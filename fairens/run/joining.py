@@ -1,5 +1,6 @@
 """Joining the tables of a sweep's points, and choosing the headline to draw."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -97,7 +98,7 @@ def _headlines(
     unique = {mark["table"]: mark for mark in marked}
     summary = {
         "table": "summary",
-        "headline": ["change"],
+        "headline": ["ensemble", "change"],
         "by": ["test_set", "target", "attribute"],
     }
     for mark in [*unique.values(), summary, *({"table": name} for name in tables)]:
@@ -112,9 +113,20 @@ def _headlines(
         if columns:
             names = table[swept].assign(series=[", ".join(row) for row in own[by].to_numpy()])
             prefix = own["metric"] + ": " if "metric" in own else ""
-            rows = pd.concat(names.assign(measure=prefix + c, value=numbers[c]) for c in columns)
-            means = rows.groupby([*swept, "series", "measure"], sort=False)["value"]
-            yield mark["table"], means.agg(value="mean", rows="size").reset_index()
+            rows = pd.concat(
+                names.assign(measure=prefix + c, **_values(numbers, c)) for c in columns
+            )
+            points = rows.groupby([*swept, "series", "measure"], sort=False)
+            drawn = points.mean().assign(rows=points.size()).reset_index()
+            drawn.loc[drawn["rows"] > 1, ["low", "high"]] = None  # a mean has no such interval
+            yield mark["table"], drawn
+
+
+def _values(numbers: pd.DataFrame, column: str) -> dict[str, Any]:
+    """A column, and the ends of its interval where the table has them."""
+    prefix = "" if column == "change" else f"{column}_"
+    ends = {end: numbers.get(prefix + end, math.nan) for end in ("low", "high")}
+    return {"value": numbers[column], **ends}
 
 
 def _responds(headline: pd.DataFrame, swept: list[str]) -> bool:

@@ -105,7 +105,7 @@ def test_a_marked_headline_is_drawn_and_a_skipped_points_false_claim_still_count
     SCRIPT.write_text(
         '# %% tags=["parameters"]\nsize = 1\n\n# %%\nimport pandas as pd\n'
         "from fairens.lesson import Lesson\nlesson = Lesson.of('study', globals())\n"
-        "table = pd.DataFrame({'seed': [1, 2], 'cost': [size, 5], 'other': size})\n"
+        "table = pd.DataFrame({'seed': [1, 2], 'cost': [size, 5], 'cost_low': [0, 1]})\n"
         "lesson.table('costs', table, shown=False, headline='cost', by=['seed'])\n"
         "lesson.claim('It is small.', size < 2)\n"
     )
@@ -114,8 +114,8 @@ def test_a_marked_headline_is_drawn_and_a_skipped_points_false_claim_still_count
     said = capsys.readouterr()
     assert "skipped" in said.out and "Not so in size=3: 01_tiny: It is small." in said.err
     assert text("study/headline_by_size.csv").splitlines()[1:] == [
-        "3,1,cost,3.0,1",
-        "3,2,cost,5.0,1",
+        "3,1,cost,3.0,0.0,,1",
+        "3,2,cost,5.0,1.0,,1",
     ]
     assert json.loads(text("sweep.json"))["failed"] == []
 
