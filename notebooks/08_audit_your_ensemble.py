@@ -109,7 +109,7 @@ with source.noting() as doubts:
     for name, table in report.tables().items():
         lesson.table(name, table, shown=False)
 tasks, is_ensemble = named_tasks(report), predictions.n_members > 1
-report.available
+say(", ".join(report.available), lead="Saved:")
 
 # %% [markdown] tags=["not-in-report"]
 # **Try a repair.** Half of the rows fit a rule for each attribute, and the other half judge it.
@@ -236,8 +236,8 @@ if "threshold_curves" in report.available:
     say(lead="The gaps at other thresholds")
     say(
         "A gap belongs to a threshold. It vanishes at either end, where everybody gets the same "
-        "prediction, so a small gap at one cut says little about another. Each point shows the two "
-        "groups that are furthest apart there."
+        "prediction, so a small gap at one cut says little about another. The pair of groups is "
+        "picked afresh at each threshold, so who is ahead can change along a curve."
     )
     figure = thresholds.gaps(report.threshold_curves)
     lesson.figure("threshold_curves", figure, report.threshold_curves)
@@ -253,7 +253,7 @@ if is_ensemble:
         show(layout.members(report, task))
 
 # %%
-if is_ensemble:
+if is_ensemble and predictions.has_labels:
     say(lead="Gaps against ensemble size")
     say(
         "Each point averages random subsets of the members. A curve that climbs away from the "

@@ -125,8 +125,8 @@ def _gaps(report: Audit, task: Task, criterion: str, tolerance: float) -> list[s
     rest = [
         f"{row['event']} of “{row['class']}” run at {row['more_rate']:.1%} in {row['more']} and "
         f"{row['less_rate']:.1%} in {row['less']}"
-        + ", which could be chance"
-        * (row["ensemble_low"] <= 0)
+        + f", a wider gap of {row['gap']} points" * (row["ensemble"] > main["ensemble"])
+        + ", which could be chance" * (row["ensemble_low"] <= 0)
         for row in others
     ]
     sentences = [_counted(task, main), _against(task, main), _size(main, tolerance)]
@@ -260,11 +260,8 @@ def _own_doubts(report: Audit) -> list[str]:
         for name, task in named_tasks(report).items()
         if any(map(task.too_small, task.rate_names))
     ]
-    if (
-        report.has_scores
-        and len(report.members) > len(report.tasks)
-        and report.diversity["clipped"].any()
-    ):
+    is_ensemble = report.tasks[0].predictions.n_members > 1
+    if is_ensemble and report.has_scores and report.diversity["clipped"].any():
         doubts.append(
             "Some models gave the true class a probability of exactly 0. This sways only the "
             "figure of diversity, for which it was raised to a tiny value. More digits would help."

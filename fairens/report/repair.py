@@ -74,6 +74,8 @@ class Repair:
         if self.rule.costs is not None:
             was, now = found.cost_before, found.cost_after
             sentences.append(f"The average cost of a decision goes from {was:.3g} to {now:.3g}.")
+        if self.rows.votes and Task(self.rows, self.rows.attributes.columns[0]).ties:
+            sentences.append("Here a tied vote starts as the first class, and not as half of each.")
         if self.small:
             sentences.append("Fitting the small groups too can raise its cost.")
         return " ".join(sentences + ["Mind the warning above."] * bool(self.cautions))

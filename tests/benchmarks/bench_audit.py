@@ -33,9 +33,9 @@ def simulate(path, rows):
         table[f"model_{member}"] = 1 / (1 + np.exp(-rng.normal(logit, 0.6 + 0.4 * sex)))
     if path.suffix == ".parquet":
         table.to_parquet(path, row_group_size=500_000)
-    else:  # six decimals, as a saved file of scores usually has
+    else:  # every digit, as pandas would save it, but sooner
         plain = pyarrow.csv.WriteOptions(quoting_style="none")
-        pyarrow.csv.write_csv(pyarrow.table(table.round(6)), path, plain)
+        pyarrow.csv.write_csv(pyarrow.table(table), path, plain)
 
 
 def simulate_wide(path, rows):

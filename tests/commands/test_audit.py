@@ -182,7 +182,7 @@ def test_wishes_that_conflict_are_named_and_the_audit_is_still_written(scores, c
 
 def test_decisions_with_no_labels_get_a_report_of_selection_rates():
     hired = [1] * 60 + [0] * 40 + [1] * 30 + [0] * 70
-    table = pd.DataFrame({"sex": ["f"] * 100 + ["m"] * 100, "made": hired})
+    table = pd.DataFrame({"sex": ["f"] * 100 + ["m"] * 100, "m0": hired, "m1": hired})
     assert audit(table, "--group sex") == 0
     assert "60 (60.0%)" in top() and "30 of 100 (30.0%), or 0.50 times as often" in top()
     assert "ccura" not in top() and "nan" not in top().split()
@@ -247,6 +247,13 @@ def test_the_first_screen_counts_people_and_says_whom_the_gap_goes_against(
         f"10 of 100 .* 30 fewer in “a”. (This goes )?{ending}.*clearly above", said.out
     )
     assert "too few" in said.err and "too few" not in said.out
+
+
+def test_a_wider_gap_than_the_headlines_is_told_too(by_hand, capsys):
+    assert audit(by_hand, "--group sex --tables-only --criterion equal_opportunity") == 0
+    said = capsys.readouterr().out
+    assert "Of 100 people in “b” that really are “1”, 30 (30.0%) are missed" in said
+    assert "40.0% in “a” and 10.0% in “b”, a wider gap of 30.0 points" in said
 
 
 def test_groups_coded_as_numbers_are_not_confused_with_classes(by_hand, capsys):
