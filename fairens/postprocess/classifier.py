@@ -159,10 +159,9 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return rule_input(rule, scores, classes)
 
     def _proxy(self, X: Any) -> np.ndarray | None:
-        model = getattr(self, "proxy_estimator_", None)  # which a pickle may lack
         for method in ("predict_proba", "decision_function", "predict"):
-            if hasattr(model, method):
-                return getattr(model, method)(X)
+            if hasattr(self.proxy_estimator_, method):
+                return getattr(self.proxy_estimator_, method)(X)
         return None
 
 

@@ -198,7 +198,8 @@ def execute(
         try:  # A warm start would make the answer depend on the problem solved before.
             problem.solve(warm_start=False, ignore_dpp=once, **options)
         except cp.SolverError:
-            if further:  # on the very edge of what can be met, a solver may give up
+            # A solver may give up on the very edge of what can be met, and so may a search.
+            if further or problem.is_mixed_integer():
                 return None
             raise
         return None if program.rule.value is None else np.array(program.rule.value)

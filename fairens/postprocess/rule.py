@@ -105,11 +105,3 @@ class Rule:
         for name, rows in self.changed().items():
             found[name] = float(ratio(rows.sum(), self.tally.counts.sum()))
         return found
-
-
-def __getattr__(name: str) -> type:
-    if name != "Explanation":
-        raise AttributeError(name)
-    from fairens.postprocess.explanation import Explanation
-
-    return Explanation

@@ -193,6 +193,9 @@ class Sample:
 
     def _count(self, cells: Sequence[Cells]) -> Counted:
         grid = Grid(cells, len(self.rows.groups), self.goal.blind, self._bands)
+        if grid.run and not grid.blind and self.rows.weights is None:
+            counts = grid.by_group(list(map(_count_sorted, cells, self._parts))).transpose(0, 2, 1)
+            return grid, Tally(counts, counts)
         return grid, grid.count_parts(self._parts)
 
 
@@ -206,6 +209,13 @@ def hold_out(codes: np.ndarray, labels: np.ndarray, share: Any, seed: Any) -> np
     if not quota.any():
         raise InputError("There are too few rows to hold any out.")
     return (strata.rank(method="first") <= quota).to_numpy()
+
+
+def _count_sorted(cells: Any, rows: Rows) -> np.ndarray:
+    """Count sorted rows by (range, true class), without looking each one up."""
+    ends = np.append(0, rows.predictions.searchsorted(cells.tops, side="right"))
+    positives = np.diff(np.flatnonzero(rows.labels).searchsorted(ends))
+    return np.column_stack([np.diff(ends) - positives, positives]).astype(float)
 
 
 def _by_score(rows: Rows) -> Rows:

@@ -93,9 +93,7 @@ def _ways_out(goal: Goal, wishes: list[str], can_meet: Callable[[Goal], bool]) -
     """For each wish that can end the conflict alone, its nearest value, found by bisection."""
     ways = []
     for wish in wishes:
-        if wish == "no_harm":
-            ways += ["no_harm=False"] * can_meet(_without(goal, wish))
-        elif can_meet(replace(goal, **{wish: LOOSEST[wish]})):
+        if wish in LOOSEST and can_meet(replace(goal, **{wish: LOOSEST[wish]})):
             met, unmet = LOOSEST[wish] * STEPS, round(getattr(goal, wish) * STEPS)
             while abs(met - unmet) > 1:
                 middle = (met + unmet) // 2
@@ -104,4 +102,6 @@ def _ways_out(goal: Goal, wishes: list[str], can_meet: Callable[[Goal], bool]) -
                 else:
                     unmet = middle
             ways.append(f"{wish}={met / STEPS:g}")
+        elif can_meet(dropped := _without(goal, wish)):
+            ways.append(f"{wish}={getattr(dropped, wish)}")
     return ways
