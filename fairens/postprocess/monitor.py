@@ -126,7 +126,7 @@ def _promises(rule: Rule, both: Tally, has_labels: bool, has_groups: bool) -> It
     for floor in [fairness, *wishes.floors(goal, rule.n_classes)]:
         if not ((has_labels or floor.among.all()) and (has_groups or floor.pooled)):
             lacking = "true classes" if has_groups or floor.pooled else "groups"
-            yield dict(test=floor.wish, about=f"it needs the {lacking}", verdict="not judged")
+            yield dict(test=floor.wish, about=f"the {lacking} are not given", verdict="not judged")
             continue
         rows, squares = (np.array([floor.rows(table) for table in tables]) for tables in both)
         values = floor.values(rule.table.reshape(-1, rule.n_classes), rule.grid.unadjusted)
@@ -160,11 +160,11 @@ def _above_floor(rule: Rule, floor: wishes.Floor, rates: Means, z: float) -> Rec
     verdict, (group, rate) = _verdict(Means(floor.level - rates.value, rates.variance), z)
     shown = rates.value[:, group, rate]
     if floor.wish == "budget":
-        about = f"the share given {rule.classes[1]!r}"
+        about = f"the share who get {rule.classes[1]!r}"
         return _record(None, about, 1 - shown, rule.goal.budget, verdict)
-    about = f"{'the change in ' * floor.relative}{_rate(rule, floor, rate)}"
-    name = rule.groups[group]
-    return _record(name, f"in group {name!r}, {about}", shown, floor.level, verdict)
+    name, of_class = rule.groups[group], rule.classes[floor.decision[rate]]
+    about = f"{'the change in ' * floor.relative}the recall of {of_class!r} in group {name!r}"
+    return _record(name, about, shown, floor.level, verdict)
 
 
 def _verdict(excess: Means, z: float) -> tuple[str, tuple[Any, ...]]:
@@ -181,8 +181,8 @@ def _verdict(excess: Means, z: float) -> tuple[str, tuple[Any, ...]]:
 
 def _rate(rule: Rule, floor: wishes.Floor, index: int) -> str:
     among = [name for name, counts in zip(rule.classes, floor.among[index], strict=True) if counts]
-    whose = "" if len(among) == rule.n_classes else f" of true {listed(among)} cases"
-    return f"the share{whose} given {rule.classes[floor.decision[index]]!r}"
+    whose = "" if len(among) == rule.n_classes else f" of truly {listed(among)} people"
+    return f"the share{whose} who get {rule.classes[floor.decision[index]]!r}"
 
 
 def _scores(rule: Rule, both: Tally) -> Iterator[Record]:
@@ -233,16 +233,17 @@ def _record(group: Any, about: str, shown: np.ndarray, limit: Any, verdict: str)
 
 
 def _sentences(rule: Rule, tests: pd.DataFrame, passed: bool, n_rows: int) -> list[str]:
-    headline = "No alarm" if passed else "ALARM: scores have drifted under a promise not judged"
+    headline = (
+        "No alarm" if passed else "ALARM: scores have drifted, and a promise cannot be judged"
+    )
     if (tests["verdict"] == "broken").any():
         headline = "ALARM: the promise is broken"
     sentences = [f"{headline}, on a batch of {n_rows:,} rows."]
-    states = {"broken": "is broken", "holds": "holds", "not judged": "cannot be judged"}
     for test in tests[tests["test"].isin(rule.goal.wishes)].itertuples():
-        state = states.get(str(test.verdict), "is missed, but by no more than noise can explain")
+        state = "missed, but within noise" if test.verdict == "within noise" else str(test.verdict)
         values = "" if test.verdict == "not judged" else _values(test)
         clause = words.wish(rule, str(test.test))
-        sentences.append(f"The promise that {clause} {state}: {test.about}{values}.")
+        sentences.append(f"{state.capitalize()}: “{clause}”. Here {test.about}{values}.")
     for kind, subject in {"scores": "scores", "group share": "shares"}.items():
         found = tests[tests["test"] == kind]
         drifted = found[found["verdict"] == "drifted"]

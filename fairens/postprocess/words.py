@@ -14,16 +14,32 @@ MOST_MOVES = 4  # that are named for one group
 
 def wish(rule: Rule, name: str) -> str:
     """One wish, as a clause."""
-    goal, positive = rule.goal, repr(rule.classes[1])
-    cases = f"true {positive} cases" if rule.n_classes == 2 else "true cases of each class"
-    meaning = MEANINGS[goal.criterion]
-    ratio, recall = _percent(goal.min_ratio or 0), _percent(goal.min_recall or 0)
+    goal, (no, yes) = rule.goal, map(repr, rule.classes[:2])
+    ratio, least = _percent(goal.min_ratio or 0), _percent(goal.min_recall or 0)
+    recall, rates = (
+        "recall of any class (the share of its true cases found)",
+        MEANINGS[goal.criterion],
+    )
+    by_ratio = ""
+    if rule.n_classes == 2:
+        recall = f"recall (the share of truly {yes} people who get {yes})"
+        alarms = f"false alarm rate (the share of truly {no} people who get {yes})"
+        rates = {
+            "demographic_parity": f"the share who get {yes}",
+            "equal_opportunity": recall,
+            "predictive_equality": alarms,
+            "average_odds": f"{recall} and {alarms}, on average",
+        }.get(goal.criterion, f"{recall} or in {alarms}")
+        if goal.criterion == "demographic_parity":
+            by_ratio = (
+                f"every group gets {yes} at least {ratio} as often as the group that gets it most"
+            )
     return {
-        "tolerance": f"no two groups differ by more than {goal.tolerance:g} in {meaning}",
-        "min_ratio": f"every group is at {ratio} or more of the highest in {meaning}",
-        "budget": f"at most {_percent(goal.budget or 0)} of people get {positive}",
-        "min_recall": f"at least {recall} of every group's {cases} are found",
-        "no_harm": f"no group has fewer of its {cases} found than under the model alone",
+        "tolerance": f"no two groups differ by more than {goal.tolerance:g} in {rates}",
+        "min_ratio": by_ratio or f"no group is below {ratio} of the highest in {rates}",
+        "budget": f"at most {_percent(goal.budget or 0)} of people get {yes}",
+        "min_recall": f"no group's {recall} is below {least}",
+        "no_harm": f"no group's {recall} falls below the model's own",
     }[name]
 
 
@@ -34,7 +50,7 @@ def promise(rule: Rule) -> str:
     if sure:
         where = f"in the population that its rows came from, with {_percent(sure)} confidence"
     clauses = "; ".join(wish(rule, name) for name in rule.goal.wishes)
-    return f"The rule promises, on average over its draws and {where}, that {clauses}."
+    return f"The rule promises that {clauses}. That holds {where}, on average over its draws."
 
 
 def bands(rule: Rule) -> list[str]:
@@ -140,9 +156,11 @@ def _cut(cells: Ranges, chance: np.ndarray, classes: Sequence[Hashable]) -> str:
     first, last = drawn[0], drawn[-1]
     odds = " rising to ".join(dict.fromkeys(map(_percent, chance[[first, last]])))
     never = [f"{no} for a score up to {cells.edges[first - 1]:.6g}"] if first else []
-    always = [f"{yes} for a score above {cells.edges[last]:.6g}"] if chance[-1] == 1 else []
-    where = "otherwise" if never or always else "at any score"
-    return "; ".join([*always, *never, f"{where}, {yes} with a chance of {odds}"])
+    always = [f"{yes} above that"] if chance[-1] == 1 else []
+    where = "above that" if never else "at any score"
+    if always:
+        where = f"{'from there' if never else 'for a score'} up to {cells.edges[last]:.6g}"
+    return "; ".join([*never, f"{yes} with a chance of {odds} {where}", *always])
 
 
 def _changes(moved: np.ndarray, classes: Sequence[Hashable]) -> str:

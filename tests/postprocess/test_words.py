@@ -22,7 +22,7 @@ def test_words_and_counts_of_a_case_worked_by_hand(tmp_path):
     assert told.people.loc["b"].tolist() == pytest.approx([100, 80, 40, 0, 0, 40])
     text = " ".join(told.words)
     assert "Group 'a': 1 for a score above 5, or else 0." in text
-    assert "Group 'b': 1 for a score above 5; otherwise, 1 with a chance of 50%." in text
+    assert "Group 'b': 1 with a chance of 50% for a score up to 5; 1 above that." in text
     assert "Of 200 people, chance decides for 80." in text
     assert "in group 'b', 40 gain the decision 1 and 0 lose it" in text
     # No cut gives b 60 people, but 70 in each group can be had: 10 + 50 mistakes.
