@@ -346,6 +346,10 @@ for attribute, found in repairs.items():
 
 # %%
 if repairs:
+    held_out = pd.DataFrame(found.judged.summary for found in repairs.values())
+    held_out.insert(0, "attribute", list(repairs))
+    swept = dict(headline=["gap_after", "accuracy_after"], by=["attribute"])  # what a sweep draws
+    lesson.table("repairs", held_out, shown=False, **swept)
     say(
         "The figures show what other tolerances would cost. The two sets of rows also differ by "
         "chance, so compare each curve with its own star. A very tight tolerance makes the rule "
@@ -392,7 +396,6 @@ if lesson.defaults:
     is_gap, clear = report.summary["metric"] != "accuracy", report.summary["significant"]
     lesson.claim("Accuracy rose by more than noise.", (report.summary["low"][~is_gap] > 0).all())
     lesson.claim("No gap changed by more than noise.", not clear[is_gap].any())
-    held_out = pd.DataFrame(found.judged.summary for found in repairs.values())
     lesson.claim(
         "On held-out rows, each rule narrows its gap for under half a point of accuracy.",
         held_out.eval("gap_after < gap_before and accuracy_before - accuracy_after < 0.005").all(),
