@@ -202,11 +202,13 @@ def test_a_false_claim_is_published_and_fails_only_a_strict_run(capsys):
         '# %% tags=["more-parameters"]\nrare = 1\n\n# %% tags=["parameters"]\nusual = 2\n\n'
         "# %%\nfrom fairens.lesson import Lesson, say\nlesson = Lesson.of('study', globals())\n"
         "lesson.claim('Pigs fly.', rare == 1)\nlesson.claim('Birds fly.', True)\n"
+        "from fairens.errors import note\nnote('A doubt.')\n"
         "say('✗ Not so in this run: mere text')\nprint('the end', rare, usual, lesson.defaults)\n",
         encoding="utf-8",
     )
     assert main(["run", "--strict"]) == 0
     assert "the end 1 2 True" in NOTEBOOK.read_text(encoding="utf-8")
+    assert '"Note: A doubt.\\n"' in NOTEBOOK.read_text(encoding="utf-8")
     assert main(["run", "--strict", "-p", "rare", "5", "-p", "usual", "6"]) == 1
     assert capsys.readouterr().err == "Not so in 01_tiny: Pigs fly.\n"
     assert "the end 5 6 False" in ("runs/quick" / NOTEBOOK).read_text(encoding="utf-8")
