@@ -1,0 +1,418 @@
+# %% [markdown]
+# # 9. Which repair would you deploy?
+#
+# A lender offers a cheap loan to people whom its model takes to earn over $50,000. The model makes
+# offers to men three times as often as to women, and the lender has resolved to close most of that
+# gap. Notebook 04 would say: solve the linear program. But then each department has its say.
+# Finance prices the mistakes, and caps the number of loans. The board wants no group to lose.
+# Counsel forbids asking an applicant's sex. **Can one rule satisfy them all, and will it still
+# work next month?**
+#
+# Neither paper goes this far, but their program does. Each wish is one more line of it.
+#
+# - **You will learn** to add costs, a budget and a floor to a repair, to tell when wishes
+#   conflict, to decide without the protected attribute, and to watch a rule in use.
+# - **You need** the linear program of notebook 04 or 05.
+# - **Running time** is about 10 seconds. The lender and its prices are invented. The people are
+#   real (UCI Adult, 1994), and their scores are stored ones, from an ensemble of ten networks.
+
+# %% jupyter={"source_hidden": true} tags=["more-parameters"]
+figure_width = None  # in inches, such as 3.25 for one column of a journal
+
+# %% tags=["parameters"]
+profile = "quick"  # every profile does the same here
+miss_cost = 3.0  # of refusing a qualified person, where a bad loan costs 1
+budget = 0.2  # the largest share of applicants who can get an offer
+min_ratio = 0.8  # women's rate of offers ÷ men's, and the reverse, must reach this
+seed = 0  # of the split into this month's applicants and next month's
+
+# %%
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+import fairens
+from fairens.datasets import adult
+from fairens.lesson import Lesson, feedback, say, show, style
+from fairens.paths import bundled
+
+lesson = Lesson.of("deployment", globals())
+
+# %% [markdown]
+# ## The applicants
+#
+# We call a person *qualified* if they do earn over $50,000. Half of the people apply this month,
+# and we fit every rule to them. The other half apply next month.
+
+# %%
+stored = pd.read_csv(bundled("data", "example", "adult_scores.csv.gz"))
+people = stored[["sex", "over_50k"]].assign(
+    qualified=stored["over_50k"] == "yes", score=stored.filter(like="model_").mean(axis=1)
+)
+now = people.sample(frac=0.5, random_state=seed)
+
+# %% [markdown]
+# As in notebook 04, a rule sees only which *cell* a score falls in. We take forty cells of equal
+# size, with an extra edge at the model's own cut of 0.5, and count who is in each.
+
+# %%
+edges = np.union1d(now["score"].quantile(np.arange(1, 40) / 40), [0.5])
+
+
+def count(cell: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """This month's unqualified and qualified people, each by (sex, cell). Women come first."""
+    counts = np.zeros((2, 2, cells))
+    np.add.at(counts, (now["qualified"].astype(int), (now["sex"] == "male").astype(int), cell), 1)
+    return counts[0], counts[1]
+
+
+bad, good = count(np.searchsorted(edges, now["score"]), len(edges) + 1)
+
+# %% [markdown]
+# The unknown, $P_{ac}$, is the chance of an offer for a person of sex $a$ in cell $c$. All that
+# anybody has asked about is a sum of counts times $P$, and so is linear in it.
+
+# %%
+P = cp.Variable(good.shape, bounds=[0, 1])
+good_offers, bad_offers = (cp.sum(cp.multiply(n, P), axis=1) for n in (good, bad))
+
+offer_rate = (good_offers + bad_offers) / (good + bad).sum(axis=1)  # for women, and for men
+recall = good_offers / good.sum(axis=1)  # the share of the qualified who get an offer
+offered = cp.sum(good_offers + bad_offers) / len(now)
+missed, bad_loans = good.sum() - cp.sum(good_offers), cp.sum(bad_offers)
+cost = (miss_cost * missed + bad_loans) / len(now)
+
+# %% [markdown]
+# We keep a ledger, with a line for each rule. The first is the model as it stands, which makes an
+# offer in every cell above 0.5.
+
+# %%
+ledger = pd.DataFrame(index=pd.Index([], name="rule"))
+
+
+def record(rule: str) -> None:
+    """Add the present value of P to the ledger, and show it under the line before."""
+    ledger.loc[rule, ["cost", "offered"]] = cost.value, offered.value
+    ledger.loc[rule, ["women offered", "men offered"]] = offer_rate.value
+    ledger.loc[rule, ["women's recall", "men's recall"]] = recall.value
+    show(ledger.tail(2))
+
+
+P.value = np.tile(np.append(0, edges) >= 0.5, (2, 1)).astype(float)
+own_recall = recall.value
+record("the model")
+
+# %% [markdown]
+# ## Finance: what does a mistake cost?
+#
+# Both papers count every mistake alike. Our lender does not: losing a good customer costs it
+# `miss_cost` bad loans. With honest probabilities, an offer then pays whenever
+# $p \times \text{miss cost} > (1 - p) \times 1$, which for a cost of 3 means any score above ¼.
+# The program needs no such reasoning, only the objective.
+
+
+# %%
+def solve(rule: str, wishes: list[cp.Constraint]) -> None:
+    problem = cp.Problem(cp.Minimize(cost), wishes)
+    problem.solve(solver=cp.HIGHS)
+    if problem.status == cp.OPTIMAL:
+        record(rule)
+    else:
+        say(f"No rule meets these {len(wishes)} wishes.")
+
+
+solve("cheapest", [])
+
+# %% [markdown]
+# This is the baseline to price fairness against. Compare a fair rule with the model's own cut
+# instead, and fairness may seem to be free, only because that cut was badly placed.
+#
+# But there is not money for so many loans. That is our first constraint.
+
+# %%
+within_budget = offered <= budget
+solve("budget", [within_budget])
+
+# %% [markdown]
+# ## Compliance: the four-fifths rule
+#
+# US employment guidelines take it as evidence of adverse impact when one group is selected at less
+# than four fifths of another's rate. The lender borrows that test. A ratio is not linear, but we
+# can multiply it out.
+
+# %%
+four_fifths = offer_rate >= min_ratio * offer_rate[::-1]
+solve("budget, ratio", [within_budget, four_fifths])
+
+# %%
+lost = ledger.loc["the model", "men's recall"] - ledger.loc["budget, ratio", "men's recall"]
+lesson.claim(
+    f"With the budget fixed, the new offers to women come from men: of 100 qualified men, "
+    f"{100 * lost:.0f} fewer get one than under the model.",
+    lost > 0,
+)
+
+# %% [markdown]
+# ## The board: nobody levelled down
+#
+# Closing a gap by serving the better-served group worse is *levelling down*. To forbid it, we ask
+# that each group's recall stay at least what the model gave it.
+
+# %%
+no_harm = recall >= own_recall
+solve("budget, ratio, no harm", [within_budget, four_fifths, no_harm])
+
+# %% [markdown]
+# Until now, a fair rule always existed: at worst, refuse everybody. Now wishes can conflict, and no
+# solver can settle that. What the program *can* do is price the way out. Turn one wish into the
+# objective, and ask for the smallest budget that would meet the others.
+
+# %%
+needed = cp.Problem(cp.Minimize(offered), [four_fifths, no_harm]).solve(solver=cp.HIGHS)
+raised = max(budget, np.ceil(100 * needed + 1) / 100)  # a round figure, with a little room
+say(f"It takes offers to {needed:.1%} of applicants. Suppose that finance agrees to {raised:.0%}.")
+solve("raised budget, ratio, no harm", [offered <= raised, four_fifths, no_harm])
+
+# %% [markdown]
+# The package takes the same wishes as options. Given the first budget, it names the conflict.
+
+# %%
+wishes = {"costs": [[0, 1], [miss_cost, 0]], "min_ratio": min_ratio, "no_harm": True}
+known = {"y_true": now["over_50k"], "sensitive_features": now["sex"]}
+try:
+    fairens.ScorePostProcessor("demographic_parity", budget=budget, **wishes).fit(
+        now["score"], **known
+    )
+except fairens.InputError as conflict:
+    say(str(conflict), lead="InputError:")
+
+# %% [markdown]
+# Given the raised one, it should match our line of the ledger. It places its cells' edges wherever
+# they help most, so it may do slightly better. It also says in words what the rule does, for the
+# people who must approve it.
+
+# %%
+aware = fairens.ScorePostProcessor("demographic_parity", budget=raised, random_state=seed, **wishes)
+told = aware.fit(now["score"], **known).explain()
+say(*told.words)
+saved = ledger.loc["raised budget, ratio, no harm", "cost"] - told.summary["cost_after"]
+lesson.claim("The package's cost is within 0.01 of ours.", abs(saved) < 0.01)
+
+# %% [markdown]
+# ## Counsel: do not ask
+#
+# That rule has one cut for women and another for men, which lending law often forbids. A *blind*
+# rule may use the attribute while it is fitted, but never when it decides. In the program, that is
+# one more line: both rows of $P$ are the same.
+
+# %%
+blind = P[0] == P[1]
+solve("raised budget, ratio, no harm, blind", [offered <= raised, four_fifths, no_harm, blind])
+
+# %% [markdown]
+# If that cannot be done, something must give. We let the board's wish go, and see what is left.
+
+# %%
+solve("raised budget, ratio, blind", [offered <= raised, four_fifths, blind])
+
+# %% [markdown]
+# The score alone is a clumsy handle on sex. Women are more common among the low scores, so to reach
+# them the rule must make offers *there*, to men and women alike.
+#
+# The application form says more. We learn a *proxy*, the probability of being a man, from its other
+# answers, on people who are in neither month.
+
+# %%
+features, census = adult.features()
+form = features.drop(columns=["sex_Female", "sex_Male"])
+is_past = census["split"] == "train"
+guesser = LogisticRegression(max_iter=1000).fit(form[is_past], census["sex"][is_past] == "male")
+people["proxy"] = guesser.predict_proba(form[census["split"] == "adult"])[:, 1]
+now, later = people.loc[now.index], people.drop(now.index)
+
+# %% [markdown]
+# Cells now cross the score with the proxy, and all else is as before. The counts still hold each
+# person's true sex, so the ratio is met exactly this month, however poor the proxy is. A poor one
+# only costs more. Exercise 3 has you write this by hand. The package calls it `blind=True`.
+
+# %%
+wishes |= {"no_harm": False, "blind": True}
+unasked = fairens.ScorePostProcessor(
+    "demographic_parity", budget=raised, random_state=seed, **wishes
+)
+with_proxy = unasked.fit(now["score"], proxy=now["proxy"], **known).explain().summary["cost_after"]
+without = ledger.loc["raised budget, ratio, blind", "cost"]
+lesson.claim(
+    f"The proxy brings the blind rule's cost down from {without:.3f} to {with_proxy:.3f}. The rule "
+    f"that asks costs {told.summary['cost_after']:.3f}.",
+    with_proxy < without,
+)
+auroc = roc_auc_score(now["sex"], now["proxy"])
+say(f"The proxy tells men from women with an AUROC of {auroc:.2f}, where 0.5 is guessing.")
+
+# %% [markdown]
+# That is why it works, and why counsel may still object. This form has the answers *husband* and
+# *wife*. **A rule that guesses your sex in order to treat you differently may be no more lawful
+# than one that asks.** Blindness is a fact about a rule's inputs, and not a legal opinion.
+#
+# ## Next month
+#
+# All of those figures came from the people that the rules were fitted to. Here is what the model
+# and the two rules would do to next month's applicants.
+
+# %%
+chances = {
+    "the model": later["score"] > 0.5,
+    "asks for sex": aware.predict_proba(later["score"], sensitive_features=later["sex"])[:, 1],
+    "blind, with a proxy": unasked.predict_proba(later["score"], proxy=later["proxy"])[:, 1],
+}
+by_person = later.assign(**chances).melt(["sex", "qualified"], list(chances), "rule", "offered")
+by_person["offered"] = by_person["offered"].astype(float)
+outcomes = by_person.groupby(["qualified", "rule", "sex"])["offered"].mean()
+
+figure, [axes] = style.panels(1, 2, size=(3.4, 1.8), sharex=True, sharey=True)
+for ax, is_qualified in zip(axes, [True, False], strict=True):
+    shares = outcomes[is_qualified].reset_index()
+    look = {"hue": "sex", "hue_order": ["female", "male"], "legend": not is_qualified}
+    sns.barplot(shares, x="offered", y="rule", order=list(chances), ax=ax, **look)
+    title = "Qualified applicants" if is_qualified else "Unqualified applicants"
+    ax.set(title=title, xlabel="Share who get an offer", ylabel="", xlim=(0, 1))
+lesson.figure("next_month", figure, outcomes.reset_index())
+
+# %%
+women, men = (outcomes[True, "asks for sex", sex] for sex in ("female", "male"))
+lesson.claim(
+    "Nearly equal rates of offers are not equal treatment of equals. The rule that asks makes an "
+    f"offer to {women:.0%} of qualified women, and to {men:.0%} of qualified men.",
+    women > men,
+)
+
+# %% [markdown]
+# Far fewer women than men were qualified, so a useful rule meets the ratio by giving women a better
+# chance than men of the same class. Whether that is redress or a new unfairness depends on what you
+# think of incomes in 1994. Exercise 2 tries another criterion.
+#
+# A fitted rule sits on its limits, so on new people it often strays a little past them (notebook
+# 07). `fairens.check` asks whether it has strayed by more than chance explains.
+
+# %%
+check = fairens.check(aware, later["score"], later["over_50k"], sensitive_features=later["sex"])
+say(*check.words)
+
+# %% [markdown]
+# Now suppose that an advertisement goes out in a magazine for managers, read mostly by men. We
+# simulate that by dropping half of the men who score below 0.5. Nobody has repaid a loan yet, so
+# there are no labels.
+
+# %%
+stays_away = (later["sex"] == "male") & (later["score"] < 0.5) & (later.index % 2 == 0)
+shifted = later[~stays_away]
+alarm = fairens.check(aware, shifted["score"], sensitive_features=shifted["sex"])
+say(*alarm.words)
+lesson.claim("The check raises the alarm for the shifted month.", not alarm.passed)
+
+# %% [markdown]
+# From a shell, `aware.save("rule.json")` and `fairens check rule.json batch.csv` do the same, and
+# the command exits with 3 on an alarm.
+#
+# ## So which would you deploy?
+
+# %%
+lesson.table("ledger", ledger, headline="cost", by=["rule"])
+
+# %% [markdown]
+# The program cannot say. It has told us what each wish costs, which wishes cannot be had together,
+# and how far one must give way. Somebody must still choose among more loans, fewer offers to
+# qualified men, and a wider gap, and somebody must say whether a proxy is lawful. What we can
+# insist on is that they choose with this table in front of them, and look again next month.
+#
+# ## Exercises
+#
+# ### Exercise 1
+#
+# A clinic finds that a missed illness costs nine times as much as a false alarm. Its scores are
+# honest probabilities. Above which score should it call a patient back?
+
+# %% tags=["solution"]
+# Set `answer` to the score.
+answer = 1 / (1 + 9)
+
+# %%
+feedback(
+    answer,
+    lambda p: abs(9 * p - (1 - p)) < 0.02,
+    hint="At that score, the expected costs of calling and of not calling are equal.",
+    shape=(),
+    within=(0, 1),
+)
+
+# %% [markdown] tags=["solution"]
+# 0.1. A rule that maximises accuracy cuts at 0.5, and for a rare illness may call nobody at all.
+# That is perfectly fair, and useless.
+
+# %% [markdown]
+# ### Exercise 2
+#
+# Replace the four-fifths rule by equal opportunity: the two recalls must be within 0.02 of each
+# other. Write that as a cvxpy constraint. Before you run it, guess whether it needs a larger or a
+# smaller budget to harm nobody.
+
+# %% tags=["solution"]
+# Set `answer` to the constraint.
+answer = cp.abs(recall[0] - recall[1]) <= 0.02
+least = cp.Problem(cp.Minimize(offered), [answer, no_harm]).solve(solver=cp.HIGHS)
+say(f"It takes offers to {least:.1%} of applicants, where the ratio took {needed:.1%}.")
+
+
+# %%
+def allows_just_that(wish: cp.Constraint | list[cp.Constraint]) -> bool:
+    """Push the gap as far as the wish allows, each way."""
+    limits = wish if isinstance(wish, list) else [wish]
+    leads = [recall[0] - recall[1], recall[1] - recall[0]]
+    widest = [cp.Problem(cp.Maximize(lead), limits).solve(solver=cp.HIGHS) for lead in leads]
+    return np.allclose(widest, 0.02)
+
+
+feedback(answer, allows_just_that, hint="Bound the difference of the recalls in both directions.")
+
+# %% [markdown] tags=["solution"]
+# Smaller. Few women are qualified, so raising their recall takes few offers. The criterion is the
+# largest choice on this page, and the program does not make it.
+
+# %% [markdown]
+# ### Exercise 3
+#
+# Build the blind rule's cells by hand. Give each of this month's applicants a cell number, from the
+# score's cell and the fifth of the proxy's values that they fall in. Sex must play no part.
+
+# %% tags=["solution"]
+# Set `answer` to an array with a whole number for each row of `now`.
+answer = (
+    5 * np.searchsorted(edges, now["score"]) + pd.qcut(now["proxy"], 5, labels=False).to_numpy()
+)
+
+
+# %%
+def crosses_both(cell: np.ndarray) -> bool:
+    pairs = [
+        np.searchsorted(edges, now["score"]),
+        pd.qcut(now["proxy"], 5, labels=False).to_numpy(),
+    ]
+    agreeing = pd.crosstab(np.asarray(cell), pairs)
+    return min(agreeing.max(axis=0).sum(), agreeing.max(axis=1).sum()) > 0.99 * len(now)
+
+
+feedback(
+    answer,
+    crosses_both,
+    hint="Two people share a cell only if they share both parts. Try np.searchsorted and pd.qcut.",
+    shape=(len(now),),
+)
+
+# %% [markdown] tags=["solution"]
+# Pass these to `count`, in the cell that makes `bad` and `good`, and the whole ledger follows. With
+# 200 cells, some hold a handful of people, and the program will gladly exploit their luck. That is
+# why a rule must be judged on another month.
