@@ -93,7 +93,7 @@ def gains(predictions: fairens.Predictions) -> np.ndarray:
 answer = gains
 
 # %%
-by_audit = fairens.audit(untreated).rates.query("metric == 'accuracy'")["change"]
+by_audit = fairens.audit(untreated).rates.query("rate == 'accuracy'")["change"]
 feedback(
     answer,
     lambda f: np.allclose(f(untreated).mean(axis=(0, 2)), by_audit, atol=1e-3),

@@ -1,0 +1,36 @@
+"""Every block of docs/recipes.md runs as it is written, except that notebooks run under smoke."""
+
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+PAGE = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text("utf-8")
+RECIPES = {part.partition("\n")[0]: part for part in PAGE.split("\n## ")[1:]}
+LEAVES = {
+    "Audit a file": ["report/report.html", "report/rule_sex.json"],
+    "Train my own members": [],
+    "Sweep": ["ratios/sweep/deployment/headline_by_min_ratio.png"],
+    "Deploy and check a rule": ["lending/report.html", "decisions.csv"],
+    "Teach a class": ["class.zip", "class/fairens-cache/members", "solutions/notebooks/labs"],
+}
+
+
+@pytest.mark.parametrize("title", RECIPES)
+def test_the_recipe_runs(title, root, tmp_path, monkeypatch):
+    shutil.copytree(root / "data" / "example", tmp_path / "data" / "example")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    [(language, code)] = re.findall(r"```(\w+)\n(.*?)```", RECIPES[title], re.DOTALL)
+    if language == "python":
+        Path("recipe.py").write_text(code, "utf-8")
+        code = "python recipe.py"
+    code = code.replace("fairens run ", "fairens run --profile smoke ")
+    done = subprocess.run(["sh", "-ec", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout
+    assert [name for name in LEAVES[title] if not Path(name).exists()] == []
