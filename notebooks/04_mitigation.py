@@ -3,15 +3,16 @@
 #
 # We have an ensemble that is more accurate than its members, and that treats groups differently.
 # Training it again would be costly. **Can we repair its decisions afterwards, and what does that
-# cost?** The ensembles paper tries two ways, in its Section 7 and Appendices F.4 and F.5: give
-# each group its own threshold, or give each member its own weight. We try both. Then we take up a
-# question that the paper leaves for future work: can an ensemble be fair by construction?
+# cost?** The ensembles paper (Schweighofer and others, ICML 2025) tries two ways: give each group
+# its own threshold, or give each member its own weight. We try both, following Section 7 and
+# Appendices F.4 and F.5 of its first arXiv version. Then we take up a question that it leaves for
+# future work: can an ensemble be fair by construction?
 #
 # - **You will learn** how post-processing works, what calibration has to do with it, and whether
 #   fair members make a fair ensemble.
 # - **You need** notebook 01.
 # - **Running time** is about half a minute, once the members of notebook 01 are trained. The last
-#   experiment trains members of its own, for under a minute more the first time.
+#   experiment trains members of its own, for about a minute more the first time.
 
 # %% jupyter={"source_hidden": true} tags=["more-parameters"]
 runs = None  # how many ensembles, or a list of their numbers; None means the usual number
@@ -306,8 +307,8 @@ explore(with_tolerance, tolerance=(0.0, 1.0, 0.01, tolerance))
 # %%
 repairs = mitigation.repair_table(predictions, tolerance)
 performance = decision_metric(first)
-colours = {"none": style.ENSEMBLE, "members' gap": style.CONTRAST, "tolerance": style.REPAIRED}
-look = {"hue": "rule", "palette": colours, "style": "model", "markers": ["s", "o"], "s": 45}
+colours = [style.MEMBER, style.ENSEMBLE, style.CONTRAST, style.REPAIRED, style.REPAIRED]
+look = {"palette": colours, "markers": ["s", "o", "D", "o", "s"], "s": 45, "zorder": 3}
 
 
 def draw_repairs(points: pd.DataFrame, ax: Axes) -> None:
@@ -315,7 +316,11 @@ def draw_repairs(points: pd.DataFrame, ax: Axes) -> None:
         ax.plot(path["gap"], path["performance"], color=style.MEMBER, lw=0.6)
     spread = {"xerr": points["gap_std"].fillna(0), "yerr": points["performance_std"].fillna(0)}
     ax.errorbar(points["gap"], points["performance"], fmt="none", color="#CCCCCC", **spread)
-    sns.scatterplot(points, x="gap", y="performance", zorder=3, ax=ax, **look).legend().remove()
+    case = [
+        wording.REPAIR_CASES[pair] for pair in zip(points["model"], points["rule"], strict=True)
+    ]
+    sns.scatterplot(points, x="gap", y="performance", hue=case, style=case, ax=ax, **look)
+    ax.legend().remove()
     ax.axvline(tolerance, color="black", ls="--", lw=0.8)
 
 
@@ -328,21 +333,19 @@ for test_set, table in repairs.groupby("test_set", sort=False):
             draw_repairs(points, ax)
             ax.set_xlabel(f"Gap: {style.NAMES[metric]}")
         style.name_row(row[0], f"{task}: {style.NAMES[performance]}")
-    note = (
-        "Upper left is better. Dashed: the tolerance. Bars: ± one standard deviation over models."
-    )
-    lesson.figure(f"repairs_{test_set}", style.finish(figure, note, legend=ax), table)
+    style.finish(figure, "Dashed: the tolerance. Bars: ± one standard deviation.", legend=ax)
+    lesson.figure(f"repairs_{test_set}", figure, table)
 
 # %% [markdown]
-# Each thin line joins a model to its repair. A line that runs straight to the left is a free
-# repair, and one that slopes down has cost something.
+# Upper left is better. Each thin line joins a model to its repair. A line that runs straight to
+# the left is a free repair, and one that slopes down has cost something.
 #
 # The table has the same points, each as its performance and then its gap. A gap below zero means
 # that the other group is now ahead.
 
 # %%
-case = ["test_set", "target", "attribute", "metric", "model", "rule"]
-lesson.table("repairs", repairs, wording.repair_layout(repairs), headline="gap", by=case)
+keys = ["test_set", "target", "attribute", "metric", "model", "rule"]
+lesson.table("repairs", repairs, wording.repair_layout(repairs), headline="gap", by=keys)
 say(*findings.repairs(repairs))
 
 # %% [markdown]
@@ -462,7 +465,8 @@ def fit(X: torch.Tensor, y: np.ndarray, sensitive_features: pd.Series, penalty: 
         for batch in torch.randperm(len(X)).chunk(len(X) // 256):
             logits = network(X[batch])
             loss = nn.functional.cross_entropy(logits, y[batch])
-            loss = loss + penalty * unfairness(logits.softmax(dim=1)[:, 1], y[batch], male[batch])
+            if penalty:
+                loss += penalty * unfairness(logits.softmax(dim=1)[:, 1], y[batch], male[batch])
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -555,11 +559,12 @@ lesson.claim(
 # That is notebook 01's question, so we ask it with notebook 01's audit, on the test rows.
 
 # %%
-audits = {
-    name: fairens.audit(route).summary for name, route in ({"no repair": plain} | routes).items()
-}
-averaging = pd.concat(audits, names=["route", None]).droplevel(1).set_index("metric", append=True)
+ensembles = {"no repair": plain} | routes
+audits = {name: fairens.audit(each).summary.set_index("metric") for name, each in ensembles.items()}
+averaging = pd.concat(audits, names=["route"])
 member, ensemble = (averaging[model].unstack() for model in ("member", "ensemble"))
+
+# %%
 figure, [[ax]] = style.panels(size=(6, 2.8))
 palette = [style.ENSEMBLE, style.REPAIRED, style.CONTRAST, style.CONFIDENT]
 for route, colour in zip(audits, palette, strict=True):
@@ -575,7 +580,11 @@ on_adult.figure("fair_members", figure, averaging)
 spd = averaging.xs("spd", level="metric")
 fair = spd.loc[["repair members, then vote", "penalise members"]]
 removed = spd["member"]["no repair"] - fair["member"]
-show(fair[["member", "ensemble", "change", "low", "high"]].rename_axis("SPD"))
+show(
+    spd.drop("repair the ensemble")[["member", "ensemble", "change", "low", "high"]].rename_axis(
+        "SPD"
+    )
+)
 lesson.claim(
     "Averaging does not undo the members' fairness here. Even at the top of its 95% interval, it "
     "gives back under a quarter of the gap that was removed: "
@@ -584,6 +593,9 @@ lesson.claim(
 )
 
 # %% [markdown]
+# Compare the first row, where nothing was repaired. Averaging can only undo as much as it does at
+# all, and on members that disagree as little as these, it does little.
+#
 # ### Which route is best?
 #
 # `fairens.compare` sets two ensembles against each other on the same rows. Both are resampled
@@ -592,8 +604,8 @@ lesson.claim(
 
 # %%
 baseline, *rivals = routes
-comparisons = {name: fairens.compare(routes[baseline], routes[name]) for name in rivals}
-versus = pd.concat(comparisons, names=["route", None]).droplevel(1).set_index("metric", append=True)
+against = {name: fairens.compare(routes[baseline], routes[name]) for name in rivals}
+versus = pd.concat({name: t.set_index("metric") for name, t in against.items()}, names=["route"])
 shown = versus[["first", "second", "change", "low", "high"]].map("{:.4f}".format)
 on_adult.table("by_construction", versus, shown)
 
@@ -606,6 +618,14 @@ lesson.claim(
 )
 
 # %% [markdown]
+# The gaps were matched on the validation rows, so on the test rows they differ a little. Read each
+# accuracy with the SPD beneath it: a route that leaves a wider gap should be more accurate. Read
+# the EOD too. Whichever way we reach parity, it is paid for in unequal true positive rates.
+#
+# Where accuracy cannot choose among the routes, convenience can. Repairing the ensemble takes one
+# rule and no training, and the gap can be set to order. The penalty needs no lots, but its gap is
+# known only after training.
+#
 # ## What we found
 #
 # The paper finds that ensembles are better calibrated than their members, that post-processing
@@ -652,7 +672,7 @@ lesson.claim(
 # - **The rule knows only the validation rows.** On data from another source, as UTKFace is for a
 #   rule fitted on FairFace, the gap can stay far above the tolerance.
 # - **The three routes met on one data set**, with one network, one penalty and one gap. These
-#   members disagree little. Train them for longer, and averaging has more to undo.
+#   members disagree little. Trained for longer, they may give averaging more to undo.
 #
 # Notebook 09 takes up the first of these, along with costs, budgets and levelling down.
 #

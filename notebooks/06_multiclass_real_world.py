@@ -302,10 +302,12 @@ repaired = by_seed[by_seed["stage"] == "repaired"]
 
 # %%
 figure, [[left, middle, right]] = style.panels(1, 3, size=(2.9, 2.3))
-look = {"hue": "stage", "style": "stage", "palette": [style.ENSEMBLE, style.REPAIRED]}
+look = {"hue": "stage", "style": "stage", "palette": [style.ENSEMBLE, style.REPAIRED], "s": 50}
 sns.scatterplot(by_seed, x="seed", y="accuracy", ax=left, **look).legend().remove()
 sns.scatterplot(by_seed, x="seed", y="mean_tdr", ax=middle, legend=False, **look)
-sns.scatterplot(repaired, x="lottery", y="accuracy", ax=right, color=style.REPAIRED, marker="X")
+sns.scatterplot(
+    repaired, x="lottery", y="accuracy", ax=right, color=style.REPAIRED, marker="X", s=50
+)
 middle.axhline(1 / 3, color="black", ls=":", lw=1)
 left.set(xlabel="The forest's seed", ylabel="Accuracy", xticks=repaired["seed"])
 middle.set(xlabel="The forest's seed", ylabel="Mean TDR", xticks=repaired["seed"], ylim=(0.25, 0.5))
@@ -320,7 +322,8 @@ lesson.claim(
     f"The seed moves the repaired accuracy from {low['accuracy']:.2f} to {high['accuracy']:.2f}. "
     "That is over ten times as far as it moves the forest's own accuracy, or the repaired mean "
     f"TDR, which stays between {low['mean_tdr']:.3f} and {high['mean_tdr']:.3f}.",
-    moves.loc["repaired", "accuracy"] > 10 * moves.to_numpy()[[0, 1], [0, 1]],
+    moves["accuracy"]["repaired"]
+    > 10 * max(moves["accuracy"]["forest"], moves["mean_tdr"]["repaired"]),
 )
 
 # %% [markdown]

@@ -87,9 +87,9 @@ lesson.claim(
 
 # %% [markdown]
 # As in notebook 01, a † marks a significant change. With a single run, it allows for the test rows
-# and the many comparisons, but not for the seeds. The three measures may follow different classes,
-# so a group can lead on one and trail on another. And they can be huge. A model that sees the group
-# leans on its base rates, and may hardly ever predict a class that is rare in that group.
+# and the many comparisons, but not for the seeds. `report.summary` names each gap's groups and
+# class, and its size, which can be huge. A model that sees the group leans on its base rates, and
+# may hardly ever predict a class that is rare in that group.
 #
 # Whatever averaging did to a gap, a repair must deal with the whole of it. We take the first run's
 # ensemble and one attribute, and keep the test rows apart from those on which rules are fitted.

@@ -1,7 +1,6 @@
 """Figures of the two repairs of notebook 04: post-processing, and weighting the members."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,13 +14,7 @@ from fairens.plots import style
 from fairens.plots.style import ENSEMBLE, MEMBER, NAMES, REPAIRED
 from fairens.wording import REPAIR_CASES, task_names, tested_on
 
-_LOOKS: dict[tuple[str, str], dict[str, Any]] = {
-    ("member", "none"): dict(color=MEMBER, marker="s"),
-    ("member", "tolerance"): dict(color=REPAIRED, marker="s"),
-    ("ensemble", "none"): dict(color=ENSEMBLE, marker="o"),
-    ("ensemble", "tolerance"): dict(color=REPAIRED, marker="o"),
-    ("ensemble", "members' gap"): dict(color=REPAIRED, marker="D", mfc="none"),
-}
+_COLOURS = [MEMBER, REPAIRED, ENSEMBLE, REPAIRED, style.CONTRAST]  # for each of REPAIR_CASES
 
 
 def repairs(table: pd.DataFrame, performance: str) -> Figure:
@@ -34,9 +27,9 @@ def repairs(table: pd.DataFrame, performance: str) -> Figure:
         for model in ("member", "ensemble"):
             path = cases.loc[[(model, "none"), (model, "tolerance")]]
             ax.plot(path["gap"], path["performance"], color=MEMBER, lw=0.6)
-        for case, label in REPAIR_CASES.items():
+        for (case, label), colour in zip(REPAIR_CASES.items(), _COLOURS, strict=True):
             x, y, dx, dy = cases.loc[case, ["gap", "performance", "gap_std", "performance_std"]]
-            look = {"label": label, **_LOOKS[case]}
+            look = style.MODELS[case[0]] | {"label": label, "color": colour}
             ax.errorbar(x, y, np.nan_to_num(dy), np.nan_to_num(dx), ls="", ms=6, lw=0.9, **look)
     return style.finish(
         figure,
