@@ -49,7 +49,8 @@ def test_other_labels_do_not_reuse_the_cache(patients):
 
 
 def test_another_seed_does_not_reuse_the_cache(patients):
-    first, second = (forests.out_of_bag(patients, 30, seed=seed) for seed in (0, 1))
+    noisy = replace(patients, labels=Categorical(np.arange(200) % 3))
+    first, second = (forests.out_of_bag(noisy, 30, seed=seed) for seed in (0, 1))
     assert not np.array_equal(first, second)
 
 
