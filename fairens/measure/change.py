@@ -83,7 +83,7 @@ def rates_table(sample: Bootstrap) -> pd.DataFrame:
         versions, rows = getattr(sample.rates, name)[..., judged], task.effective_rows[name]
         names = [classes[c] for c in judged]
         tables.append(by_group(sample, versions, rows[:, judged], names, rate=name))
-    return pd.concat(tables, ignore_index=True)
+    return pd.concat(tables, ignore_index=True).astype({"rate": object})
 
 
 def by_group(

@@ -37,7 +37,8 @@ def size_curves(task: Task, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         areas = _areas(task, run, orders, sizes) if "auroc" in metrics else {}
         for i, size in enumerate(sizes.tolist()):
             subsets = np.array(confusions.pop(size))
-            found = {"accuracy": accuracy(subsets), "auroc": areas.get(size), **task.gaps(subsets)}
+            found = task.gaps(subsets) | {"accuracy": accuracy(subsets)}
+            found["auroc"] = np.array(areas.get(size))
             measures[run, i] = [np.mean(found[metric]) for metric in metrics]
             by_group[run, i] = rates(subsets.sum(axis=0))
     classes = [predictions.classes[c] for c in task.judged_classes]
