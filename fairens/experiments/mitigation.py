@@ -92,7 +92,7 @@ def repair_table(study: Sequence[Predictions], tolerance: float) -> pd.DataFrame
     Each model gets its own rule, fitted on the validation rows, and that rule serves every test
     set. ``held`` is the share of the rules whose test gap is within the ``limit`` they were given.
     """
-    rows = []
+    rows: list[dict] = []
     for validation, tests in with_validation(study):
         fitting = validation.predictions
         loss = "balanced" if fitting.performance == "auroc" else "unweighted"

@@ -1,6 +1,7 @@
 """Figures of the two repairs of notebook 04: post-processing, and weighting the members."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ def repairs(table: pd.DataFrame, performance: str) -> Figure:
             ax.plot(path["gap"], path["performance"], color=MEMBER, lw=0.6)
         for (case, label), colour in zip(REPAIR_CASES.items(), _COLOURS, strict=True):
             x, y, dx, dy = cases.loc[case, ["gap", "performance", "gap_std", "performance_std"]]
-            look = style.MODELS[case[0]] | {"label": label, "color": colour}
+            look: dict[str, Any] = style.MODELS[case[0]] | {"label": label, "color": colour}
             ax.errorbar(x, y, np.nan_to_num(dy), np.nan_to_num(dx), ls="", ms=6, lw=0.9, **look)
     return style.finish(
         figure,
