@@ -186,7 +186,9 @@ def _check_rows(X: Any, sensitive_features: Any, optional: bool = False, **other
         raise InputError(
             "sensitive_features is needed. To pass it through a pipeline, a search or "
             "cross-validation, first call sklearn.set_config(enable_metadata_routing=True), "
-            "and leave scoring= unset: scikit-learn's scorers do not pass it to predict."
+            "and leave scoring= unset: scikit-learn's scorers do not pass it to predict. Before "
+            "scikit-learn 1.8, cross-validation cannot pass it to a pipeline's score either: put "
+            "the pipeline inside the FairClassifier."
         )
     # Only pandas has an index to compare, and a sparse matrix has no length.
     rows = X if isinstance(X, pd.DataFrame | pd.Series) else None

@@ -189,8 +189,8 @@ def multiclass(options, points=None):
     points = pd.DataFrame(multiclass_points()) if points is None else points
     means = points.drop(columns="split").groupby(["kind", "tolerance"]).mean()
     # The model does not see race, so an aware rule could gain by it. That gain is not counted.
-    best = np.maximum(means["accuracy_before"], means["accuracy"].xs(1, level="tolerance"))
-    means["lost"] = 100 * (best - means["accuracy"])
+    best = means.xs(1, level="tolerance")[["accuracy_before", "accuracy"]].max(axis=1)
+    means["lost"] = 100 * means["accuracy"].rsub(best, level="kind")
     print(f"Five incomes × five races, term by term.\n{means.round(4).to_string()}\n")
 
     published = LINEARPOST
