@@ -143,7 +143,7 @@ class Sample:
         """The rows by (part, group, true class)."""
         shape = (len(self.rows.groups), len(self.rows.classes))
         kinds = ((rows.codes * shape[1] + rows.labels, rows.weights) for rows in self._parts)
-        return np.array([np.bincount(*kind, shape[0] * shape[1]).reshape(shape) for kind in kinds])
+        return np.array([np.bincount(k, w, shape[0] * shape[1]).reshape(shape) for k, w in kinds])
 
     @cached_property
     def _any_scale(self) -> bool:

@@ -51,7 +51,7 @@ def frontier(
         )
     by_ratio = rule.min_ratio is not None
 
-    def limit(tolerance: float) -> dict[str, float]:
+    def limit(tolerance: float) -> dict[str, Any]:
         return {"tolerance": tolerance} | ({"min_ratio": 1 - tolerance} if by_ratio else {})
 
     columns = (predictions, y_true, sensitive_features, sample_weight, proxy)

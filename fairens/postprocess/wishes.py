@@ -78,26 +78,30 @@ def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:
     named = " and ".join(f"{wish}={getattr(goal, wish)}" for wish in clashing)
     fault = f"These wishes conflict: {named}." if clashing[1:] else f"No rule can meet {named}."
     for option, plain in {"confidence": None, "blind": False}.items():
-        if getattr(goal, option) and can_meet(replace(goal, **{option: plain})):
+        if getattr(goal, option) and can_meet(_with(goal, option, plain)):
             rest += f" Without {option}={getattr(goal, option)}, all the wishes can be met."
     return InputError(f"{fault} The nearest that can be met is {', or '.join(ways)}.{rest}")
+
+
+def _with(goal: Goal, option: str, value: Any) -> Goal:
+    return replace(goal, **{option: value})
 
 
 def _without(goal: Goal, wish: str) -> Goal:
     if wish == goal.wishes[0]:
         return replace(goal, tolerance=1, min_ratio=None)
-    return replace(goal, **{wish: False if wish == "no_harm" else None})
+    return _with(goal, wish, False if wish == "no_harm" else None)
 
 
 def _ways_out(goal: Goal, wishes: list[str], can_meet: Callable[[Goal], bool]) -> list[str]:
     """For each wish that can end the conflict alone, its nearest value, found by bisection."""
     ways = []
     for wish in wishes:
-        if wish in LOOSEST and can_meet(replace(goal, **{wish: LOOSEST[wish]})):
+        if wish in LOOSEST and can_meet(_with(goal, wish, LOOSEST[wish])):
             met, unmet = LOOSEST[wish] * STEPS, round(getattr(goal, wish) * STEPS)
             while abs(met - unmet) > 1:
                 middle = (met + unmet) // 2
-                if can_meet(replace(goal, **{wish: middle / STEPS})):
+                if can_meet(_with(goal, wish, middle / STEPS)):
                     met = middle
                 else:
                     unmet = middle

@@ -10,7 +10,15 @@ import pandas as pd
 import pytest
 from scipy.optimize import linprog
 
-from fairens import InputError, LabelPostProcessor, Note, ScorePostProcessor, frontier, load_rule
+from fairens import (
+    InputError,
+    LabelPostProcessor,
+    Note,
+    ScorePostProcessor,
+    frontier,
+    load_rule,
+    plot_frontier,
+)
 from fairens.postprocess import program
 
 pytestmark = pytest.mark.filterwarnings("ignore:The rule (flags|gives)")
@@ -251,6 +259,7 @@ def test_the_frontier_takes_every_option(draw):
     with pytest.warns(Note, match=r"leaves out the tolerances .*: 0.0"):
         table = frontier(rule, scores, y, sensitive_features=g, **options, **given)
     alone = rule.fit(scores, y, sensitive_features=g, **given).explain().summary
+    assert plot_frontier(table).axes[0].get_ylabel() == "Expected cost"
     assert np.allclose(
         table[["min_ratio", "ratio", "cost"]], [0.7, *alone[["ratio_after", "cost_after"]]]
     )
