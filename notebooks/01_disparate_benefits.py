@@ -7,46 +7,61 @@
 # of the gain?**
 #
 # Schweighofer, Arnaiz-Rodriguez, Hochreiter and Oliver found that one group can get most of it,
-# and named the effect in the title of their paper, *The Disparate Benefits of Deep Ensembles*.
-# We call it *the ensembles paper*. This notebook follows its Sections 3 to 5 and Appendices A, B
-# and F.1 to F.3, and keeps its equation numbers.
+# and named the effect in the title of their paper, *The Disparate Benefits of Deep Ensembles*
+# (ICML 2025). We call it *the ensembles paper*. This notebook follows Sections 3 to 5 and
+# Appendices A, B and F of its first version (arXiv:2410.13831v1), and keeps its equation numbers.
 #
-# - **You will learn** three measures of the gap between groups, how averaging moves them, and
-#   how to tell such a move from noise.
-# - **You need** to know what a classifier and a test set are, and a little NumPy and pandas. You
-#   need nothing about fairness.
-# - **Running time** is about 15 seconds, after a minute or two of training the first time.
+# - **You will learn** three measures of the gap between groups, how to make averaging move them
+#   on your own laptop, and how to tell such a move from noise.
+# - **You need** to know what a classifier and a test set are, and a little NumPy, pandas and
+#   PyTorch. You need nothing about fairness.
+# - **Running time** is about half a minute, after a few minutes of training the first time.
 #
-# The first cell holds the settings. Leave them as they are for a first reading.
+# The first two cells hold the settings. Leave them as they are for a first reading. Every other
+# cell is yours to edit: members are trained again whenever their code or data has changed.
+
+# %% jupyter={"source_hidden": true} tags=["more-parameters"]
+runs = None  # how many ensembles, or a list of their numbers; None means the usual number
+members = None  # how many networks in each, or a list of their numbers
+datasets = None  # for the faces and X-rays: which data sets
+architectures = None  # other networks than the study's main one
+old_from = None  # the age from which a face counts as old: 30 by default
+table_options = {}  # for feature_table: pos_label, ignore, cuts and more; see docs/data.md
+image_table = ""  # for the study "images": the table that lists your images
+image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
+scheduler = ""  # the address of a Dask scheduler to train on
+figure_width = None  # in inches, such as 3.25 for one column of a journal
 
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
+seed = 0  # another number trains other members, on other rows where the page draws them
 study = ""  # the profile's own study, another by name, or a file of your own predictions
 reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
-runs = None  # this and the next three choose a slice of the study; None means all of it
-members = None
-targets = None
-datasets = None
-architectures = None  # other networks than the study's main one
-old_from = None  # the age from which a face counts as old: 30 by default
-image_table = ""  # for the study "images": the table that lists your images
-attributes = None  # its columns that hold protected attributes
-image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
-scheduler = ""  # the address of a Dask scheduler to train on
+feature_table = ""  # or a CSV of your own features, to train the study's members on
+targets = None  # the column to predict, such as "outcome"
+attributes = None  # the columns that hold protected attributes, such as "sex,race"
+threshold = None  # the study's scores above this are positive decisions; None means 0.5
+combine = ""  # how the study's members are combined: mean (the default), logit or vote
 
 # %%
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
+import torch
+from scipy.stats import norm
+from torch import nn
 
 import fairens
-from fairens.datasets import published
-from fairens.lesson import explore, feedback, findings, say, show
+from fairens import wording
+from fairens.datasets import adult, published
+from fairens.lesson import explore, feedback, findings, say, show, style
 from fairens.lesson.choice import Choice
-from fairens.measure.task import KEYS
-from fairens.plots import benefits
-from fairens.wording import joined, paper_table, rows_of, signed, task_names, title, verdict
+from fairens.plots import benefits, thresholds
 
 choice = Choice.from_parameters(globals())
 lesson = choice.lesson()
@@ -141,35 +156,359 @@ show(pd.DataFrame(gaps).T)
 # %% [markdown]
 # It does. But we built that case to make the point. Does it happen with real networks?
 #
-# ## The study
+# ## A real ensemble
 #
-# We now train real ensembles, or fetch them from the cache if they were trained before. Members
-# differ only in their random seed, which sets their starting weights and the order in which they
-# see the data. One *run* is one whole ensemble, and we make several runs to see how much depends
-# on the seeds.
+# Adult is an extract of the 1994 United States census survey, made by Becker and Kohavi. We
+# predict whether a person earns over 50,000 dollars a year, and compare people by sex, race and
+# age. The paper does not use Adult, but it is real, and small enough for a laptop.
+#
+# The paper trains for 100 epochs, which is long enough for a network to learn its training set by
+# heart. To get there in seconds, we train on 2,000 people and test on all the rest. Here is the
+# design, which we fixed before running it.
+
+# %%
+n_train, epochs, n_runs, n_members = 2000, [5, 15, 40, 100], runs or 5, members or 10
+
+features, census = adult.features()  # standardised numbers, and a 0/1 column for each category
+if profile == "smoke":  # just enough to try every cell
+    n_train, epochs, n_runs, n_members = 500, [5, 30], runs or 2, members or 3
+    features, census = features[:2500], census[:2500]
+
+X, y, groups = features.to_numpy(np.float32), census["income"], census[["sex", "race", "age"]]
+
+
+def draw_split(size: int, sample: int) -> np.ndarray:
+    order = np.random.default_rng([seed, sample]).permutation(len(X))
+    return np.where(order < size, "train", "adult")
+
+
+split = draw_split(n_train, sample=0)
+
+# %% [markdown]
+# **The network** has two hidden layers, and gives a *logit* for each class. A softmax turns
+# logits into probabilities.
+
+
+# %%
+def network(n_features: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(n_features, 128),
+        nn.ReLU(),
+        nn.Linear(128, 128),
+        nn.ReLU(),
+        nn.Linear(128, 2),
+    )
+
+
+# %% [markdown]
+# **The loop** is the usual one: shuffle the rows, and take a step down the cross-entropy of each
+# batch.
+
+
+# %%
+def learn(model: nn.Module, X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
+    X, y = torch.tensor(X), torch.tensor(y).long()
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.003, fused=True)
+    for _ in range(epochs):
+        for batch in torch.randperm(len(X)).split(256):
+            loss = nn.functional.cross_entropy(model(X[batch]), y[batch])
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+    return model.eval()
+
+
+# %% [markdown]
+# **The seeds** are all that tells one member from another. A seed sets the starting weights and
+# the order of the batches. Here are three briefly trained members' scores for five people.
+
+
+# %%
+def fit(X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
+    return learn(network(X.shape[1]), X, y, epochs)
+
+
+five = {}
+for name, its_seed in [("seed 0", 0), ("seed 1", 1), ("seed 0 again", 0)]:
+    torch.manual_seed(its_seed)
+    model = fit(X[split == "train"], y.cat.codes[split == "train"].to_numpy(), epochs=3)
+    five[name] = model(torch.tensor(X[split != "train"][:5])).softmax(dim=1)[:, 1].tolist()
+show(pd.DataFrame(five))
+
+# %% [markdown]
+# The same seed gives the same network, and another seed gives another opinion. `fairens.train` is
+# that last loop with the chores added. It seeds each member, calls our `fit` on all the cores,
+# predicts the test rows, and keeps the result. One *run* is one whole ensemble, and we make
+# several runs to see how much depends on the seeds.
+
+# %%
+ensembles = partial(
+    fairens.train, X=X, y=y, sensitive_features=groups, split=split,
+    runs=n_runs, members=n_members, seed=seed, scheduler=scheduler,
+)  # fmt: skip
+overfitted = ensembles(partial(fit, epochs=epochs[-1]), name=f"Adult, {epochs[-1]} epochs")
+overfitted
+
+# %% [markdown]
+# ## Growing the ensemble
+#
+# We add members one at a time, as in the paper's Figure 1, and follow accuracy and SPD. At each
+# size we average over several teams of members, so that every member plays equally often.
+#
+# One detail matters. We decide *once* which group is advantaged, from the average member, and
+# keep that direction at every size. Had we taken each member's gap as an absolute value, two
+# members with gaps of $+0.02$ and $-0.02$ would count as unfair, their ensemble as fair, and
+# averaging would get credit for nothing but cancelling noise.
+
+# %%
+scores = overfitted.probabilities[..., 1]  # (run, member, row)
+positive_share = pd.Series((scores > 0.5).mean(axis=(0, 1)))
+ahead = {
+    attribute: (group == positive_share.groupby(group, observed=True).mean().idxmax()).to_numpy()
+    for attribute, group in overfitted.attributes.items()
+}
+
+
+def spd(decided: np.ndarray, is_ahead: np.ndarray) -> float:
+    """Eq. 5, from each row's share of positive decisions."""
+    return decided[is_ahead].mean() - decided[~is_ahead].mean()
+
+
+# %%
+points = []
+for run, members_scores in enumerate(scores):
+    n = len(members_scores)
+    for size in range(1, n + 1):
+        teams = [np.arange(first, first + size) % n for first in range(n)]
+        decided = np.mean([members_scores[team].mean(axis=0) > 0.5 for team in teams], axis=0)
+        accuracy = np.where(overfitted.labels, decided, 1 - decided).mean()
+        spds = {f"SPD by {name}": spd(decided, is_ahead) for name, is_ahead in ahead.items()}
+        points.append({"run": run, "size": size, "Accuracy": accuracy, **spds})
+grown = pd.DataFrame(points)
+
+# %%
+measures = grown.columns.drop(["run", "size"])
+figure, [axes] = style.panels(1, len(measures), size=(2.2, 2))
+for ax, measure in zip(axes, measures, strict=True):
+    sns.lineplot(grown, x="size", y=measure, errorbar="sd", color=style.ENSEMBLE, marker="o", ax=ax)
+    ax.axhline(grown.query("size == 1")[measure].mean(), color=style.MEMBER, linestyle="--")
+    ax.set(title=measure, xlabel="Members", ylabel="")
+    ax.locator_params(axis="x", integer=True)
+style.finish(figure, "Dashed: the average member. Bands: ± one standard deviation over runs.")
+on_adult = replace(lesson, study="adult")
+on_adult.figure("growth_overfitted", figure, grown)
+
+# %% [markdown]
+# The paper plots one minus each gap. We plot the gap itself, so a rising line means a less fair
+# model. Check the vertical scale of each panel: it is stretched to fit, so even a tiny change
+# fills it. Is any of this more than noise?
+#
+# ## Is it more than noise?
+#
+# The *change* is the ensemble minus its average member. It can be mistaken in three ways.
+#
+# 1. **The seeds were lucky.** The spread of the change over runs measures this. The paper's
+#    t-test stops here.
+# 2. **The test set was lucky.** All the runs share one test set, so their spread cannot show
+#    this. We use a *bootstrap*: draw the rows again at random, with replacement, and recompute the
+#    change. It is *paired*, in that members and ensemble face the same draw.
+# 3. **We looked many times.** Test twenty gaps that have not moved, and about one will pass.
+#
+# The first two are separate sources of error, so their variances add.
+
+# %%
+moved = (scores.mean(axis=1) > 0.5) - (scores > 0.5).mean(axis=1)  # (run, row)
+
+
+def change_in_spd(is_ahead: np.ndarray) -> dict[str, float]:
+    by_run = [spd(run, is_ahead) for run in moved]
+    by_row, rng = moved.mean(axis=0), np.random.default_rng(0)
+    draws = (rng.integers(len(by_row), size=len(by_row)) for _ in range(400))
+    by_draw = [spd(by_row[rows], is_ahead[rows]) for rows in draws]
+    from_seeds = np.var(by_run, ddof=1) / len(by_run) if len(by_run) > 1 else 0
+    change, error = np.mean(by_run), np.sqrt(np.var(by_draw) + from_seeds)
+    return {"change": change, "margin": 1.96 * error, "p_value": 2 * norm.sf(abs(change) / error)}
+
+
+by_hand = pd.DataFrame({name: change_in_spd(is_ahead) for name, is_ahead in ahead.items()}).T
+
+# %% [markdown]
+# For the third, we use *Holm's correction*. Of $m$ p-values, multiply the smallest by $m$, the
+# next by $m - 1$, and so on, and let none fall below the one before it.
+
+
+# %%
+def holm(p_values: pd.Series) -> pd.Series:
+    ordered = p_values.dropna().sort_values()
+    return (ordered * np.arange(len(ordered), 0, -1)).cummax().clip(upper=1)
+
+
+# %% [markdown]
+# `fairens.audit` does all this for accuracy and for every gap. Its 95% intervals are a little
+# wider than ours, because it knows that a few runs give a rough variance. Before we trust it, we
+# set it beside ours.
+
+# %%
+audits = {epochs[-1]: fairens.audit(overfitted)}
+summary = audits[epochs[-1]].summary
+package = summary.query("metric == 'spd'").set_index("attribute")
+package = package.assign(margin=package["high"] - package["change"])[by_hand.columns]
+show(pd.concat({"this page": by_hand, "the package": package}, axis="columns"))
+
+tested = summary.query("metric != 'accuracy'").dropna(subset="p_value")
+lesson.claim(
+    "The package finds the same changes and the same correction, and is no bolder than we are.",
+    np.allclose(by_hand["change"], package["change"], atol=1e-4)
+    and (package["margin"] > 0.85 * by_hand["margin"]).all()  # two bootstraps never quite agree
+    and np.allclose(holm(tested["p_value"])[tested.index], tested["p_adjusted"]),
+)
+
+# %% [markdown]
+# We call a change *significant* only if it survives all three doubts.
+#
+# ## A dial: how long the members train
+#
+# Averaging can only change what members disagree about. Early in training they all learn the same
+# broad pattern. Later, each fits the accidents of the training set in its own way. So we expect
+# the gaps to widen with the number of epochs. Here is every setting of the design.
+
+# %%
+for n in epochs[:-1]:
+    audits[n] = fairens.audit(ensembles(partial(fit, epochs=n), name=f"Adult, {n} epochs"))
+overfitting = pd.concat([audits[n].summary.assign(epochs=n) for n in epochs], ignore_index=True)
+accuracies = overfitting.query("metric == 'accuracy'").drop_duplicates("epochs").set_index("epochs")
+
+# %%
+figure, [[left, *axes]] = style.panels(1, 4, size=(2.3, 2.2), sharex=True)
+for model in ["member", "ensemble"]:
+    left.plot(accuracies[model], label=model, **style.MODELS[model])
+left.set(title="Accuracy", xlabel="Epochs", xscale="log")
+left.legend(loc="lower left")
+for ax, metric in zip(axes, ["spd", "eod", "aod"], strict=True):
+    ax.axhline(0, color=style.MEMBER, linestyle="--")
+    for i, (name, look) in enumerate(style.group_styles(groups).items()):
+        line = overfitting.query("metric == @metric and attribute == @name")
+        beside, margin = line["epochs"] * 1.1 ** (i - 1), line["high"] - line["change"]
+        ax.errorbar(beside, line["change"], margin, label=f"by {name}", **look)
+    ax.set(title=f"Change in {metric.upper()}", xlabel="Epochs")
+left.set_xticks(epochs, map(str, epochs))
+left.minorticks_off()
+style.finish(figure, "Above zero, averaging widened the gap. Whiskers: 95% intervals.", legend=ax)
+on_adult.figure("overfitting", figure, overfitting)
+
+# %% [markdown]
+# Read the left panel first: the members get worse as they overfit, and averaging wins more of it
+# back. The other panels show how the gaps move. Here are the same results as a table, with the
+# share of people on whom some member disagrees with the rest.
+
+# %%
+dial = findings.compare_networks(overfitting, "epochs")
+opinions = {n: audits[n].tasks[0].predictions.probabilities[..., 1] > 0.5 for n in epochs}
+dial["disputed"] = [(opinions[n].any(axis=1) & ~opinions[n].all(axis=1)).mean() for n in epochs]
+show(dial)
+
+# %%
+first, last = dial.iloc[0], dial.iloc[-1]
+lesson.claim(
+    "After the longest training, members disagree more than after the shortest, and averaging "
+    "gains more.",
+    (last > first)[["disputed", "gain"]],
+)
+longest, best_member = accuracies["ensemble"].iloc[-1], accuracies["member"].max()
+lesson.claim(
+    f"But the ensemble after {last.name} epochs, at {longest:.3f}, is less accurate than a single "
+    f"member after {accuracies['member'].idxmax()}, at {best_member:.3f}.",
+    longest < best_member,
+)
+every_gap = overfitting.query("metric != 'accuracy'")
+survivors = every_gap.assign(p=holm(every_gap["p_value"])).query("p < 0.05")
+say(
+    f"After {last.name} epochs, {last['widened gaps']:.0f} of {len(tested)} gaps are wider than "
+    f"the members'. With Holm's correction over all {len(every_gap)} gaps of the dial, "
+    f"{(survivors['change'] > 0).sum()} widen and {(survivors['change'] < 0).sum()} narrow."
+)
+
+# %% [markdown]
+# The second check matters in practice. The large gain from averaging is a refund on overfitting,
+# and only a partial one. Here, stopping early beats averaging, at a tiny part of the cost. So tune
+# one member first, and then ask what an ensemble adds.
+#
+# As for the gaps, **we expected wrongly**. With the default settings they move further as the
+# members overfit, but they *narrow*.
+#
+# ### Other training sets, and another threshold
+#
+# Our three doubts left one out: every run learnt from the same few people. So we follow up, with
+# one ensemble on each of four more training sets, two of them twice as large. We also try a
+# threshold of 0.1, as a screening programme might, which would rather flag too many people than
+# miss one. We chose both steps after seeing results, so they are exploration, and not a test.
+
+# %%
+samples = {f"{n_train:,} rows, as above": overfitted}
+for size, sample in product([n_train, 2 * n_train], [1, 2]):
+    name, rows = f"{size:,} rows, sample {sample}", draw_split(size, sample)
+    samples[name] = ensembles(partial(fit, epochs=epochs[-1]), split=rows, runs=1, name=name)
+
+parts = [
+    fairens.audit(replace(sample, threshold=cut)).summary.assign(training_set=name, threshold=cut)
+    for cut, (name, sample) in product([0.5, 0.1], samples.items())
+]
+by_sample = pd.concat(parts, ignore_index=True).query("metric != 'accuracy'")
+
+# %%
+figure, [axes] = style.panels(1, 2, size=(4.4, 2.2), sharex=True, sharey=True)
+for ax, (cut, part) in zip(axes, by_sample.groupby("threshold", sort=False), strict=True):
+    ax.axvline(0, color=style.MEMBER, linestyle="--")
+    marks = {"hue": "attribute", "style": "metric", "s": 50, "legend": ax is axes[-1]}
+    sns.scatterplot(part, x="change", y="training_set", ax=ax, **marks)
+    ax.set(title=f"Threshold {cut}", xlabel="Change in the gap", ylabel="")
+style.legend_beside(ax)
+on_adult.figure("training_sets", figure, by_sample)
+
+# %%
+wider = by_sample.assign(wider=by_sample["change"] > 0).query("threshold == 0.5")
+counts = wording.joined(wider.groupby("training_set", sort=False)["wider"].sum())
+say(f"At 0.5, the numbers of gaps that widen on these training sets are {counts}.")
+
+screening = by_sample.query("threshold == 0.1 and significant and change > 0")
+lesson.claim(
+    "At 0.1, averaging widens some gap significantly on every one of the training sets, by up to "
+    f"{screening['change'].max():.3f}.",
+    screening["training_set"].nunique() == len(samples),
+)
+
+# %% [markdown]
+# At 0.5 the changes are small, and their direction can turn on who was in the training set. At 0.1
+# there is no missing them: averaging opens some gaps and closes others, by several points. **The
+# benefits are disparate, but not always in favour of the group ahead.** Notebook 02 explains the
+# direction, and why a low threshold is special.
+#
+# ## A whole study, or your own
+#
+# From here on we let the package work, on whichever study the parameters name. By default that is
+# Adult again, as one would normally train it: twelve times the rows, and 20 epochs.
+#
+# **Any other ensemble can go in the next cell.** Try `predictions = overfitted`, or the result of
+# `fairens.train` on your own data. To use a CSV without writing code, set `feature_table`,
+# `targets` and `attributes` at the top.
 
 # %%
 predictions = choice.load()
-say(*findings.describe_study(choice.study, predictions))
+
+# %%
+predictions = choice.settle(predictions)
+report = fairens.audit(predictions)
+say(*findings.describe_study(choice.source(predictions), predictions))
 
 # %% [markdown]
-# A *task* is one target, on one test set, judged by one attribute. `fairens.audit` does for every
-# task what we did by hand above. Before looking at any model, we should see who is in the test
-# set, and each group's *base rate*: the share of it that truly belongs to a class.
+# A *task* is one target, on one test set, judged by one attribute. Before looking at any model,
+# we should see who is in the test set, and each group's *base rate*: the share of it that truly
+# belongs to a class.
 
 # %%
-report = fairens.audit(predictions, resamples=2000)
-groups = report.groups.assign(task=task_names(report.groups))
-last_class = groups.drop_duplicates(["task", "group"], keep="last").set_index(["task", "group"])
-lesson.table("base_rates", report.groups, shown=last_class[["n", "class", "rows", "base_rate"]])
-
-# %%
-spread = last_class.groupby("task", sort=False)["base_rate"].agg(np.ptp)
-say(
-    f"Base rates differ most for the task “{spread.idxmax()}”, by {spread.max():.3f}. A model "
-    f"that made no mistakes would therefore have an SPD of {spread.max():.3f} there. The smallest "
-    f"class within any group has {groups['rows'].min():,} rows, and its rate will be the noisiest."
-)
+who = report.groups.assign(task=wording.task_names(report.groups))
+who = who.drop_duplicates(["task", "group"], keep="last").set_index(["task", "group"])
+lesson.table("base_rates", report.groups, shown=who[["n", "class", "rows", "base_rate"]])
 
 # %% [markdown]
 # Unequal base rates force a choice among the measures. A group's positive rate is a blend of its
@@ -186,155 +525,105 @@ say(
 # may be harder to read, or its labels may be noisier. No gap can tell us which. Our question is
 # narrower: whatever gap the members have, what does averaging do to it?
 #
-# ## Growing the ensemble
-#
-# We add members one at a time, as in the paper's Figure 1. Each point averages over random
-# subsets of the members, so that their order does not matter. The paper plots one minus each gap.
-# We plot the gap itself, so a rising line means a less fair model.
+# Here is the paper's Figure 1 for this study, with all three gaps.
 
 # %%
-curves = rows_of(report.curves, *report.first_tasks)
+curves = wording.rows_of(report.curves, *report.first_tasks)
 lesson.figure("growth", benefits.growth(curves), curves)
-
-# %%
-for task in report.first_tasks:
-    headline, details = verdict(report, task)
-    say(*details, lead=f"{title(task.key['test_set'])}, by {task.attribute}. {headline}")
-
-# %% [markdown]
-# Two groups can gain equally in accuracy and still move apart, if one gains by fewer misses and the
-# other by fewer false alarms. And check the vertical scale of each panel: it is stretched to fit,
-# so even a tiny change fills it.
-#
-# Here are all the tasks, to show how much the picture depends on the attribute.
-
-# %%
 for test_set, curves in report.curves.groupby("test_set", sort=False):
-    lesson.figure(f"growth_{test_set}", benefits.growth(curves), curves)
-
-# %%
-changes = report.summary.assign(task=task_names(report.summary))
-is_gap = changes["metric"].isin(["spd", "eod", "aod"])
-widened, narrowed = (changes[is_gap & (sign * changes["change"] > 0)] for sign in (1, -1))
-say(
-    f"Of {is_gap.sum()} gaps, {len(widened)} end above the dashed line and {len(narrowed)} below "
-    f"it. The furthest that any moves is {changes.loc[is_gap, 'change'].abs().max():.3f}."
-)
+    lesson.figure(f"growth_{test_set}", benefits.growth(curves), curves, shown=False)
 
 # %% [markdown]
-# One detail matters here. We decide *once* which group is advantaged, from the average member,
-# and keep that direction at every size. Had we taken each member's gap as an absolute value, two
-# members with gaps of $+0.02$ and $-0.02$ would count as unfair, their ensemble as fair, and
-# averaging would get credit for nothing but cancelling noise.
-#
 # Gaps are made of rates. In JupyterLab, move the slider to see whose rates move, and how much of
-# the movement comes with the second member.
+# the movement comes with the second member. A gap changes where the bars of a pair differ.
 
 # %%
-lead_rates, size = rows_of(report.rate_curves, report.tasks[0]), predictions[0].n_members
-explore(lambda size: benefits.rates_at_size(lead_rates, size), size=(1, size, 1, size))
+lead_rates, most = wording.rows_of(report.rate_curves, report.tasks[0]), predictions[0].n_members
+explore(lambda size: benefits.rates_at_size(lead_rates, size), size=(1, most, 1, most))
 
 # %% [markdown]
-# A gap changes where the bars of a pair differ. Notebook 02 asks why they should.
-#
-# ## Is it more than noise?
-#
-# First the levels, as in the paper's Tables 3 and 2: the average member, then the ensemble. Each
-# entry is a mean over runs, with its standard deviation where there are several runs.
+# Now every task, as in the paper's Tables 3, 2 and 1: the average member, the ensemble, and the
+# change. Each entry is a mean over runs, with its standard deviation. A `*` marks a change that
+# passes the paper's t-test, and a `†` one that is significant in our stricter sense.
 
 # %%
 for model in ["member", "ensemble"]:
-    say(lead=f"The {'average member' if model == 'member' else model}")
     columns = ["test_set", "target", "attribute", "metric", model, f"{model}_std"]
-    lesson.table(model, report.summary[columns], shown=paper_table(report.summary, model))
-
-# %% [markdown]
-# The *change* is the second table minus the first. It can be mistaken in three ways.
-#
-# 1. **The seeds were lucky.** The paper guards against this with a t-test of the runs' changes
-#    against zero. A `*` below marks a change that passes it, at $p < 0.05$.
-# 2. **The test set was lucky.** All the runs share one test set, so the t-test cannot see this.
-#    We use a *bootstrap*: draw rows and runs again at random, with replacement, and recompute the
-#    change 2,000 times. It is *paired*, in that members and ensemble face the same draw. The
-#    spread of the results gives a 95% interval.
-# 3. **We looked many times.** Test twenty gaps that have not moved, and about one will pass.
-#    *Holm's correction* raises the bar to allow for the number of gaps in the table.
-#
-# A `†` marks a change that survives all three. We call only those *significant*. This is our
-# version of the paper's Table 1.
-
-# %%
-lesson.table("summary", report.summary, shown=paper_table(report.summary, "change"))
+    levels = wording.paper_table(report.summary, model).rename_axis(columns=model)
+    lesson.table(model, report.summary[columns], shown=levels)
+changes = wording.paper_table(report.summary, "change").rename_axis(columns="change")
+lesson.table("summary", report.summary, shown=changes)
 
 # %%
 lesson.figure("changes", benefits.changes(report.summary), report.summary)
-
-# %%
-gap_changes = changes[is_gap]
-real = gap_changes[gap_changes["significant"]]
+study_gaps = report.summary.query("metric in ['spd', 'eod', 'aod']")
 say(
-    f"Of the {len(gap_changes)} gaps, the t-test over runs flags "
-    f"{(gap_changes['p_seeds'] < 0.05).sum()}. The bootstrap interval excludes zero for "
-    f"{(gap_changes['p_value'] < 0.05).sum()}. After Holm's correction {len(real)} remain: "
-    f"{(real['change'] > 0).sum()} widened and {(real['change'] < 0).sum()} narrowed."
+    f"Of these {len(study_gaps)} gaps, the paper's t-test flags "
+    f"{(study_gaps['p_seeds'] < 0.05).sum()}, and our test {study_gaps['significant'].sum()}."
 )
 
 # %% [markdown]
 # An interval that crosses zero does not show that nothing happened. It shows how large a change
 # could be hiding in a test set of this size.
 #
-# ## Does the network matter?
+# ### Does the threshold matter?
+#
+# We saw above how much can hang on one threshold, so here is the whole range. The parameter
+# `threshold` moves the study to another.
+
+# %%
+if "threshold_curves" in report.available:
+    cuts = report.threshold_curves
+    lesson.figure("gaps_by_threshold", thresholds.gaps(cuts), cuts)
+else:
+    say("These predictions have no threshold to move: that takes scores, and two classes.")
+
+# %% [markdown]
+# See whether each change keeps its sign. Where it does not, "averaging widens the gap" is a
+# statement about one threshold.
+#
+# ### Does the network matter?
 #
 # The paper reports that the effect grows with the size of the network (Appendix F.1), and that
 # it appears in other architectures (F.2) and in ensembles that mix networks (F.3). We repeat the
-# study with other networks. An *MLP* is a plain stack of fully connected layers, and a *gated* one
-# multiplies pairs of units together in place of the usual ReLU. A *CNN* is convolutional. For the
-# mixed ensemble, we take members from each size in turn.
-
-# %%
-variants = choice.variants()
-networks = {
-    f"{name} ({variant.parameters:,} weights)": variant.predictions
-    for name, variant in sorted(variants.items(), key=lambda item: item[1].parameters)
-}
-families = [variant.family for variant in variants.values()]  # the main network's comes first
-family = [variant.predictions for variant in variants.values() if variant.family == families[0]]
+# study with other networks. An *MLP* is a plain stack of fully connected layers, like ours, and a
+# *gated* one multiplies pairs of units in place of the ReLU. A *CNN* is convolutional. The mixed
+# ensemble takes its members from each size in turn.
 
 
 # %%
-def mix(sizes: tuple[fairens.Predictions, ...]) -> fairens.Predictions:
+def mix(*sizes: fairens.Predictions) -> fairens.Predictions:
     """Take member 0 from the first size, member 1 from the second, and so on round."""
     picked = [sizes[n % len(sizes)].probabilities[:, n] for n in range(sizes[0].n_members)]
     return replace(sizes[0], probabilities=np.stack(picked, axis=1))
 
 
+few_runs = {"runs": 1} if choice.study == "adult" else {}  # to keep the default run short
+variants = replace(choice, options=few_runs | choice.options).variants(predictions)
+by_size = sorted(variants.items(), key=lambda item: item[1].parameters)
+networks = {
+    f"{name} ({v.parameters:,} weights)": fairens.audit(v.predictions) for name, v in by_size
+}
+kinds = list(variants.values())  # the study's own network comes first
+family = [kind.predictions for kind in kinds if kind.family == kinds[0].family]
 if len(family) > 1:
-    networks["mixed sizes"] = [mix(sizes) for sizes in zip(*family, strict=True)]
-audits = {name: fairens.audit(ensembles) for name, ensembles in networks.items()}
+    networks["mixed sizes"] = fairens.audit(list(map(mix, *family)))
 
 # %%
-if len(audits) > 1:
-    summaries = [audit.summary.assign(network=name) for name, audit in audits.items()]
+if len(networks) > 1:
+    summaries = [audit.summary.assign(network=name) for name, audit in networks.items()]
     by_network = pd.concat(summaries, ignore_index=True)
-    lesson.figure("networks", benefits.networks(by_network), by_network)
+    lesson.figure("networks", benefits.networks(by_network), by_network, shown=False)
     show(findings.compare_networks(by_network))
-    say(f"The main study's network is the {next(iter(variants))}.")
 else:
     say("These predictions come from one kind of model, so there is nothing to compare.")
+if "mixed sizes" in networks:
+    curves = wording.rows_of(networks["mixed sizes"].curves, *report.first_tasks)
+    lesson.figure("growth_mixed", benefits.growth(curves), curves, shown=False)
 
 # %% [markdown]
-# If size matters, the changes grow down the rows of one family. Where two networks' intervals
-# overlap widely, do not read much into their order. Here is the mixed ensemble as it grows.
-
-# %%
-if "mixed sizes" in audits:
-    mixed = rows_of(audits["mixed sizes"].curves, *report.first_tasks)
-    lesson.figure("growth_mixed", benefits.growth(mixed), mixed)
-    both = audits["mixed sizes"].summary.merge(report.summary, on=[*KEYS, "metric"])
-    apart = (both["change_x"] - both["change_y"]).abs().max()
-    say(f"Over all tasks, its changes are within {apart:.3f} of the main network's.")
-
-# %% [markdown]
+# If size matters, the gain and the change in the gaps grow down the rows of one family.
+#
 # ## The paper's own data: faces
 #
 # The paper's result is about pictures. Its networks look at a face and guess the person's age,
@@ -354,16 +643,13 @@ if "mixed sizes" in audits:
 is_live = not findings.against_paper(report.summary).empty
 faces = report.summary if is_live else published.stored("faces", "summary")
 if not is_live:
-    say("The command “make PROFILE=faces” regenerates it.", lead="This result is stored.")
-    show(
-        benefits.growth(published.stored("faces", "growth")),
-        "stored result: accuracy and gaps on faces",
-    )
-    show(paper_table(faces, "change"))
+    say("The command “make PROFILE=faces” regenerates them.", lead="These results are stored.")
+    show(benefits.growth(published.stored("faces", "growth")), "stored result: growth on faces")
 
 # %% [markdown]
 # If a small network shows the same effect as a large one, our changes should match the paper's
-# Table 1 cell by cell. Each point below is one cell.
+# Table 1 cell by cell. Each point below is one cell. Accuracy nearly always rises, so agreeing on
+# that would be no test, and we judge by the gaps alone.
 
 # %%
 comparison = findings.against_paper(faces)
@@ -372,58 +658,47 @@ lesson.figure(name, benefits.against_paper(comparison), comparison)
 say(*findings.agreement(comparison))
 
 # %% [markdown]
-# And does the network matter on faces? Here is the comparison of networks, for the age target. In
-# the paper, the changes in the gaps grow with the size of the network.
+# And does the network matter on faces? Here are the networks compared, for the age target.
 
 # %%
-on_faces = by_network if is_live and len(audits) > 1 else published.stored("faces", "networks")
-if not (is_live and len(audits) > 1):
-    say(lead="This result is stored.")
-    show(findings.compare_networks(on_faces))
-shift = findings.compare_networks(on_faces)["mean change in the gaps"]
-say(
-    f"The mean change in the gaps runs from {signed(shift.min())}, for {shift.idxmin()}, to "
-    f"{signed(shift.max())}, for {shift.idxmax()}."
-)
+on_faces = by_network if is_live and len(networks) > 1 else published.stored("faces", "networks")
+face_networks = findings.compare_networks(on_faces)
+show(face_networks)
 
 # %% [markdown]
 # ## What we found
 #
 # The paper finds that averaging always raises performance, that it changes the gaps on some tasks
-# and not on others, and that the largest changes make gaps wider. Each line below is checked by
-# the code that prints it, first for this notebook's study and then for the faces.
+# and not on others, and that the largest changes make gaps wider. On Adult we saw gaps move
+# both ways. Each line below is checked by the code that prints it.
 
 # %%
-lesson.claim("Averaging improves performance.", (changes.loc[~is_gap, "change"] > 0).all())
-largest = gap_changes["change"].abs().max()
-say(f"The largest change in any gap is {largest:.3f}, and {len(real)} changes are significant.")
-lesson.claim(
-    "The members have wide gaps already: averaging moves none by a fifth as much as the widest.",
-    largest < gap_changes["member"].max() / 5,
-)
+performance = report.summary.query("metric in ['accuracy', 'auroc']")
+lesson.claim("In the study, averaging improves performance.", performance["change"] > 0)
 
-# %%
-face_gaps = faces[faces["metric"].isin(["spd", "eod", "aod"])]
-top = face_gaps.loc[face_gaps["change"].abs().idxmax()]
-say(
-    f"In the study of {joined(map(title, faces['test_set'].unique()))}, the largest change is "
-    f"{signed(top['change'])}, in {top['metric'].upper()} for {top['target']} by "
-    f"{top['attribute']} on {title(top['test_set'])}, where “{top['advantaged']}” is ahead."
+cells = comparison.query("metric in ['spd', 'eod', 'aod']")
+top, bold = cells.loc[cells["change"].abs().idxmax()], cells.query("published_significant")
+lesson.claim(
+    "On the paper's data, the largest change widens a gap, and is significant.",
+    top["change"] > 0 and top["significant"],
 )
 lesson.claim(
-    "That change widens a gap, and is significant.", top["significant"] & (top["change"] > 0)
+    "Our changes in the gaps follow the published ones: their correlation is above 0.5, and the "
+    "sign is the same in at least three in four of those that the paper marks significant.",
+    cells["change"].corr(cells["published"]) > 0.5
+    and (bold["change"] * bold["published"] > 0).mean() >= 0.75,
 )
-
-# %%
 lesson.claim(
-    "On the paper's data, every network widens the gaps on average, and by much the same amount. "
-    "Unlike the paper, we see no growth with size.",
-    shift.min() > 0 and shift.max() < 1.25 * shift.min(),
+    "On faces, every network widens the gaps on average.",
+    face_networks["mean change in the gaps"] > 0,
 )
 
 # %% [markdown]
-# So the effect is real, but it is not a law. Whether averaging widens a gap depends on the data
-# and the model, and has to be measured each time. Notebook 08 measures it for your own ensemble.
+# So the effect is real, but it is not a law. Others have found the opposite: Ko and colleagues
+# (arXiv:2303.00586) and Claucich and colleagues (arXiv:2501.14551) report ensembles that help the
+# worst-served group most, and so narrow its gap in performance. Whether averaging widens a gap
+# depends on the data, the model and the measure. Notebook 02 asks what decides it, and notebook
+# 08 measures it for your own ensemble.
 #
 # ### Limits
 #
@@ -432,8 +707,8 @@ lesson.claim(
 # - **A wider gap need not mean that anyone lost.** In our eight people, nobody did.
 # - **Two bins hide a lot.** "Non-white" pools very different people, and a gap that is small by
 #   sex and by race can be large where the two intersect.
-# - **All runs share one training set.** Our intervals cover the seeds and the test rows, but not
-#   what another training set would have done.
+# - **Our intervals cover the seeds and the test rows**, but not what another training set would
+#   have done. With few training rows, we saw that this can change the sign.
 #
 # ## Exercises
 #
@@ -448,9 +723,7 @@ pair = people[["model 1", "model 2"]].mean(axis="columns") > 0.5
 answer = fairens.fairness_gaps(truth, pair, sensitive_features=region)["eod"]
 
 # %%
-feedback(
-    answer, lambda eod: np.isclose(eod, gaps["ensemble"]["eod"], atol=0.01), "Average 0.3 and 0.8."
-)
+feedback(answer, lambda eod: abs(eod - 1 / 3) < 0.01, "Average 0.3 and 0.8.", shape=())
 
 # %% [markdown] tags=["solution"]
 # It is 1/3 already. The average of 0.3 and 0.8 is above 0.5, so a second member is enough to
@@ -478,7 +751,8 @@ def closes_the_gap(scores: list[list[float]]) -> bool:
     return np.allclose(eods, 1 / 3) and all((np.mean(scores, axis=0) > 0.5) == truth)
 
 
-feedback(answer, closes_the_gap, "Let the members err only in the south, on different people.")
+hint = "Let the members err only in the south, on different people."
+feedback(answer, closes_the_gap, hint, shape=(3, 8), within=(0, 1))
 
 # %% [markdown] tags=["solution"]
 # Here the gain goes to the group whose mistakes are scattered and outvoted, and nothing says that
@@ -487,22 +761,72 @@ feedback(answer, closes_the_gap, "Let the members err only in the south, on diff
 # %% [markdown]
 # ### Exercise 3
 #
-# Break the measures. Find decisions for the eight people with an SPD, an EOD and an AOD of zero,
-# and an accuracy of 25% or less.
-
-# %% tags=["solution"]
-# Set `answer` to a list of eight decisions, each 0 or 1.
-answer = [0] * 8
+# Dropout is a standard cure for overfitting. What will it do to the gain, and to the gaps? Predict,
+# then try it. This helper trains one ensemble with any `fit`, and sets it beside the old ones.
 
 
 # %%
-def is_fair_and_useless(decisions: list[int]) -> bool:
-    found = fairens.fairness_gaps(truth, decisions, sensitive_features=region)
-    return (found == 0).all() and np.mean(truth == decisions) <= 0.25
+def try_out(fit: Callable, name: str) -> None:
+    new = fairens.audit(ensembles(fit, runs=1, name=f"Adult, {name}")).summary
+    both = pd.concat([summary.assign(members="overfitted"), new.assign(members=name)])
+    show(findings.compare_networks(both, "members"))
 
 
-feedback(answer, is_fair_and_useless, "What if the decision ignored the person altogether?")
+# %% tags=["solution"]
+# Set `answer` to a function like `fit`, whose network has dropout.
+# Then run: try_out(partial(answer, epochs=epochs[-1]), "dropout")
+def answer(X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
+    model = network(X.shape[1])
+    model.insert(4, nn.Dropout(0.5)).insert(2, nn.Dropout(0.5))  # after each ReLU
+    return learn(model, X, y, epochs)
+
+
+try_out(partial(answer, epochs=epochs[-1]), "dropout")
+
+
+# %%
+def drops_out(fit: Callable) -> bool:
+    model, rows = fit(X[:64], y.cat.codes[:64].to_numpy(), epochs=1), torch.tensor(X[:64])
+    is_noisy = not torch.equal(model.train()(rows), model(rows))
+    return is_noisy and torch.equal(model.eval()(rows), model(rows))
+
+
+feedback(answer, drops_out, "The network should be random in training, and steady in evaluation.")
 
 # %% [markdown] tags=["solution"]
-# Hire nobody. Every gap is zero, because gaps compare groups and do not care whether anyone is
-# treated well. Always read a gap beside the rates that it is made of.
+# The members are better, so averaging has less to win back, and the gaps move less. The gaps
+# themselves are much as they were. To follow dropout through every figure above, put the two
+# layers in `network` and run the notebook again.
+
+# %% [markdown]
+# ### Exercise 4
+#
+# Members need not be networks: a `fit` may return anything with `predict_proba`. Put in
+# scikit-learn's `HistGradientBoostingClassifier`. There is a trap. What will make its members
+# differ?
+
+# %% tags=["solution"]
+# Set `answer` to a function of X and y that returns a fitted model.
+# Then run: try_out(answer, "boosted trees")
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+
+def answer(X: np.ndarray, y: np.ndarray) -> HistGradientBoostingClassifier:
+    return HistGradientBoostingClassifier(max_iter=50, max_features=0.3).fit(X, y)
+
+
+try_out(answer, "boosted trees")
+
+
+# %%
+def members_differ(fit: Callable) -> bool:
+    one, another = (fit(X[:200], y.cat.codes[:200].to_numpy()) for _ in range(2))
+    return not np.allclose(one.predict_proba(X[:200]), another.predict_proba(X[:200]))
+
+
+feedback(answer, members_differ, "Every member came out the same. Look up `max_features`.")
+
+# %% [markdown] tags=["solution"]
+# On a small table, boosting uses no randomness unless you ask for it, and ten copies of one model
+# gain nothing. Even with `max_features`, these members gain little from averaging. They do not
+# need to: one of them beats our whole overfitted ensemble.

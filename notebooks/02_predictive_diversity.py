@@ -5,41 +5,60 @@
 # its members *disagree*. So here is a guess: **averaging treats groups differently when the members
 # disagree more about one group than about another.** The ensembles paper makes this guess in its
 # Section 6 and Appendix C. We will turn "disagree" into a number, and see how far the guess holds.
+# Then we go beyond the paper, and work out which way each group's rates should move.
 #
-# - **You will learn** what predictive diversity is, how to measure it for each group, and what it
-#   can and cannot explain.
-# - **You need** notebook 01, and logarithms.
-# - **Running time** is about 5 seconds, once the members of notebook 01 are trained.
+# - **You will learn** what predictive diversity is, what it can and cannot explain, and how to
+#   forecast from two members who will gain from ten.
+# - **You need** notebook 01, logarithms, and the normal distribution.
+# - **Running time** is about 15 seconds, and as long again for training the first time, once the
+#   members of notebook 01 are trained.
+
+# %% jupyter={"source_hidden": true} tags=["more-parameters"]
+runs = None  # how many ensembles, or a list of their numbers; None means the usual number
+members = None  # how many networks in each, or a list of their numbers
+datasets = None  # for the faces and X-rays: which data sets
+architectures = None  # other networks than the study's main one
+old_from = None  # the age from which a face counts as old: 30 by default
+table_options = {}  # for feature_table: pos_label, ignore, cuts and more; see docs/data.md
+image_table = ""  # for the study "images": the table that lists your images
+image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
+scheduler = ""  # the address of a Dask scheduler to train on
+figure_width = None  # in inches, such as 3.25 for one column of a journal
 
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
+seed = 0  # another number trains other members, on other rows where the page draws them
 study = ""  # the profile's own study, another by name, or a file of your own predictions
 reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
-runs = None  # this and the next three choose a slice of the study; None means all of it
-members = None
-targets = None
-datasets = None
-architectures = None  # other networks than the study's main one
-old_from = None  # the age from which a face counts as old: 30 by default
-image_table = ""  # for the study "images": the table that lists your images
-attributes = None  # its columns that hold protected attributes
-image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
-scheduler = ""  # the address of a Dask scheduler to train on
+feature_table = ""  # or a CSV of your own features, to train the study's members on
+targets = None  # the column to predict, such as "outcome"
+attributes = None  # the columns that hold protected attributes, such as "sex,race"
+threshold = None  # the study's scores above this are positive decisions; None means 0.5
+combine = ""  # how the study's members are combined: mean (the default), logit or vote
 
 # %%
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+import seaborn as sns
+from matplotlib.figure import Figure
+from scipy.special import logsumexp, owens_t
+from scipy.stats import norm
+from sklearn.neural_network import MLPClassifier
 
 import fairens
-from fairens.datasets import published
-from fairens.lesson import feedback, findings, say, show
+from fairens import wording
+from fairens.datasets import adult, published
+from fairens.lesson import explore, feedback, findings, say, show, style
 from fairens.lesson.choice import Choice
-from fairens.measure.diversity import FLOOR, log_likelihoods
-from fairens.measure.task import model_decisions
+from fairens.measure.audit import Audit
+from fairens.measure.diversity import log_likelihoods
+from fairens.measure.forecast import forecast_rate, shared_part
+from fairens.measure.task import KEYS, Task
+from fairens.paths import bundled
 from fairens.plots import benefits
-from fairens.plots import diversity as plots
-from fairens.wording import rows_of, signed, title
+from fairens.plots.diversity import by_group, diversity_and_gain
 
 choice = Choice.from_parameters(globals())
 lesson = choice.lesson()
@@ -96,11 +115,17 @@ diversity(np.log(on_truth.to_numpy().T)).round(3).tolist()
 # %% [markdown]
 # Those are the two numbers from the table. Now for real networks.
 #
-# ## Whose rates move?
+# ## Diversity by group and class
+#
+# We use the study of notebook 01. Any other `Predictions` can go in the next cell.
 
 # %%
 predictions = choice.load()
-say(*findings.describe_study(choice.study, predictions))
+
+# %%
+predictions = [findings.with_probabilities(target) for target in choice.settle(predictions)]
+report = fairens.audit(predictions)
+say(*findings.describe_study(choice.source(predictions), predictions))
 
 # %% [markdown]
 # A gap changes when one group's rate moves and the other's does not. So before asking why, we ask
@@ -108,150 +133,44 @@ say(*findings.describe_study(choice.study, predictions))
 # lets us see small movements of rates that lie far apart.
 
 # %%
-report = fairens.audit(predictions)
 for test_set, curves in report.rate_curves.groupby("test_set", sort=False):
     lesson.figure(f"rates_{test_set}", benefits.rates(curves), curves)
 
-# %%
-rates = report.rates.query("rate != 'accuracy'").dropna(subset="change")
-top = rates.loc[rates["change"].abs().idxmax()]
-say(
-    f"A group gains when its true positive rate rises or its false positive rate falls. The "
-    f"largest movement here is {signed(top['change'])}, in the {top['rate'].upper()} of the group "
-    f"“{top['group']}”, for {top['target']} on {title(top['test_set'])}."
-)
-
 # %% [markdown]
-# ## Diversity by group and class
-#
-# True positive rates are about one class and false positive rates about the other, so we measure
-# diversity separately for each group *and* each true class. First by hand, for the first task.
+# A group *gains* when its true positive rate rises or its false positive rate falls. The one is
+# about one class and the other about the other, so we measure diversity separately for each group
+# *and* each true class. First by hand, for the first task.
+
 
 # %%
+def within(task: Task, by_row: np.ndarray) -> np.ndarray:
+    """Average within each group and true class, by the rows' weights if they have any."""
+    rows = task.predictions
+    cell = task.groups * len(rows.classes) + rows.labels
+    weight = np.ones(len(cell)) if rows.weights is None else rows.weights
+    part, whole = (np.bincount(cell, w, task.sizes.size) for w in [weight * by_row, weight])
+    return part / np.where(whole > 0, whole, np.nan)
+
+
 task = report.tasks[0]
 logs = log_likelihoods(task.predictions)  # (run, member, row)
-each_row = pd.Series(np.mean([diversity(run) for run in logs], axis=0))
-by_hand = each_row.groupby([task.groups, task.predictions.labels]).mean()
-
-table = rows_of(report.diversity, task).query("n > 0")
-assert np.allclose(by_hand, table["mean"])
-show(table[["group", "class", "n"]].assign(by_hand=by_hand.to_numpy(), package=table["mean"]))
+by_hand = within(task, np.mean([diversity(run) for run in logs], axis=0))
+cells = wording.rows_of(report.diversity, task)
+lesson.claim("The package agrees.", np.allclose(by_hand, cells["mean"], equal_nan=True))
 
 # %% [markdown]
-# The package agrees, so we let it do every task. This is the paper's Figure 3. Compare the bars
-# within each pair.
+# So we let it do every task. This is the paper's Figure 3. Compare the bars within each pair.
 
 # %%
-lesson.figure("diversity", plots.by_group(report.diversity), report.diversity)
-
-# %%
-top = report.diversity.loc[report.diversity["mean"].idxmax()]
-clipped = report.diversity.groupby(["test_set", "target", "attribute"])["clipped"].sum().max()
-say(
-    f"The members disagree most about the group “{top['group']}” in the class “{top['class']}”: "
-    f"{top['mean']:.3f} nats, over {top['n']:,} rows.",
-    f"A probability of exactly 0 has no logarithm, so we raised up to {clipped:,} of them in a "
-    f"task to {FLOOR:g}. The diversity of those rows depends on that choice." * int(clipped > 0),
-)
+lesson.figure("diversity", by_group(report.diversity), report.diversity)
 
 # %% [markdown]
-# ## Does diversity predict who gains?
+# ## A Bayesian reading
 #
-# The guess can be read in two ways, and we test both.
-#
-# 1. **How much.** Where the groups' diversities differ more, averaging moves the gaps further.
-#    This is what the paper checks, by comparing its panels by eye.
-# 2. **Which way.** The group with more diversity is the one that gains more. The paper's controlled
-#    experiment suggests this, but the paper does not test it on real data.
-#
-# A group's *gain* in a class is how much more often the ensemble gets it right than the average
-# member does. In each task and class, we set the most diverse group against the least diverse.
-
-
-# %%
-def contrast(groups: pd.DataFrame) -> pd.Series:
-    """The most diverse group of one task and class, minus the least diverse."""
-    most, least = groups.loc[groups["mean"].idxmax()], groups.loc[groups["mean"].idxmin()]
-    extra = {"extra_diversity": most["mean"] - least["mean"]}
-    return pd.Series({"group": most["group"], **extra, "extra_gain": most["gain"] - least["gain"]})
-
-
-# %%
-def contrasts(by_group: pd.DataFrame, summary: pd.DataFrame) -> pd.DataFrame:
-    """Each task and class's contrast, beside how far that task's three gaps moved on average."""
-    task = ["test_set", "target", "attribute"]
-    cases = by_group.query("n > 0").groupby([*task, "class"], sort=False)
-    gaps = summary.query("metric in ['spd', 'eod', 'aod']")
-    moved = gaps.assign(moved=gaps["change"].abs()).groupby(task)["moved"].mean()
-    return cases[["group", "mean", "gain"]].apply(contrast).reset_index().join(moved, on=task)
-
-
-# %%
-differences = contrasts(report.diversity, report.summary)
-lesson.figure("diversity_and_gain", plots.diversity_and_gain(differences), differences)
-say(*findings.diversity_and_gain(differences))
-
-# %% [markdown]
-# The first reading predicts a rising trend on the left. The second predicts that the points on the
-# right lie above the line. The points share rows and networks, so they are not independent, and we
-# give no p-value. A handful cannot settle much, but the `faces` profile has twelve tasks.
-
-# %%
-if choice.study not in ("faces", "paper"):
-    on_faces = contrasts(*(published.stored("faces", name) for name in ("diversity", "summary")))
-    say("The command “make PROFILE=faces” regenerates it.", lead="This result is stored.")
-    show(plots.diversity_and_gain(on_faces), "stored result: diversity and gain on faces")
-    say(*findings.diversity_and_gain(on_faces))
-
-# %% [markdown]
-# How firm are such numbers? We have stored two trainings of the whole `faces` study, with the same
-# data and recipe. One computed in float32 and the other in bfloat16, and a change in rounding acts
-# like a new set of seeds.
-
-# %%
-names = {"float32": "diversity_and_gain", "bfloat16": "diversity_and_gain_bfloat16"}
-trainings = {precision: published.stored("faces", name) for precision, name in names.items()}
-for precision, training in trainings.items():
-    say(*findings.diversity_and_gain(training), lead=f"Stored, in {precision}.")
-
-# %% [markdown]
-# These two trainings differ by chance alone, so the distance between them is a hint of how far to
-# trust either. Twelve tasks are few.
-#
-# ### Disagreement cuts both ways
-#
-# How could the more diverse group fail to gain more? Averaging sides with the prevailing opinion.
-# Where that opinion is right, it *rescues* the row from the few members who were wrong. Where it
-# is wrong, it *overrules* the few who were right. The gain is exactly the one minus the other,
-# and diversity counts both kinds of disagreement alike.
-
-# %%
-is_right = model_decisions(task.predictions) == task.predictions.labels  # (run, model, row)
-members_right, ensemble_right = is_right[:, :-1].mean(axis=1), is_right[:, -1]
-per_row = pd.DataFrame({"members right": members_right.mean(axis=0)})
-per_row["rescued"] = (ensemble_right * (1 - members_right)).mean(axis=0)
-per_row["overruled"] = (~ensemble_right * members_right).mean(axis=0)
-
-means = per_row.groupby([task.groups, task.predictions.labels]).mean().set_axis(table.index)
-ledger = table[["group", "class"]].assign(diversity=table["mean"], **means, gain=table["gain"])
-assert np.allclose(ledger["rescued"] - ledger["overruled"], ledger["gain"])
-lesson.table("rescued_and_overruled", ledger)
-
-# %%
-top = ledger.loc[ledger["diversity"].idxmax()]
-say(
-    f"Diversity is highest for “{top['group']}” in the class “{top['class']}”, where members are "
-    f"{top['members right']:.0%} right. Averaging rescues {top['rescued']:.1%} of their "
-    f"decisions, but overrules {top['overruled']:.1%} that were right. The harder a group is for "
-    f"the members, the more often the prevailing opinion is the wrong one."
-)
-
-# %% [markdown]
-# ## A likelihood ratio, and a bound on it
-#
-# Appendix C gives a second reading of diversity. There are two ways to use $N$ members on a whole
-# test set, $\mathcal D'$. We can draw one member at random and keep it for every row. The
-# probability that this gives to all the true labels together is
+# Appendix C treats the members as draws from a posterior over weights. There are then two ways to
+# use $N$ of them on a whole test set, $\mathcal D'$. We can draw one member at random and keep it
+# for every row. The probability that this gives to all the true labels together is the *marginal
+# likelihood*,
 #
 # $$p(\mathcal D') = \frac{1}{N} \sum_{n=1}^{N} \prod_{k=1}^{K} p_{nk}. \tag{12}$$
 #
@@ -280,49 +199,314 @@ ratios = pd.DataFrame(map(likelihood_ratio, logs)).rename_axis("run")
 lesson.table("likelihood_ratio", ratios)
 
 # %%
-say(
-    f"For {task.key['target']} on {title(task.key['test_set'])}, the log ratio averages "
-    f"{ratios['log ratio'].mean():.0f} nats, and its bound {ratios['K × DIV'].mean():.0f}. Nothing "
-    f"else in the paper rests on the two being equal: Eq. 8 stands as a measure by itself."
+lesson.claim(
+    "In every run, the log ratio is below K × DIV, and not equal to it.",
+    ratios["log ratio"] < ratios["K × DIV"] - 1e-6,
 )
 
 # %% [markdown]
+# Nothing else in the paper rests on the two being equal. Eq. 8 stands as a measure by itself.
+#
+# ## Does diversity predict who gains?
+#
+# The guess can be read in two ways, and we test both.
+#
+# 1. **How much.** Where the groups' diversities differ more, averaging moves the gaps further.
+#    This is what the paper checks, by comparing its panels by eye.
+# 2. **Which way.** The group with more diversity is the one that gains more. The paper's controlled
+#    experiment suggests this, but the paper does not test it on real data.
+#
+# A group's *gain* in a class is how much more often the ensemble gets it right than the average
+# member does. In each task and class, we set the most diverse group against the least diverse.
+
+
+# %%
+def contrast(groups: pd.DataFrame) -> pd.Series:
+    """The most diverse group of one task and class, minus the least diverse."""
+    most, least = groups.loc[groups["mean"].idxmax()], groups.loc[groups["mean"].idxmin()]
+    extra = {"extra_diversity": most["mean"] - least["mean"]}
+    return pd.Series({"group": most["group"], **extra, "extra_gain": most["gain"] - least["gain"]})
+
+
+# %%
+def contrasts(cells: pd.DataFrame, summary: pd.DataFrame) -> pd.DataFrame:
+    """Each task and class's contrast, beside how far that task's three gaps moved on average."""
+    cases = cells.query("n > 0").groupby([*KEYS, "class"], sort=False)[["group", "mean", "gain"]]
+    gaps = summary.query("metric in ['spd', 'eod', 'aod']")
+    moved = gaps.assign(moved=gaps["change"].abs()).groupby(KEYS)["moved"].mean()
+    return cases.apply(contrast).reset_index().join(moved, on=KEYS)
+
+
+differences = contrasts(report.diversity, report.summary)
+lesson.figure("diversity_and_gain", diversity_and_gain(differences), differences)
+
+# %% [markdown]
+# The first reading predicts a rising trend on the left. The second predicts that the points on the
+# right lie above the line. The points share rows and networks, so they are not independent, and we
+# give no p-value. A handful cannot settle much, but the `faces` profile has twelve tasks.
+
+# %%
+is_on_faces = choice.source(predictions) in ("faces", "paper")
+on_faces = differences
+if not is_on_faces:
+    on_faces = contrasts(*(published.stored("faces", name) for name in ("diversity", "summary")))
+    say("The command “make PROFILE=faces” regenerates it.", lead="This result is stored.")
+    show(diversity_and_gain(on_faces), "stored result: diversity and gain on faces")
+say(*findings.diversity_and_gain(on_faces))
+
+# %% [markdown]
+# ### Disagreement cuts both ways
+#
+# How could the more diverse group fail to gain more? Averaging sides with the prevailing opinion.
+# Where that opinion is right, it *rescues* the row from the few members who were wrong. Where it
+# is wrong, it *overrules* the few who were right. The gain is exactly the one minus the other,
+# and diversity counts both kinds of disagreement alike.
+
+
+# %%
+def is_right(rows: fairens.Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each member decides correctly, as (run, member, row), and each ensemble."""
+    truth = np.arange(len(rows.labels)), rows.labels
+    return rows.member_decisions()[..., *truth] * 1.0, rows.ensemble_decisions()[..., *truth] * 1.0
+
+
+each_member, ensemble_right = is_right(task.predictions)
+members_right = each_member.mean(axis=1)
+ledger = cells[["group", "class"]].assign(diversity=cells["mean"])
+ledger["members right"] = within(task, members_right.mean(axis=0))
+ledger["rescued"] = within(task, (ensemble_right * (1 - members_right)).mean(axis=0))
+ledger["overruled"] = within(task, ((1 - ensemble_right) * members_right).mean(axis=0))
+ledger["gain"] = ledger["rescued"] - ledger["overruled"]
+lesson.table("rescued_and_overruled", ledger)
+
+# %% [markdown]
+# The harder a group is for the members, the more they disagree about it, but also the more often
+# the prevailing opinion is the wrong one. Diversity alone cannot say which way a rate will move.
+# What can?
+#
+# ## Our own account: away from one half
+#
+# **This section is ours, and not the paper's.** Picture the people of one group and one true
+# class, lined up by how clearly they look positive. Each member's score for a person is a part
+# that all members share, plus noise of its own. We draw scores as log-odds, so that a decision is
+# positive above zero. These people are simulated. In JupyterLab, move the sliders.
+
+
+# %%
+def picture(rate: float, shared: float) -> Figure:
+    place = (np.arange(2000) + 0.5) / 2000
+    noise = np.random.default_rng(0).normal(size=(10, len(place)))
+    scores = norm.ppf(rate) + np.sqrt(shared) * norm.ppf(place) + np.sqrt(1 - shared) * noise
+    figure, [[ax]] = style.panels(size=(6.5, 2.4))
+    for name, dots in {"member": scores, "ensemble": scores.mean(axis=0, keepdims=True)}.items():
+        label = f"{name}: {np.mean(dots > 0):.0%} positive"
+        x, colour = np.tile(place[::20], len(dots)), style.MODELS[name]["color"]
+        ax.scatter(x, dots[:, ::20], s=4 if name == "member" else 14, color=colour, label=label)
+    ax.axhline(0, color="black", linewidth=1)
+    ax.set(xlabel="People, in order of the shared part", ylabel="Log-odds", xticks=[], ylim=(-4, 4))
+    ax.legend(loc="lower right")
+    return figure
+
+
+explore(picture, rate=(0.05, 0.95, 0.05, 0.8), shared=(0.1, 1.0, 0.1, 0.6))
+
+# %% [markdown]
+# Noise carries grey dots across the line in both directions. But most of these people stand above
+# it, so more are carried down than up. **Noise drags every rate towards one half, and averaging
+# lets go of it.** Set the rate below one half, and the ensemble's falls.
+#
+# To make that exact, let both parts be normal, with a total variance of 1, of which a share $\rho$
+# is common to all members. Member $n$ gives a person the log-odds
+#
+# $$z_n = h + \sqrt{\rho}\, s + \sqrt{1 - \rho}\, e_n,$$
+#
+# where $s$ belongs to the person and $e_n$ is the noise. So a member decides "positive" at the rate
+# $r = \Phi(h)$, where $\Phi$ is the normal distribution function. The average of $N$ members has
+# the same mean, but only $1/N$ of the noise's variance. Its rate is
+#
+# $$r_N = \Phi\left(\frac{h}{\sqrt{\rho + (1 - \rho) / N}}\right), \qquad h = \Phi^{-1}(r).$$
+#
+# The divisor is below 1, so $h$ is stretched away from zero. *The rate sets which way, and the
+# disagreement sets how far.* A rate near one half hardly moves, however diverse the members are.
+#
+# It remains to find $\rho$. Two members' log-odds have the correlation $\rho$, so they fall on
+# opposite sides of zero with probability
+#
+# $$d = 4\, T\left(h, \sqrt{\frac{1 - \rho}{1 + \rho}}\right),$$
+#
+# where $T$ is Owen's function, which SciPy has. We count $d$, and look up $\rho$.
+
+
+# %%
+def forecast(rate: float, disagreement: float, size: int) -> float:
+    """The rate of an ensemble of this size, from two members' rate and how often they differ."""
+    h, rhos = norm.ppf(rate), np.linspace(1, 0, 2001)
+    rho = np.interp(disagreement, 4 * owens_t(h, np.sqrt((1 - rhos) / (1 + rhos))), rhos)
+    return norm.cdf(h / np.sqrt(rho + (1 - rho) / size))
+
+
+ours, theirs = forecast(0.8, 0.2, 10), forecast_rate(0.8, shared_part(0.8, 0.2), 10)
+lesson.claim(
+    f"Two members with a rate of 0.8, who differ on a fifth of people, forecast {ours:.3f} for "
+    "ten. The package, whose audit makes this forecast for every gap, agrees.",
+    np.isclose(ours, theirs, atol=1e-3),
+)
+
+# %% [markdown]
+# ### A forecast from two members
+#
+# An account should stick its neck out. From the first two members of each run, we forecast the
+# gain of the whole ensemble, in every group and class. Nothing is fitted to the outcome.
+
+
+# %%
+def forecast_gains(task: Task) -> np.ndarray:
+    size, gains = task.predictions.n_members, []
+    for two in is_right(task.predictions)[0][:, :2]:
+        rates, differ = within(task, two.mean(axis=0)), within(task, np.ptp(two, axis=0))
+        gains.append([forecast(r, d, size) - r for r, d in zip(rates, differ, strict=True)])
+    return np.mean(gains, axis=0)
+
+
+def put_to_the_test(report: Audit) -> pd.DataFrame:
+    table = report.diversity[[*KEYS, "group", "class", "n", "gain"]]
+    forecasts = np.concatenate([forecast_gains(task) for task in report.tasks])
+    return table.assign(forecast=forecasts, diversity=report.diversity["mean"]).query("n > 0")
+
+
+# %% [markdown]
+# Its rival is the paper's diversity, which gets to see all the members. The paper's published
+# version (ICML 2025, which we know only from others' summaries) also sums up each task in a
+# *diversity score*: the difference in diversity between the groups in one class, plus that in the
+# other, both without their signs. We sum up the forecast and the real gains in the same way.
+
+
+# %%
+def scores(table: pd.DataFrame) -> pd.DataFrame:
+    """For each task, how far apart the groups are, added over the classes."""
+    cases = table.groupby([*KEYS, "class"], sort=False)[["gain", "forecast", "diversity"]]
+    return (cases.max() - cases.min()).groupby(KEYS, sort=False).sum()
+
+
+tests = {"this study": put_to_the_test(report)}
+lesson.table("forecast", tests["this study"], shown=scores(tests["this study"]))
+
+# %% [markdown]
+# Where averaging changes little, there is little to forecast. So we add ensembles that have an
+# effect: the stored faces, and overfitted networks like those of notebook 01. This time
+# scikit-learn builds them.
+
+# %%
+n_train, epochs = (500, 30) if profile == "smoke" else (2000, 100)
+features, census = (table[: 2500 if profile == "smoke" else None] for table in adult.features())
+split = np.where(np.random.default_rng(seed).permutation(len(census)) < n_train, "train", "adult")
+
+
+def fit(X: np.ndarray, y: np.ndarray) -> MLPClassifier:
+    model = MLPClassifier((128, 128), learning_rate_init=0.003, batch_size=256, alpha=0)
+    for _ in range(epochs):
+        model.partial_fit(X, y, classes=[0, 1])
+    return model
+
+
+overfitted = fairens.train(
+    fit, features.to_numpy(), census["income"], sensitive_features=census[["sex", "race", "age"]],
+    split=split, seed=seed, scheduler=scheduler, name="Adult, overfitted",
+    members=3 if profile == "smoke" else 10,
+)  # fmt: skip
+
+# %% [markdown]
+# We also add a case that we expect to go wrong: the same networks, at a threshold of 0.1.
+
+# %%
+if not is_on_faces and bundled("figures", "faces", "forecast.csv").exists():
+    tests["faces (stored)"] = published.stored("faces", "forecast")
+tests["overfitted"] = put_to_the_test(fairens.audit(overfitted))
+tests["overfitted, at 0.1"] = put_to_the_test(fairens.audit(replace(overfitted, threshold=0.1)))
+tested = pd.concat(tests, names=["ensemble"]).reset_index("ensemble")
+
+figure, grid = style.panels(2, len(tests), size=(2.3, 2.1), sharey=False)
+for (top, bottom), (name, table) in zip(grid.T, tests.items(), strict=True):
+    sns.scatterplot(table, x="forecast", y="gain", color=style.ENSEMBLE, ax=top)
+    sns.scatterplot(table, x="diversity", y="gain", color=style.CONTRAST, ax=bottom)
+    top.axline((0, 0), slope=1, color=style.MEMBER, linestyle="--")
+    top.set(title=name, xlabel="Forecast gain", ylabel="Real gain")
+    bottom.set(xlabel="Diversity (nats)", ylabel="Real gain")
+style.finish(figure, "A point for each task, group and class. Dashed: a perfect forecast.")
+lesson.figure("forecast_tests", figure, tested)
+
+# %% [markdown]
+# To put numbers on it, we correlate each predictor with the real gain. We do so over the points
+# above; over the differences between groups, which are what move a gap; and over whole tasks, by
+# their scores, where there are enough tasks to try.
+
+
+# %%
+def correlations(table: pd.DataFrame) -> pd.DataFrame:
+    cases = table.groupby([*KEYS, "class"])[["gain", "forecast", "diversity"]]
+    points = table[["gain", "forecast", "diversity"]]
+    levels = {"each group": points, "between groups": points - cases.transform("mean")}
+    levels["task scores"] = scores(table)
+    found = {name: part.corr(min_periods=5)["gain"] for name, part in levels.items()}
+    return pd.DataFrame(found).drop("gain").unstack()
+
+
+board = pd.DataFrame({name: correlations(table) for name, table in tests.items()}).T
+flat = board.set_axis(map(": ".join, board.columns), axis="columns").rename_axis("ensemble")
+lesson.table("forecast_correlations", flat, shown=board)
+
+# %% [markdown]
+# Ours is not a clean win. Much of the first correlation is the difference between the classes.
+# Between groups the task is harder, Adult offers only six pairs, and diversity can come out ahead.
+#
+# ### Where it fails
+#
+# Look again at the last column of the figure. The account says that a false positive rate below
+# one half must fall. But we assumed that members are averaged as log-odds, and Eq. 1 averages
+# probabilities. At a threshold of 0.5 the two nearly agree. At 0.1 they do not: one member in ten
+# who is sure of "positive" lifts the average over the threshold, whatever the other nine say. So
+# *every* rate rises, and the class that should have gained loses. That is why notebook 01 saw
+# such large changes at this threshold.
+#
+# Expect trouble, too, wherever the noise is lopsided, or some members are much better than others.
+#
 # ## What we found
 #
 # The paper finds that diversity differs between groups on the tasks where averaging changes the
-# gaps, and proposes this as the cause. Our checks:
+# gaps, and proposes this as the cause. We find that it is half of a cause.
 
 # %%
-by_class = report.diversity.groupby(["test_set", "target", "attribute", "class"])["mean"]
 lesson.claim(
-    "In some class, one group has at least twice the diversity of another.",
-    (by_class.max() > 2 * by_class.min()).any(),
+    "On the paper's data, diversity does not tell which group gains: the more diverse group gains "
+    "more in fewer than two cases of three.",
+    (on_faces["extra_gain"] > 0).mean() < 2 / 3,
 )
+with_an_effect = board.loc[board.index.isin(["overfitted", "faces (stored)"]), "each group"]
 lesson.claim(
-    "The log likelihood ratio is below K × DIV in every run, not equal to it.",
-    (ratios["log ratio"] < ratios["K × DIV"] - 1e-6).all(),
+    "Where there is an effect, two members forecast each group's gain: the correlation is above "
+    "0.5, and higher than diversity's.",
+    (with_an_effect["forecast"] > 0.5) & (with_an_effect["forecast"] > with_an_effect["diversity"]),
 )
-
-# %%
-trends = [findings.diversity_trend(table) for table in trainings.values()]
+negatives = tests["overfitted, at 0.1"].query("`class` == @overfitted.classes[0]")
 lesson.claim(
-    "On the paper's data, gaps tend to move further where diversity differs more. But the trend "
-    "is not firm: in at least one of the stored trainings, the rank correlation is below 0.5.",
-    0 < min(trends) < 0.5,
-)
-lesson.claim(
-    "In neither training does the more diverse group gain more in most cases.",
-    all((table["extra_gain"] > 0).mean() <= 0.5 for table in trainings.values()),
+    "At a threshold of 0.1 the forecast fails: in every group, it has the negative class gaining "
+    "where it loses.",
+    (negatives["forecast"] > 0) & (negatives["gain"] < 0),
 )
 
 # %% [markdown]
+# The account also suggests why the group that is ahead so often gains most. Its true positive rate
+# is further above one half, so averaging lifts it further, until it nears the ceiling. On Adult,
+# true positive rates are close to one half, and that push is weak.
+#
 # ### Limits
 #
 # - **Diversity is a gain, but in log-likelihood.** That is its definition. It need not turn into
 #   better decisions, as the rescued and overruled rows show.
-# - **It needs the true labels.** Diversity explains a gap after the fact. It cannot warn us on
-#   unlabelled data.
-# - **It moves the question back a step.** It does not say why the members disagree about a group.
+# - **Our account is a model.** We thought of it after seeing the results on faces, so those are
+#   not an independent test of it. The two members are also among the ten that they forecast.
+# - **The points are few, and share people and networks.** Read the correlations as rough.
+# - **It moves the question back a step.** Neither account says why the members disagree.
 # - **We observed; we did not intervene.** Groups differ in many ways besides diversity. Notebook
 #   03 builds two groups on purpose, and turns diversity up by hand.
 #
@@ -340,9 +524,8 @@ right, wrong = diversity(np.log([[0.99, 0.10], [0.99, 0.10], [0.90, 0.01]]))
 answer = wrong / right
 
 # %%
-feedback(
-    answer, lambda times: 390 <= times <= 430, "Give `diversity` logarithms, a row per member."
-)
+hint = "Give `diversity` logarithms, a row per member."
+feedback(answer, lambda times: 390 <= times <= 430, hint, shape=())
 
 # %% [markdown] tags=["solution"]
 # The second, by about 400 times. Diversity responds to *ratios* of probabilities, so it is ruled
@@ -350,29 +533,6 @@ feedback(
 
 # %% [markdown]
 # ### Exercise 2
-#
-# Break the guess. Find three probabilities for the true class with a diversity above 0.3, for
-# which two members are right and yet the ensemble is wrong.
-
-# %% tags=["solution"]
-# Set `answer` to a list of three probabilities.
-answer = [0.6, 0.6, 0.01]
-
-
-# %%
-def diverse_but_worse(p: list[float]) -> bool:
-    two_right = np.sum(np.array(p) > 0.5) == 2
-    return two_right and np.mean(p) < 0.5 and diversity(np.log(p)) > 0.3
-
-
-feedback(answer, diverse_but_worse, "Let two members be barely right, and one be sure and wrong.")
-
-# %% [markdown] tags=["solution"]
-# One confident member drags two hesitant ones across the threshold. The log-likelihood still
-# improves on the average member's, as it always does, but the decision gets worse.
-
-# %% [markdown]
-# ### Exercise 3
 #
 # When is the bound an equality? Find probabilities for two members on two rows, with some
 # diversity, for which the log ratio equals $K \times \text{DIV}$.
@@ -388,8 +548,61 @@ def is_tight(p: list[list[float]]) -> bool:
     return bound > 1e-6 and np.isclose(ratio, bound)
 
 
-feedback(answer, is_tight, "The members must disagree row by row, yet be equally good overall.")
+hint = "The members must disagree row by row, yet be equally good overall."
+feedback(answer, is_tight, hint, shape=(2, 2), within=(0, 1))
 
 # %% [markdown] tags=["solution"]
 # The two sides are equal exactly when all members have the same log-likelihood on the whole test
 # set. The slack in the bound measures how far the best member stands out.
+
+# %% [markdown]
+# ### Exercise 3
+#
+# Break the paper's guess with our formula. Find a true positive rate for each of two groups, so
+# that the first gains more from ten members, although two members differ on only 10% of its
+# people, and on 30% of the second's.
+
+# %% tags=["solution"]
+# Set `answer` to a list of two rates.
+answer = [0.85, 0.5]
+
+
+# %%
+def agreeable_group_gains(rates: list[float]) -> bool:
+    pairs = list(zip(rates, [0.1, 0.3], strict=True))
+    first, second = (forecast(r, d, 10) - r for r, d in pairs)
+    return first > max(second, 0) and all(d <= 2 * r * (1 - r) for r, d in pairs)
+
+
+hint = (
+    "Which rate does averaging leave alone? Mind that a rate near 0 or 1 leaves no room to differ."
+)
+feedback(answer, agreeable_group_gains, hint, shape=(2,), within=(0, 1))
+
+# %% [markdown] tags=["solution"]
+# At one half, averaging overrules as many people as it rescues, and below one half it does harm.
+# So the group that the members barely get right can have the most diversity, and gain the least.
+
+# %% [markdown]
+# ### Exercise 4
+#
+# Mend the failure. Keep the overfitted networks and the threshold of 0.1, but combine the members
+# in a way that suits our account. `combine` may be `"mean"`, `"logit"` or `"vote"`.
+
+# %% tags=["solution"]
+# Set `answer` to a copy of `overfitted`, made with `replace`.
+answer = replace(overfitted, threshold=0.1, combine="logit")
+
+
+# %%
+def is_mended(ensemble: fairens.Predictions) -> bool:
+    tables = [put_to_the_test(fairens.audit(ensemble)), tests["overfitted, at 0.1"]]
+    now, before = ((table["forecast"] - table["gain"]).abs().mean() for table in tables)
+    return ensemble.threshold == 0.1 and now < before
+
+
+feedback(answer, is_mended, "Keep the threshold. What did the derivation take the average of?")
+
+# %% [markdown] tags=["solution"]
+# Averaging log-odds is what we assumed, and a member who is sure of "negative" can then pull as
+# hard as one who is sure of "positive". Away from 0.5, *how* you average can decide who gains.

@@ -24,7 +24,8 @@ def growth(curves: pd.DataFrame, rows: str | None = None) -> Figure:
     Name another column in ``rows`` to have a row for each of its values, on shared axes.
     """
     parts = curves.groupby(curves[rows] if rows else task_names(curves), sort=False)
-    figure, axes = style.panels(len(parts), 4, (2.2, 1.8), sharey="col" if rows else False)
+    columns = parts["metric"].nunique().max()
+    figure, axes = style.panels(len(parts), columns, (2.2, 1.8), sharey="col" if rows else False)
     for row, (name, part) in zip(axes, parts, strict=True):
         for ax, (metric, curve) in zip(row, part.groupby("metric", sort=False), strict=True):
             ax.axhline(curve["mean"].iloc[0], color=MEMBER, ls="--", label="average member")
@@ -43,7 +44,8 @@ def rates(rate_curves: pd.DataFrame, rows: str | None = None) -> Figure:
     if rate_curves.groupby(names)["class"].nunique().max() > 1:
         names = names + ": " + rate_curves["class"].astype(str)
     parts = rate_curves.groupby(names, sort=False)
-    figure, axes = style.panels(len(parts), 3, (2.95, 1.9), sharey=True if rows else "row")
+    columns = rate_curves["rate"].nunique()
+    figure, axes = style.panels(len(parts), columns, (2.95, 1.9), sharey=True if rows else "row")
     for row, (name, part) in zip(axes, parts, strict=True):
         styles = style.group_styles(part["group"])
         for ax, (rate, curves) in zip(row, part.groupby("rate", sort=False), strict=True):
