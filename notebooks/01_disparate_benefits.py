@@ -433,8 +433,8 @@ say(
 # and only a partial one. Here, stopping early beats averaging, at a tiny part of the cost. So tune
 # one member first, and then ask what an ensemble adds.
 #
-# As for the gaps, **we expected wrongly**. With the default settings they move further as the
-# members overfit, but they *narrow*.
+# As for the gaps, **we expected wrongly**. With the default settings they drift further as the
+# members overfit, but towards *narrower*, and no single one moves beyond all doubt.
 #
 # ### Other training sets, and another threshold
 #
@@ -470,11 +470,12 @@ wider = by_sample.assign(wider=by_sample["change"] > 0).query("threshold == 0.5"
 counts = wording.joined(wider.groupby("training_set", sort=False)["wider"].sum())
 say(f"At 0.5, the numbers of gaps that widen on these training sets are {counts}.")
 
-screening = by_sample.query("threshold == 0.1 and significant and change > 0")
+screening = by_sample.query("threshold == 0.1")
+widened = screening.query("significant and change > 0")
 lesson.claim(
-    "At 0.1, averaging widens some gap significantly on every one of the training sets, by up to "
-    f"{screening['change'].max():.3f}.",
-    screening["training_set"].nunique() == len(samples),
+    "At 0.1, averaging widens some gap significantly on every one of the training sets. The "
+    f"largest rise is {screening['change'].max():.3f}.",
+    widened["training_set"].nunique() == len(samples),
 )
 
 # %% [markdown]

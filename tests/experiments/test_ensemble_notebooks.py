@@ -1,0 +1,171 @@
+"""Notebooks 01 and 02 run to their end on whatever a reader puts in place of the study."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import jupytext
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import ExtraTreesClassifier
+
+import fairens
+from fairens.errors import InputError, Note
+from fairens.lesson import findings
+from fairens.lesson.choice import Choice
+
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+LOAD = "predictions = choice.load()"
+ROWS = 400
+
+
+def simulated(runs=2, members=3, classes=2, groups=2, **setting):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(classes, size=ROWS)
+    odds = np.exp(np.eye(classes)[labels] + rng.normal(size=(runs, members, ROWS, classes)))
+    attributes = pd.DataFrame({"region": pd.Categorical(rng.integers(groups, size=ROWS))})
+    return fairens.Predictions(
+        odds / odds.sum(axis=-1, keepdims=True),
+        labels,
+        tuple("abc"[:classes]),
+        attributes,
+        pd.Categorical(["mine"] * ROWS),
+        **setting,
+    )
+
+
+def hard_votes():
+    soft = simulated(runs=1, members=4)
+    return replace(soft, probabilities=soft.probabilities.round())
+
+
+def deciles():
+    soft = simulated(runs=1, members=2)
+    points = np.ceil(10 * soft.probabilities[..., 1])
+    return replace(soft, probabilities=np.stack([1 - points, points], axis=-1), threshold=4.5)
+
+
+def trained():
+    def fit(X, y):
+        return ExtraTreesClassifier(3, max_depth=3).fit(X, y)
+
+    rows = simulated()
+    X = rows.probabilities[0, 0]
+    return fairens.train(fit, X, rows.labels, sensitive_features=rows.attributes, members=2)
+
+
+KINDS = {
+    "one model": lambda: simulated(runs=1, members=1),
+    "many classes and groups": lambda: simulated(classes=3, groups=3),
+    "hard votes": hard_votes,
+    "deciles": deciles,
+    "own setting": lambda: simulated(
+        threshold=0.3,
+        combine="logit",
+        weights=np.linspace(1, 3, ROWS),
+        clusters=np.arange(ROWS) // 2,
+    ),
+    "trained": trained,
+}
+
+
+@pytest.fixture(scope="module", params=["01", "02"])
+def notebook(request, tmp_path_factory):
+    """A function that runs the rest of a notebook, whose cells before the study ran once."""
+    (path,) = NOTEBOOKS.glob(f"{request.param}_*.py")
+    cells = jupytext.read(path).cells
+    end = next(i for i, cell in enumerate(cells) if "## Exercises" in cell.source)
+    code = [cell.source for cell in cells[:end] if cell.cell_type == "code"]
+    code = [source.replace('profile = "quick"', 'profile = "smoke"') for source in code]
+    before, names = code.index(LOAD), {"__name__": "__main__"}
+
+    def run(predictions):
+        folder, page = tmp_path_factory.mktemp("figures"), names | {"predictions": predictions}
+        patch.setenv("FAIRENS_FIGURES", str(folder))
+        exec("\n".join(code[before + 1 :]), page)
+        return {path.stem: pd.read_csv(path) for path in folder.glob("*/*.csv")}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FAIRENS_FIGURES", str(tmp_path_factory.mktemp("figures")))
+        exec("\n".join(code[:before]), names)
+        yield run
+
+
+@pytest.mark.filterwarnings("ignore::fairens.errors.Note")
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_predictions_drop_in(notebook, kind):
+    predictions = KINDS[kind]()
+    saved, report = notebook(predictions), fairens.audit(predictions)
+    if "summary" in saved:
+        assert saved["summary"]["change"].tolist() == pytest.approx(
+            report.summary["change"].tolist()
+        )
+        assert "networks" not in saved
+    else:
+        recall = report.rates.query("rate == 'tpr'")["change"].to_numpy()
+        judged = saved["forecast"]["class"].isin(report.rates["class"])
+        assert saved["forecast"]["gain"][judged].to_numpy() == pytest.approx(recall, abs=1e-7)
+        assert saved["rescued_and_overruled"]["gain"].tolist() == pytest.approx(
+            saved["forecast"]["gain"].tolist(), abs=1e-7
+        )
+
+
+@pytest.mark.filterwarnings("ignore::fairens.errors.Note")
+def test_without_labels_01_runs_and_02_says_why_it_cannot(notebook, request):
+    unlabelled = replace(simulated(), labels=np.zeros(ROWS, int), has_labels=False)
+    if request.node.callspec.params["notebook"] == "01":
+        assert notebook(unlabelled)["summary"]["metric"].tolist() == ["spd"]
+    else:
+        with pytest.raises(InputError, match="needs the true labels"):
+            notebook(unlabelled)
+
+
+@pytest.mark.parametrize("make", [hard_votes, deciles])
+def test_stand_ins_for_probabilities_change_no_decision(make):
+    given = make()
+    with pytest.warns(Note, match="no likelihood"):
+        squeezed = findings.with_probabilities(given)
+    assert squeezed.has_probabilities and squeezed.has_scores
+    assert np.array_equal(squeezed.member_decisions(), given.member_decisions())
+    assert np.array_equal(squeezed.ensemble_decisions(), given.ensemble_decisions())
+
+
+def test_agreement_with_the_paper_leaves_accuracy_out():
+    comparison = pd.DataFrame(
+        {
+            "metric": ["accuracy", "spd", "eod", "aod"],
+            "change": [0.5, 0.01, 0.02, -0.03],
+            "published": [0.5, 0.03, 0.02, 0.01],
+        }
+    ).assign(test_set="t", target="y", attribute="a", low=-1, high=1, significant=False)
+    sentence, _ = findings.agreement(comparison.assign(published_significant=True))
+    assert "3 gaps" in sentence and "is 0.76" in sentence and "same sign in 2" in sentence
+
+
+def parameters(**given):
+    return {"profile": "smoke", "study": "", "reading": "", "scheduler": ""} | given
+
+
+def test_a_file_is_read_at_the_notebooks_threshold(tmp_path):
+    table = pd.DataFrame({"y": [0, 1, 0, 1], "g": list("aabb"), "decile": [1, 9, 5, 4]})
+    table.to_csv(tmp_path / "points.csv", index=False)
+    flags = "--label y --group g --members decile"
+    given = parameters(study=str(tmp_path / "points.csv"), reading=flags, threshold=4.5, seed=1)
+    (found,) = Choice.from_parameters(given).load()
+    assert found.ensemble_decisions()[0, :, 1].tolist() == [0, 1, 1, 0]
+
+
+def test_a_table_of_features_becomes_a_study(tmp_path):
+    rows = simulated()
+    table = rows.attributes.assign(x=rows.probabilities[0, 0, :, 1], hired=rows.labels)
+    table.to_csv(tmp_path / "people.csv", index=False)
+    given = {"feature_table": str(tmp_path / "people.csv"), "targets": "hired"}
+    choice = Choice.from_parameters(parameters(**given, attributes="region", combine="vote"))
+    (found,) = choice.load()
+    assert (found.target, list(found.attributes), found.combine) == ("hired", ["region"], "vote")
+    assert not choice.lesson().defaults
+
+
+def test_what_is_not_predictions_is_refused():
+    with pytest.raises(InputError, match="needs a Predictions"):
+        Choice.from_parameters(parameters()).settle(np.zeros((3, 10)))
