@@ -13,7 +13,7 @@ dependencies:
   - numpy>=2.0
   - scipy>=1.13
   - pandas>=2.3
-  - scikit-learn>=1.6
+  - scikit-learn>=1.8
   - statsmodels>=0.14
   - cvxpy>=1.6
   - highspy
