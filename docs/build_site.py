@@ -98,10 +98,16 @@ def _adapt(root: Path, notebooks: list[Path], name: str, text: list[str]) -> Non
         return
     text[0] = _without_folder_links(text[0], folder)
     if name == "README":
-        manual, data = sorted(root.glob("docs/*.md")), sorted(root.glob("data/**/*.md"))
+        manual = sorted(root.glob("docs/*.md"), key=lambda page: _place(page, text[0]))
+        data = sorted(root.glob("data/**/*.md"))
         for caption, pages in {"Notebooks": notebooks, "Manual": manual, "Data": data}.items():
             names = "\n".join(page.relative_to(root).with_suffix("").as_posix() for page in pages)
             text[0] += f"\n\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{names}\n```\n"
+
+
+def _place(page: Path, readme: str) -> int:
+    """Where the README last links to a page, which is in its table of the docs."""
+    return readme.rfind(f"docs/{page.name}")
 
 
 def _without_folder_links(markdown: str, folder: Path) -> str:

@@ -56,7 +56,6 @@ from fairens.measure.audit import Audit
 from fairens.measure.diversity import log_likelihoods
 from fairens.measure.forecast import forecast_rate, shared_part
 from fairens.measure.task import KEYS, Task
-from fairens.paths import bundled
 from fairens.plots import benefits
 from fairens.plots.diversity import by_group, diversity_and_gain
 
@@ -419,7 +418,7 @@ overfitted = fairens.train(
 # We also add a case that we expect to go wrong: the same networks, at a threshold of 0.1.
 
 # %%
-if not is_on_faces and bundled("figures", "faces", "forecast.csv").exists():
+if not is_on_faces:
     tests["faces (stored)"] = published.stored("faces", "forecast")
 tests["overfitted"] = put_to_the_test(fairens.audit(overfitted))
 tests["overfitted, at 0.1"] = put_to_the_test(fairens.audit(replace(overfitted, threshold=0.1)))

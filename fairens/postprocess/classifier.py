@@ -47,8 +47,7 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         rule_: The fitted post-processor.
     """
 
-    # These are requested by default. Before scikit-learn 1.8 a pipeline passes sample_weight=None
-    # to score, and fails unless it is requested.
+    # These are requested by default.
     __metadata_request__fit: ClassVar = {"sensitive_features": True, "sample_weight": True}
     __metadata_request__predict: ClassVar = {"sensitive_features": True, "keys": True}
     __metadata_request__predict_proba: ClassVar = {"sensitive_features": True}
@@ -186,9 +185,7 @@ def _check_rows(X: Any, sensitive_features: Any, optional: bool = False, **other
         raise InputError(
             "sensitive_features is needed. To pass it through a pipeline, a search or "
             "cross-validation, first call sklearn.set_config(enable_metadata_routing=True), "
-            "and leave scoring= unset: scikit-learn's scorers do not pass it to predict. Before "
-            "scikit-learn 1.8, cross-validation cannot pass it to a pipeline's score either: put "
-            "the pipeline inside the FairClassifier."
+            "and leave scoring= unset: scikit-learn's scorers do not pass it to predict."
         )
     # Only pandas has an index to compare, and a sparse matrix has no length.
     rows = X if isinstance(X, pd.DataFrame | pd.Series) else None

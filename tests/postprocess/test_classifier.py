@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from packaging.version import Version
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
@@ -39,10 +38,8 @@ def routing():
 def test_in_a_pipeline_under_cross_validation(rows, routing):
     X, y, g = rows
     pipeline = make_pipeline(StandardScaler(), FairClassifier(LogisticRegression(), PARITY))
-    models = [FairClassifier(make_pipeline(StandardScaler(), LogisticRegression()), PARITY)]
-    if Version(sklearn.__version__) >= Version("1.8"):  # earlier, its scorer drops the groups
-        models.append(pipeline)
-    for model in models:
+    around = FairClassifier(make_pipeline(StandardScaler(), LogisticRegression()), PARITY)
+    for model in (pipeline, around):
         assert cross_val_score(model, X, y, cv=3, params={"sensitive_features": g}).min() > 0.7
     pipeline.fit(X, y, sensitive_features=g)
     decided = pipeline.predict(X, sensitive_features=g, keys=np.arange(len(y)))
