@@ -1,7 +1,7 @@
 # make            run every notebook and regenerate figures/ (PROFILE=smoke|quick|faces|paper)
 # make lab        open the notebooks in JupyterLab
 # make test       run the tests
-# make claims     run every notebook and lab into runs/claims/, and fail if a conclusion is false
+# make claims     run every notebook into runs/claims/, and fail if a conclusion is false
 # make browser    test JupyterLab, the report and the site in Chromium
 # make lowest     run the tests on the lowest versions that pyproject.toml declares
 # make lint       check style and types
@@ -43,7 +43,6 @@ test: env
 
 claims: env
 	$(BIN)/fairens run --strict --out runs/claims
-	$(BIN)/fairens run labs --strict --out runs/claims/labs
 
 browser: env
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m browser

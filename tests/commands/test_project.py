@@ -27,6 +27,16 @@ def test_the_notebook_runs_under_the_smoke_profile(script, root, tmp_path, monke
     assert [figure.name for figure in figures if not figure.with_suffix(".csv").exists()] == []
 
 
+@pytest.mark.parametrize("lab", ["lab1", "lab2", "lab3"])
+def test_a_labs_worked_solution_runs(lab, root, tmp_path, monkeypatch):
+    monkeypatch.chdir(root)
+    assert main(["run", lab, "--profile", "smoke", "--out", str(tmp_path)]) == 0
+    [executed] = tmp_path.glob("notebooks/labs/*.ipynb")
+    shown = str([cell.get("outputs") for cell in pairs.read(executed).cells])
+    assert shown.count("✓ Right") >= 2
+    assert "Check the form" not in shown
+
+
 @each_notebook
 def test_the_pair_is_in_sync_and_executed(script):
     def written(cells):
@@ -41,9 +51,13 @@ def test_the_pair_is_in_sync_and_executed(script):
 def test_one_cell_holds_the_parameters_and_they_are_literals(script):
     notebook = pairs.read(script)
     [cell] = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
-    values = {}
+    *earlier, last = filter(parameters.holds_parameters, notebook.cells)
+    assert last is cell  # or papermill's values would be overwritten
+    values, rare = {}, {}
     exec(cell.source, {}, values)
-    assert parameters.defaults(notebook) == values
+    exec("\n".join(other.source for other in earlier), {}, rare)
+    assert parameters.defaults(notebook) == rare | values
+    assert "figure_width" in rare
     assert values["profile"] == "quick"
     assert list(papermill.inspect_notebook(script.with_suffix(".ipynb"))) == list(values)
 

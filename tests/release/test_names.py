@@ -2,7 +2,10 @@
 
 import ast
 import inspect
+from dataclasses import fields
 from importlib import import_module
+
+from fairens.postprocess.criteria import Goal
 
 PUBLIC = {
     "measure.gaps": ["group_rates", "fairness_gaps"],
@@ -43,6 +46,8 @@ def test_released_names_keep_their_arguments(release):
         for node in ast.parse(source(release, module).read_text("utf-8")).body:
             if isinstance(node, ast.FunctionDef) and node.name == name:
                 offered = list(inspect.signature(today).parameters)
+                if "options" in offered:  # which are passed on to a Goal
+                    offered += [field.name for field in fields(Goal)]
                 by_place = [argument.arg for argument in node.args.args]
                 by_name = {argument.arg for argument in node.args.kwonlyargs}
                 if offered[: len(by_place)] != by_place or not by_name <= set(offered):

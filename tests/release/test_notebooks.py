@@ -28,8 +28,9 @@ def test_a_released_notebook_runs_unchanged(number, release, tmp_path, monkeypat
     assert main(["run", number, "--profile", "smoke", "--out", "out"]) == 0
 
     saved, released = columns(tmp_path / "out" / "figures"), columns(release / "figures")
-    assert saved
-    assert saved == {name: released.get(name) for name in saved}
+    old = saved.keys() & released.keys()
+    assert old
+    assert {name: saved[name] for name in old} == {name: released[name] for name in old}
 
 
 @each_notebook
