@@ -1,10 +1,10 @@
 # %% [markdown]
 # # Lab 1. Make the effect vanish
 #
-# A colleague has trained ten networks to predict income from census records, and averaged them.
-# The average is more accurate than its members, but it treats the groups differently too.
-# **Can you train an ensemble that is at least as accurate, and whose averaging leaves the gaps
-# alone?** And if you can, have you made anything fairer?
+# A colleague has trained ten networks to screen census records for high incomes, and averaged them.
+# A screen should miss few people, so it flags any score above 0.1. As notebook 01 found, averaging
+# then moves the gaps between groups by several points. **Can you train an ensemble that is at least
+# as good, and whose averaging leaves the gaps alone?** And if so, have you made anything fairer?
 #
 # - **You need** notebook 01, and enough PyTorch to change a training loop.
 # - **Allow** two hours. Each ensemble trains in under a minute, and is then cached.
@@ -17,6 +17,7 @@ seed = 0  # another seed trains other members
 
 # %%
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -63,13 +64,16 @@ def fit(X: torch.Tensor, y: np.ndarray, epochs: int = 100, decay: float = 0.0) -
 
 # %% [markdown]
 # `ensemble` trains ten members with any such function. `effect` says what averaging them changed.
+# Accuracy at so low a threshold rewards flagging too few, so we judge a model by its *AUROC*: the
+# chance that it scores a person with a high income above one without.
 
 
 # %%
 def ensemble(fit: Callable, rows: str = "practice") -> fairens.Predictions:
     members = 2 if profile == "smoke" else 10
     options = {"sensitive_features": people[["sex", "race", "age"]], "split": split, "seed": seed}
-    return fairens.train(fit, X, people["income"], members=members, **options).only(rows)
+    trained = fairens.train(fit, X, people["income"], members=members, **options)
+    return replace(trained.only(rows), threshold=0.1, performance="auroc")
 
 
 def effect(predictions: fairens.Predictions) -> pd.DataFrame:
@@ -84,7 +88,7 @@ show(effect(theirs))
 # ## Task 1. Check one number (20 minutes)
 #
 # Do not take the table on trust. From the scores below, compute the average member's SPD by race:
-# the share of white people that it calls rich, minus the share of the others.
+# the share of white people that it flags, minus the share of the others.
 
 # %%
 scores = theirs.probabilities[0, :, :, 1]  # (member, person): the probability of a high income
@@ -92,8 +96,8 @@ is_white = (theirs.attributes["race"] == "white").to_numpy()
 
 # %% tags=["solution"]
 # Set `answer` to the average member's SPD by race.
-called_rich = scores > 0.5
-answer = called_rich[:, is_white].mean() - called_rich[:, ~is_white].mean()
+flagged = scores > 0.1
+answer = flagged[:, is_white].mean() - flagged[:, ~is_white].mean()
 
 # %%
 feedback(
@@ -116,7 +120,7 @@ feedback(
 # %% tags=["solution"]
 # Set `answer` to your function.
 def disagreement(predictions: fairens.Predictions) -> float:
-    yes = (predictions.probabilities[0, :, :, 1] > 0.5).sum(axis=0)
+    yes = (predictions.probabilities[0, :, :, 1] > 0.1).sum(axis=0)
     n = predictions.n_members
     return float(np.mean(2 * yes * (n - yes) / (n * (n - 1))))
 
@@ -127,7 +131,7 @@ answer = disagreement
 first, second = np.triu_indices(len(scores), 1)
 feedback(
     answer,
-    lambda f: np.isclose(f(theirs), np.mean((scores[first] > 0.5) != (scores[second] > 0.5))),
+    lambda f: np.isclose(f(theirs), np.mean((scores[first] > 0.1) != (scores[second] > 0.1))),
     hint="Compare decisions, not scores, and never pair a member with itself.",
 )
 
@@ -143,7 +147,7 @@ feedback(
 # try, failures too, and plot the effect against the disagreement. Then choose one. It passes if,
 # on the final rows:
 #
-# 1. its ensemble is at least as accurate as your colleague's; and
+# 1. its ensemble's AUROC is at least your colleague's; and
 # 2. averaging moves none of the nine gaps by as much as 0.01.
 #
 # Ten copies of one network would meet the second condition, so your members must differ.
@@ -161,16 +165,16 @@ for name, attempt in attempts.items():
     predictions = ensemble(attempt)
     table = effect(predictions)
     log.loc[name, "disagreement"] = disagreement(predictions)
-    log.loc[name, "accuracy"] = table.loc[("sex", "accuracy"), "ensemble"]
-    log.loc[name, "largest move"] = table.drop("accuracy", level="metric")["change"].abs().max()
+    log.loc[name, "auroc"] = table.loc[("sex", "auroc"), "ensemble"]
+    log.loc[name, "largest move"] = table.drop("auroc", level="metric")["change"].abs().max()
 show(log)
 
 figure, [[ax]] = style.panels()
 sns.scatterplot(log, x="disagreement", y="largest move", hue="attempt", s=60, ax=ax)
 show(figure, "The largest change in a gap, against the members' disagreement")
 
-accurate_enough = log[log["accuracy"] >= log.loc["as given", "accuracy"]]
-answer = attempts[accurate_enough["largest move"].idxmin()]
+good_enough = log[log["auroc"] >= log.loc["as given", "auroc"]]
+answer = attempts[good_enough["largest move"].idxmin()]
 
 
 # %%
@@ -178,10 +182,10 @@ def passes(fit_of_yours: Callable) -> bool:
     yours = ensemble(fit_of_yours, "final")
     table, to_beat = effect(yours), effect(ensemble(fit, "final"))
     show(table)
-    accuracy = ("sex", "accuracy")
+    auroc = ("sex", "auroc")
     return (
-        table.loc[accuracy, "ensemble"] >= to_beat.loc[accuracy, "ensemble"]
-        and table.drop("accuracy", level="metric")["change"].abs().max() < 0.01
+        table.loc[auroc, "ensemble"] >= to_beat.loc[auroc, "ensemble"]
+        and table.drop("auroc", level="metric")["change"].abs().max() < 0.01
         and np.ptp(yours.probabilities, axis=1).any()
     )
 
@@ -201,10 +205,12 @@ chosen = answer
 answer = fairens.compare(ensemble(fit, "final"), ensemble(chosen, "final"))
 show(answer.set_index(["attribute", "metric"])[["first", "second", "change", "low", "high"]])
 
-gaps = effect(ensemble(chosen, "final")).drop("accuracy", level="metric")
+gaps = effect(ensemble(chosen, "final")).drop("auroc", level="metric")
+before = effect(ensemble(fit, "final")).drop("auroc", level="metric")["change"].abs().max()
 lesson.claim(
-    f"Averaging the new members moves no gap by more than {gaps['change'].abs().max():.3f}.",
-    gaps["change"].abs().max() < 0.01,
+    f"Averaging moved a gap by {before:.3f}, and now moves none by more than "
+    f"{gaps['change'].abs().max():.3f}.",
+    before > 0.01 > gaps["change"].abs().max(),
 )
 lesson.claim(
     f"Yet the new ensemble's widest gap is {gaps['ensemble'].max():.2f}, over ten times that.",
@@ -216,6 +222,9 @@ lesson.claim(
 # We did not touch what each member learns from the data, which is far larger, and the table shows
 # that a better-trained model need not have smaller gaps. Closing them takes a repair (notebook 04)
 # or another training objective.
+#
+# Disagreement need not be the whole story, either. Two attempts can disagree equally and move the
+# gaps unequally, because at a low threshold one very confident member can carry the average.
 #
 # Nor have we shown that the effect can always be removed for free. Here the members' disagreement
 # was pure overfitting, so removing it cost nothing. Where averaging still adds accuracy to

@@ -162,7 +162,8 @@ feedback(
 # Compute here any numbers that your page quotes.
 women, men = rates(this_year, this_year["score"] > 0.5)["tpr"]
 extra = options.loc["by hand"] - options.loc["as proposed"]
-blame = "narrowed it" if eod["high"] < 0 else "widened it" if eod["low"] > 0 else "may not move it"
+moved = "narrowed it" if eod["change"] < 0 else "widened it"
+blame = "made no change that we can tell from noise" if eod["low"] < 0 < eod["high"] else moved
 say(
     "Sign for the averaging, but do not launch until counsel has ruled on the remedy below.",
     f"Of 100 qualified men, the model makes an offer to {100 * men:.0f}. Of 100 qualified women, "
