@@ -55,11 +55,11 @@ def audit(
     with tempfile.TemporaryDirectory(prefix="fairens-audit-") as scratch:
         stage = Path(scratch, "audit")
         if tables_only:
-            findings = opening.findings(given, report, goal.criterion, goal.tolerance, doubts)
             for name, table in report.tables().items():
                 write_csv(table, stage / f"{name}.csv")
                 if "tex" in formats:
                     write_tex(table, stage / f"{name}.tex")
+            findings = opening.findings(given, report, goal.criterion, goal.tolerance, doubts)
             folder.publish(stage, out, record)
             closing = f"Wrote the tables to {out}. Start with summary.csv."
         else:
