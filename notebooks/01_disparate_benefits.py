@@ -599,7 +599,7 @@ def mix(*sizes: fairens.Predictions) -> fairens.Predictions:
     return replace(sizes[0], probabilities=np.stack(picked, axis=1))
 
 
-few_runs = {"runs": 1} if choice.study == "adult" else {}  # to keep the default run short
+few_runs = {"runs": 1} if choice.study in ("adult", "faces") else {}  # to keep the wait short
 variants = replace(choice, options=few_runs | choice.options).variants(predictions)
 by_size = sorted(variants.items(), key=lambda item: item[1].parameters)
 networks = {
@@ -659,7 +659,7 @@ lesson.figure(name, benefits.against_paper(comparison), comparison)
 say(*findings.agreement(comparison))
 
 # %% [markdown]
-# And does the network matter on faces? Here are the networks compared, for the age target.
+# And does the network matter on faces? Here is one ensemble of each, for the age target.
 
 # %%
 on_faces = by_network if is_live and len(networks) > 1 else published.stored("faces", "networks")

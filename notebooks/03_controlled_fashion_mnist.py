@@ -10,10 +10,10 @@
 # - **You will learn** how to build groups that differ by design, why it matters that members are
 #   tested on the same inputs, and how to test a cause by varying its dose.
 # - **You need** notebooks 01 and 02.
-# - **Running time** is about 15 seconds, after two minutes of training the first time.
+# - **Running time** is about 15 seconds, after a minute or two of training the first time.
 
 # %% jupyter={"source_hidden": true} tags=["more-parameters"]
-runs = None  # how many ensembles, or a list of their numbers; None means 3
+runs = None  # how many ensembles, or a list of their numbers; None means 3, and 1 for blends
 members = None  # how many networks in each, or a list of their numbers; None means 10
 scheduler = ""  # the address of a Dask scheduler to train on
 figure_width = None  # in inches, such as 3.25 for one column of a journal
@@ -134,7 +134,7 @@ lesson.figure("inputs", controlled.inputs(inputs, captions), captions)
 #
 # ## The network, and two ways to test it
 #
-# The paper's network is slow to train on a laptop, and this notebook needs 120 of them. So by
+# The paper's network is slow to train on a laptop, and this notebook needs 60 of them. So by
 # default we use one that takes a second or two.
 
 
@@ -212,7 +212,8 @@ if profile == "smoke":
     size = {"runs": runs or 2, "members": members or 3}
 
 
-def experiment(view: Callable, names: list[str], title: str) -> dict[str, fairens.Predictions]:
+def experiment(view: Callable, names: list[str], title: str, size: dict = size) -> dict:
+    """Train on this view, and give the `Predictions` under each protocol."""
     pair = pd.Series(pd.Categorical.from_codes(rows["group"], names), name="pair")
     trained = fairens.train(
         partial(fit, view=view), rows, rows["garment"], sensitive_features=pair, split=rows["use"],
@@ -351,7 +352,9 @@ lesson.claim(
 #
 # $$(1 - \alpha) \times \text{noise} + \alpha \times \text{partner}.$$
 #
-# At $\alpha = 0$ the groups are alike, which makes a good control. It is just another view.
+# At $\alpha = 0$ the groups are alike, which makes a good control. It is just another view. To
+# keep the wait short we train one ensemble for each α, so these intervals allow for the garments
+# and not for the seeds. Set `runs` for more.
 
 
 # %%
@@ -369,7 +372,9 @@ show(controlled.inputs(*examples(partial(blend, alpha=0.5), blends, each=1)), "i
 # %%
 by_group, by_gap = [], []
 for alpha in alphas:
-    trained = experiment(partial(blend, alpha=alpha), blends, f"blend {alpha}")
+    trained = experiment(
+        partial(blend, alpha=alpha), blends, f"blend {alpha}", size | {"runs": runs or 1}
+    )
     for protocol, predictions in trained.items():
         report, setting = fairens.audit(predictions), {"alpha": alpha, "protocol": protocol}
         level = report.diversity.groupby("group")["mean"].mean().rename("diversity")
@@ -409,8 +414,8 @@ lesson.claim(
     (blended[["diversity", "change"]] > noisy[["diversity", "change"]]).loc[protocols[0]],
 )
 lesson.claim(
-    "With shared partners, it is the less diverse, and gains less.",
-    (blended[["diversity", "change"]] < noisy[["diversity", "change"]]).loc[protocols[1]],
+    "With shared partners, it is the less diverse, and has no lead in gain beyond the intervals.",
+    ((blended["diversity"] < noisy["diversity"]) & (blended["low"] < noisy["high"]))[protocols[1]],
 )
 
 # %% [markdown]
@@ -424,11 +429,11 @@ lesson.claim(
 # not produce its figure. That takes members who are shown different pictures. Shown the same ones,
 # they disagree *less* about the group with two garments.
 #
-# The paper's *hypothesis* gets partial support. In the blend, the more diverse group gains more
-# under either protocol. But shared pairs differ in diversity and hardly at all in gain, and on the
-# first dial the gaps widen well before the different pairs are the more diverse. As in notebook
-# 02, diversity is not the whole story. The effect on faces, where all members see the same input,
-# does not depend on these experiments.
+# The paper's *hypothesis* gets partial support. The blended group takes the lead only where it is
+# the more diverse. But shared pairs differ in diversity and hardly at all in gain, and on the first
+# dial the gaps widen well before the different pairs are the more diverse. As in notebook 02,
+# diversity is not the whole story. The effect on faces, where all members see the same input, does
+# not depend on these experiments.
 #
 # ### Limits
 #

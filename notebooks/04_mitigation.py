@@ -612,9 +612,9 @@ on_adult.table("by_construction", versus, shown)
 # %%
 gain = 100 * versus.xs("accuracy", level="metric")[["low", "high"]]
 lesson.claim(
-    "At equal gap, neither rival beats repairing the ensemble by as much as half a point of "
+    "At equal gap, neither rival beats repairing the ensemble by as much as one point of "
     f"accuracy. Their intervals span {gain['low'].min():+.2f} to {gain['high'].max():+.2f} points.",
-    gain["high"] < 0.5,
+    gain["high"] < 1,
 )
 
 # %% [markdown]

@@ -43,7 +43,7 @@ lesson = Lesson.of("lab1", globals())
 inputs, people = adult.features()
 shuffled = np.random.default_rng(0).permutation(len(people))
 split = np.where(shuffled % 2, "practice", "final")
-split[shuffled < 4000] = "train"
+split[shuffled < (500 if profile == "smoke" else 4000)] = "train"
 X = torch.tensor(inputs.to_numpy())
 
 
