@@ -14,7 +14,7 @@ dependencies:
   - scipy>=1.13
   - pandas>=2.3
   - scikit-learn>=1.8
-  - statsmodels>=0.14
+  - statsmodels>=0.14.2
   - cvxpy>=1.6
   - highspy
   - clarabel

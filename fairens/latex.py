@@ -37,9 +37,10 @@ _OTHER = r"""% XeLaTeX and LuaLaTeX set any character that the font has. pdfLaTe
 
 def write_tex(table: pd.DataFrame, path: Path) -> None:
     """Write a table as a ``tabular``, with floats to three places."""
-    styler = table.style.format(_cell, na_rep="--")
+    titled = table.rename_axis(index=_title, columns=_title)
+    styler = titled.style.format(_cell, na_rep="--")
     for axis in (0, 1):
-        styler.format_index(_text, axis=axis).format_index_names(_text, axis=axis)
+        styler.format_index(_text, axis=axis)
     styler = styler if has_index(table) else styler.hide()
     latex = styler.to_latex(hrules=True, multirow_align="naive")
     with atomic(path) as scratch:
@@ -49,6 +50,10 @@ def write_tex(table: pd.DataFrame, path: Path) -> None:
 def has_index(table: pd.DataFrame) -> bool:
     """Whether the index says more than the rows' numbers."""
     return any(table.index.names) or not pd.api.types.is_integer_dtype(table.index)
+
+
+def _title(name: object) -> str | None:
+    return None if name is None else _text(name)
 
 
 def _cell(value: object) -> str:

@@ -216,6 +216,7 @@ class Predictions:
 
     def take(self, rows: np.ndarray) -> Self:
         """The rows picked by a mask or by positions."""
+        rows = np.asarray(rows)
         return replace(
             self,
             probabilities=self.probabilities[:, :, rows],
