@@ -349,8 +349,7 @@ def holm(p_values: pd.Series) -> pd.Series:
 # set it beside ours.
 
 # %%
-audits = {epochs[-1]: fairens.audit(overfitted)}
-summary = audits[epochs[-1]].summary
+summary = fairens.audit(overfitted).summary
 package = summary.query("metric == 'spd'").set_index("attribute")
 package = package.assign(margin=package["high"] - package["change"])[by_hand.columns]
 show(pd.concat({"this page": by_hand, "the package": package}, axis="columns"))
@@ -373,9 +372,13 @@ lesson.claim(
 # the gaps to widen with the number of epochs. Here is every setting of the design.
 
 # %%
-for n in epochs[:-1]:
-    audits[n] = fairens.audit(ensembles(partial(fit, epochs=n), name=f"Adult, {n} epochs"))
-overfitting = pd.concat([audits[n].summary.assign(epochs=n) for n in epochs], ignore_index=True)
+by_epochs, disputed = [], []
+for n in epochs:
+    trained = ensembles(partial(fit, epochs=n), name=f"Adult, {n} epochs")
+    by_epochs.append(fairens.audit(trained).summary.assign(epochs=n))
+    opinions = trained.probabilities[..., 1] > 0.5
+    disputed.append((opinions.any(axis=1) & ~opinions.all(axis=1)).mean())
+overfitting = pd.concat(by_epochs, ignore_index=True)
 accuracies = overfitting.query("metric == 'accuracy'").drop_duplicates("epochs").set_index("epochs")
 
 # %%
@@ -403,8 +406,7 @@ on_adult.figure("overfitting", figure, overfitting)
 
 # %%
 dial = findings.compare_networks(overfitting, "epochs")
-opinions = {n: audits[n].tasks[0].predictions.probabilities[..., 1] > 0.5 for n in epochs}
-dial["disputed"] = [(opinions[n].any(axis=1) & ~opinions[n].all(axis=1)).mean() for n in epochs]
+dial["disputed"] = disputed
 show(dial)
 
 # %%
