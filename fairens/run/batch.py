@@ -4,6 +4,7 @@ import platform
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from importlib.metadata import distributions
 from pathlib import Path
@@ -14,6 +15,7 @@ from nbformat import NotebookNode
 from fairens.files import atomic
 from fairens.run import pairs, parameters
 from fairens.run.kernels import Job, execute
+from fairens.training import pool
 
 # The other notebooks give the same results under every profile, so these skip them.
 DEFAULT_NOTEBOOKS = {"faces": ("01", "02", "04", "07"), "paper": ("01", "02", "04")}
@@ -76,8 +78,12 @@ def run(request: Request) -> tuple[Path, list[str]]:
             print(f"{name}: copied the edits of its .ipynb to its .py")
 
     jobs = [Job(name, notebook, values[name]) for name, notebook in sources.items()]
-    with tempfile.TemporaryDirectory(prefix="fairens-figures-") as stage:
-        executed = execute(jobs, request.environment | {"FAIRENS_FIGURES": stage}, request.at_once)
+    with (
+        tempfile.TemporaryDirectory(prefix="fairens-figures-") as stage,
+        pool.shared() if len(jobs) > 1 else nullcontext({}) as workers,
+    ):
+        variables = request.environment | workers | {"FAIRENS_FIGURES": stage}
+        executed = execute(jobs, variables, request.at_once)
         Path(stage, "versions.txt").write_text(versions(), encoding="utf-8")
         copy_figures(Path(stage), out)
 

@@ -1,7 +1,7 @@
 """Getting members' predictions: from the cache, after training whatever it lacks."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from fairens import cache
 from fairens.paths import cache_dir
-from fairens.training.plan import Plan, Seed, TrainingError
+from fairens.training.plan import Plan, Seed, TrainingError, digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,35 +30,46 @@ def train(
 ) -> list[Trained]:
     """Train an ensemble for each plan and run, locally or through a Dask scheduler."""
     root, seeds = cache_dir(), list(itertools.chain(*runs))
-    missing = {
-        plan: lacking
-        for plan in plans
-        if (lacking := [seed for seed in seeds if _read(root, plan, seed) is None])
-    }
-    if missing:
+    if missing := _missing(root, plans, seeds):
+        from fairens.training import progress
+
         rows = {plan: len(missing[plan]) * sum(map(len, plan.tests)) for plan in missing}
-        with cache.room(root / "members", sum(4 * plan.classes * rows[plan] for plan in rows)):
-            _fill(root, missing, scheduler, study or plans[0].name)
+        members = progress.count(sum(map(len, missing.values())), "member")
+        request = digest([plan.key for plan in plans], seeds)
+        with (
+            cache.room(root / "members", sum(4 * plan.classes * rows[plan] for plan in rows)),
+            progress.display(study or plans[0].name) as show,
+        ):
+            show(f"the cache lacks {members}. Waiting for workers")
+            # A notebook that wants the very same members waits here, where it occupies no worker.
+            with cache.lock(root / "members" / f"{request}.lock"):
+                if missing := _missing(root, plans, seeds):
+                    _fill(root, missing, scheduler, show)
     return [_collect(root, plan, seeds, len(runs)) for plan in plans]
 
 
-def _fill(root: Path, missing: dict[Plan, list[Seed]], scheduler: str, study: str) -> None:
+def _missing(root: Path, plans: Sequence[Plan], seeds: Sequence[Seed]) -> dict[Plan, list[Seed]]:
+    lacking = {plan: [s for s in seeds if _read(root, plan, s) is None] for plan in plans}
+    return {plan: wanted for plan, wanted in lacking.items() if wanted}
+
+
+def _fill(
+    root: Path, missing: dict[Plan, list[Seed]], scheduler: str, show: Callable[[str], None]
+) -> None:
     from fairens.training import progress, workers
 
     plans, members = list(missing), sum(map(len, missing.values()))
     arrays = {part.path for plan in plans for part in (plan.training, *plan.tests)}
-    with progress.display(study) as show:
-        show(f"the cache lacks {progress.count(members, 'member')}. Waiting for workers")
-        with workers.connect(scheduler, sorted(arrays), members) as pool:
-            paces = dict(pool.run("rehearse", [(plan,) for plan in plans]))
-            calls, sizes, seconds = [], [], []
-            for position, plan in enumerate(plans):
-                stack_size, step_seconds = paces[position]
-                for wanted in _by_stack(missing[plan], stack_size):
-                    calls.append((root, plan, wanted, stack_size))
-                    sizes.append(len(wanted))
-                    seconds.append(step_seconds * _steps(root, plan, wanted))
-            list(progress.follow(pool.run("complete", calls), show, pool.count, sizes, seconds))
+    with workers.connect(scheduler, sorted(arrays), members) as pool:
+        paces = dict(pool.run("rehearse", [(plan,) for plan in plans]))
+        calls, sizes, seconds = [], [], []
+        for position, plan in enumerate(plans):
+            stack_size, step_seconds = paces[position]
+            for wanted in _by_stack(missing[plan], stack_size):
+                calls.append((root, plan, wanted, stack_size))
+                sizes.append(len(wanted))
+                seconds.append(step_seconds * _steps(root, plan, wanted))
+        list(progress.follow(pool.run("complete", calls), show, pool.count, sizes, seconds))
 
 
 def _by_stack(seeds: list[Seed], size: int) -> list[list[Seed]]:

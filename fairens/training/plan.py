@@ -107,7 +107,7 @@ class Examples:
 
     @cached_property
     def key(self) -> str:
-        return _digest(self.fingerprint, self.rows, self.labels, self.partnered, self.redraw)
+        return digest(self.fingerprint, self.rows, self.labels, self.partnered, self.redraw)
 
     def sources(self, random: np.random.Generator) -> np.ndarray:
         """The array rows that make each input: shape (example, 1), or (example, 2) for pairs."""
@@ -142,7 +142,7 @@ class Plan:
         """A checksum of all that determines the weights."""
         validation = self.validation.key if self.recipe.keep_best else None
         settings = asdict(self.network), asdict(self.recipe), self.classes
-        return _digest(REVISION, settings, self.training.key, validation)
+        return digest(REVISION, settings, self.training.key, validation)
 
     def file(self, root: Path, seed: Seed, part: str | Examples) -> Path:
         """The place of a member's "weights", say, or of its predictions of some examples."""
@@ -160,7 +160,9 @@ class Plan:
         return len(self.training) // self.batch_size
 
 
-def _digest(*parts: Any) -> str:
+def digest(*parts: Any) -> str:
+    """A checksum of plain values, and of arrays of whole numbers."""
+
     def summarise(array: np.ndarray) -> str:
         return hashlib.sha256(array.astype("<i8").tobytes()).hexdigest()
 

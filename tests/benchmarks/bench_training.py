@@ -32,7 +32,7 @@ from torchvision import transforms
 
 from fairens.datasets import adult, fairface, fashion_mnist
 from fairens.errors import InputError
-from fairens.training import devices, optimiser, recipes, selection, workers
+from fairens.training import devices, optimiser, pool, recipes, selection
 from fairens.training.ensembles import train
 from fairens.training.plan import Examples, Plan, Recipe
 from fairens.training.problem import Problem
@@ -237,7 +237,7 @@ def memory():
 
 def main(chosen, turns):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    workers.IDLE_SECONDS = 3600
+    pool.IDLE_SECONDS = 3600
     fastest = peak(PRECISION)
     print(f"{CORES} cores. Matrix products peak at {fastest / 1e9:.0f} GFLOP/s in {PRECISION},")
     print(f"which fairens trains in here, and at {peak(torch.float32) / 1e9:.0f} in float32.")

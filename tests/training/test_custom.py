@@ -80,6 +80,15 @@ def test_a_member_is_what_a_plain_seeded_call_gives():
     assert list(found.split) == ["test", "validation"] * 30
 
 
+def test_a_fit_may_load_its_batches_in_processes_of_its_own():
+    def fit(X, y):
+        rows = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(y))
+        return network(*next(iter(torch.utils.data.DataLoader(rows, len(X), num_workers=1))))
+
+    found = train(fit)
+    assert (found.probabilities.argmax(axis=3) == found.labels).mean() > 0.85
+
+
 WORDS = np.where(Y, "good", "bad")
 ONE_HOT = make_column_transformer((OneHotEncoder(), ["word"]), remainder="passthrough")
 FORMS = {

@@ -22,7 +22,7 @@ from fairens.inputs import as_array
 from fairens.training import devices
 from fairens.training.custom.parcel import Job, Parcel
 from fairens.training.plan import Seed, TrainingError
-from fairens.training.workers import environment
+from fairens.training.pool import environment
 
 BATCH_SIZE = 1024
 

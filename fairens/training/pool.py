@@ -1,0 +1,183 @@
+"""The processes that train on this machine, which the notebooks of one run share."""
+
+import gc
+import importlib
+import os
+import secrets
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import closing, contextmanager
+from multiprocessing import active_children, get_context, set_start_method
+from multiprocessing.managers import BaseManager
+from subprocess import PIPE, Popen
+from typing import Any
+
+import joblib
+
+from fairens.errors import InputError
+from fairens.training.plan import TrainingError
+
+IDLE_SECONDS = 120  # workers wait this long for more work, then give back their memory
+ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "LOKY_MAX_CPU_COUNT": "1",  # what n_jobs=-1 means inside a worker
+    "PYTHONHASHSEED": "6640",  # a set of texts has one order in every worker. Dask uses this too.
+    # Without these, glibc hands each step's tensors back to the kernel and faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
+_SHARED = "FAIRENS_POOL"  # the shared workers' key and address
+
+Results = Iterator[tuple[int, Any]]
+
+
+def size() -> int:
+    """How many processes may train at once."""
+    chosen = os.environ.get("FAIRENS_WORKERS") or str(joblib.cpu_count())
+    if not chosen.isdecimal() or int(chosen) < 1:
+        raise InputError(f"FAIRENS_WORKERS must be a whole number from 1 up, not {chosen!r}.")
+    return int(chosen)
+
+
+def call(task: str, *arguments: Any) -> Any:
+    """Tasks travel by name, so that the caller need not import torch."""
+    return getattr(importlib.import_module("fairens.training.tasks"), task)(*arguments)
+
+
+def run(count: int, task: str, calls: Sequence[tuple], *, may_share: bool = True) -> Results:
+    """After a failure no more calls are handed out, but those under way finish and are kept."""
+    attempt, backend = _attempt, "loky"
+    if may_share and _SHARED in os.environ:
+        attempt, backend = _shared_attempt(), "threading"
+    # joblib warns when it replaces a worker whose memory has grown, and when we stop early.
+    warnings.filterwarnings("ignore", "A worker stopped while|.*adjusting the input task iterator")
+    parallel = joblib.Parallel(
+        max(count, 2),  # given 1, joblib would run the tasks in this process
+        backend=backend,
+        return_as="generator_unordered",
+        pre_dispatch=count,
+        batch_size=1,
+        max_nbytes=None,
+        initializer=_start_worker,
+        initargs=(os.getpid(),),
+        idle_worker_timeout=IDLE_SECONDS,
+    )
+    failures: list[TrainingError] = []
+    attempts = (
+        joblib.delayed(attempt)(position, os.getcwd(), sys.path, task, arguments)
+        for position, arguments in enumerate(calls)
+        if not failures
+    )
+    try:
+        with closing(parallel(attempts)) as results:
+            for position, result in results:
+                if isinstance(result, TrainingError):
+                    failures.append(result)
+                else:
+                    yield position, result
+    except BrokenExecutor as error:
+        raise TrainingError(
+            "A training process died, perhaps for lack of memory. Run again to carry on; "
+            f"FAIRENS_WORKERS sets how many run at once (now {count})."
+        ) from error
+    if failures:
+        raise failures[0]
+
+
+@contextmanager
+def shared() -> Iterator[dict[str, str]]:
+    """Keep one set of workers for every kernel that has the environment variables yielded.
+
+    A set for each kernel would multiply the memory, and gain no core. They start when first used.
+    """
+    key = secrets.token_hex()
+    command = [sys.executable, "-c", f"from {__name__} import serve; serve({size()})"]
+    variables = os.environ | ENVIRONMENT | {_SHARED: key}
+    with Popen(command, stdin=PIPE, stdout=PIPE, env=variables, text=True) as host:
+        address = host.stdout and host.stdout.readline().strip()
+        yield {_SHARED: f"{key} {address}"} if address else {}
+
+
+def serve(count: int) -> None:
+    """Host the shared workers, on a private socket file or pipe, until standard input closes."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    workers = ProcessPoolExecutor(count, get_context("spawn"), _start_worker, (os.getpid(),))
+
+    def attempt(*arguments: Any) -> Any:
+        return workers.submit(_attempt, *arguments).result()
+
+    _Host.register("attempt", lambda: attempt, exposed=["__call__"])
+    try:
+        server = _Host(authkey=os.environ.pop(_SHARED).encode()).get_server()
+    except OSError:  # a socket's path may be too long. Each kernel then starts its own workers.
+        return
+    print(server.address, flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that what a fit prints is seen
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    sys.stdin.read()
+    for worker in active_children():
+        worker.kill()
+
+
+@contextmanager
+def environment(values: Mapping[str, str | None]) -> Iterator[None]:
+    """Set environment variables for a while. None unsets one."""
+
+    def assign(chosen: Mapping[str, str | None]) -> None:
+        for name, value in chosen.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    assign(values)
+    try:
+        yield
+    finally:
+        assign(before)
+
+
+class _Host(BaseManager):
+    """Both ends of the line between a kernel and the shared workers."""
+
+
+def _shared_attempt() -> Callable[..., Any]:
+    key, address = os.environ[_SHARED].split(" ", 1)
+    _Host.register("attempt")
+    host: Any = _Host(address, key.encode())
+    host.connect()
+    return host.attempt()
+
+
+def _attempt(position: int, folder: str, path: list[str], task: str, arguments: tuple) -> Any:
+    os.chdir(folder)  # the caller's, which need not be where this worker started
+    sys.path[:] = path
+    try:
+        return position, call(task, *arguments)
+    except TrainingError as error:
+        return position, error
+
+
+def _start_worker(parent: int) -> None:
+    """Have a worker stop if its parent is killed, and import torch."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent stops its workers
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+    set_start_method(None, force=True)  # the usual one, which a DataLoader in a fit expects
+    gc.disable()
+    importlib.import_module("fairens.training.tasks")
+    gc.freeze()  # or every member would pay for a search through torch's objects
+    gc.enable()
