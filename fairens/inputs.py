@@ -6,7 +6,8 @@ Rows are counted from 0, and named by their index label too where pandas supplie
 
 import re
 import unicodedata
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -225,6 +226,18 @@ def as_array(values: Any) -> np.ndarray:
         values = values.detach().cpu()
         values = values.float() if "bfloat" in str(values.dtype) else values
     return np.asarray(values)
+
+
+def take(values: Any, chosen: np.ndarray) -> Any:
+    """A copy of the rows under a mask, of the same type as the whole."""
+    if _is_pandas(values):
+        return values.iloc[chosen]
+    if isinstance(values, list | tuple):
+        return type(values)(compress(values, chosen))
+    if isinstance(values, Mapping):
+        return {name: take(column, chosen) for name, column in values.items()}
+    rows = values.tocsr() if hasattr(values, "tocsr") else values
+    return None if rows is None else rows[np.flatnonzero(chosen)]
 
 
 def locate(faulty: np.ndarray, values: Any = None) -> str:

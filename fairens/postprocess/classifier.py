@@ -1,6 +1,7 @@
 """A classifier and its repair as one scikit-learn estimator."""
 
 from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from fairens.postprocess.estimators import (
 from fairens.postprocess.sample import hold_out
 
 
+@dataclass(eq=False, repr=False)
 class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Wrap any classifier, and repair its decisions with a post-processor.
 
@@ -53,22 +55,13 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     __metadata_request__predict_proba: ClassVar = {"sensitive_features": True}
     __metadata_request__score: ClassVar = {"sensitive_features": True, "sample_weight": True}
 
-    def __init__(
-        self,
-        estimator: Any,
-        rule: PostProcessor | None = None,
-        *,
-        prefit: bool = False,
-        held_out: float = 0.3,
-        blind: bool = False,
-        proxy_estimator: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.rule = rule
-        self.prefit = prefit
-        self.held_out = held_out
-        self.blind = blind
-        self.proxy_estimator = proxy_estimator
+    estimator: Any
+    rule: PostProcessor | None = None
+    _: KW_ONLY
+    prefit: bool = False
+    held_out: float = 0.3
+    blind: bool = False
+    proxy_estimator: Any = None
 
     def fit(
         self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
@@ -87,8 +80,8 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             codes, labels = inputs.encode_groups(sensitive_features)[0], inputs.encode(y, "y")[0]
             out = hold_out(codes, labels, self.held_out, rule.random_state)
             columns = indexable(X, y, sensitive_features, sample_weight)
-            seen, truth, _, weights = (_take(column, ~out) for column in columns)
-            X, y, sensitive_features, sample_weight = (_take(column, out) for column in columns)
+            seen, truth, _, weights = (inputs.take(column, ~out) for column in columns)
+            X, y, sensitive_features, sample_weight = (inputs.take(c, out) for c in columns)
             if not (self.prefit or is_frozen):
                 self.estimator_ = _train(self.estimator, seen, truth, weights)
             if rule.blind:
@@ -158,9 +151,10 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return rule_input(rule, scores, classes)
 
     def _proxy(self, X: Any) -> np.ndarray | None:
+        model = getattr(self, "proxy_estimator_", None)  # a pickle of the first release has none
         for method in ("predict_proba", "decision_function", "predict"):
-            if hasattr(self.proxy_estimator_, method):
-                return getattr(self.proxy_estimator_, method)(X)
+            if hasattr(model, method):
+                return getattr(model, method)(X)
         return None
 
 
@@ -170,14 +164,6 @@ def _train(estimator: Any, X: Any, y: Any, weights: Any) -> Any:
     if weights is not None:
         note("The classifier's fit takes no sample_weight, so only the rule uses the weights.")
     return clone(estimator).fit(X, y)
-
-
-def _take(rows: Any, chosen: np.ndarray) -> Any:
-    """Some rows of a table, array, sparse matrix or list, in the same form."""
-    at = np.flatnonzero(chosen)
-    if isinstance(rows, list | tuple):
-        return [rows[i] for i in at]
-    return None if rows is None else getattr(rows, "iloc", rows)[at]
 
 
 def _check_rows(X: Any, sensitive_features: Any, optional: bool = False, **others: Any) -> None:

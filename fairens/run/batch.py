@@ -78,10 +78,8 @@ def run(request: Request) -> tuple[Path, list[str]]:
             print(f"{name}: copied the edits of its .ipynb to its .py")
 
     jobs = [Job(name, notebook, values[name]) for name, notebook in sources.items()]
-    with (
-        tempfile.TemporaryDirectory(prefix="fairens-figures-") as stage,
-        pool.shared() if len(jobs) > 1 else nullcontext({}) as workers,
-    ):
+    sharing: Any = pool.shared() if len(jobs) > 1 else nullcontext({})
+    with tempfile.TemporaryDirectory(prefix="fairens-figures-") as stage, sharing as workers:
         variables = request.environment | workers | {"FAIRENS_FIGURES": stage}
         executed = execute(jobs, variables, request.at_once)
         Path(stage, "versions.txt").write_text(versions(), encoding="utf-8")

@@ -99,7 +99,7 @@ def shared() -> Iterator[dict[str, str]]:
     """
     key = secrets.token_hex()
     command = [sys.executable, "-c", f"from {__name__} import serve; serve({size()})"]
-    variables = os.environ | ENVIRONMENT | {_SHARED: key}
+    variables = os.environ | {_SHARED: key}
     with Popen(command, stdin=PIPE, stdout=PIPE, env=variables, text=True) as host:
         address = host.stdout and host.stdout.readline().strip()
         yield {_SHARED: f"{key} {address}"} if address else {}
@@ -108,6 +108,7 @@ def shared() -> Iterator[dict[str, str]]:
 def serve(count: int) -> None:
     """Host the shared workers, on a private socket file or pipe, until standard input closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ.update(ENVIRONMENT)
     workers = ProcessPoolExecutor(count, get_context("spawn"), _start_worker, (os.getpid(),))
 
     def attempt(*arguments: Any) -> Any:

@@ -26,9 +26,11 @@ def count_gpus() -> int:
     return torch.cuda.device_count()
 
 
-def fit_member(packed: bytes, seed: Seed) -> cache.Record:
+def fit_member(packed: bytes | Path, seed: Seed) -> cache.Record:
     with _alone():
-        return member.train_packed(packed, seed)
+        return member.train_packed(
+            packed.read_bytes() if isinstance(packed, Path) else packed, seed
+        )
 
 
 def rehearse(plan: Plan) -> tuple[int, float]:

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import fairens
@@ -30,7 +31,7 @@ class Workers:
     Attributes:
         run: Takes the name of a function in ``tasks``, and a tuple of arguments for each call.
             Yields each call's position and result, as it finishes.
-        share: Wraps bytes that many calls need, so that they travel to a cluster once.
+        share: Wraps bytes that many calls need, so that they travel only once.
     """
 
     count: int
@@ -47,7 +48,11 @@ def connect(
 
 @contextmanager
 def _local(most: int, wants_gpu: bool) -> Iterator[Workers]:
-    with _ONE_CALLER:
+    def share(content: bytes) -> Path:
+        (path := Path(scratch, "parcel")).write_bytes(content)
+        return path
+
+    with _ONE_CALLER, TemporaryDirectory(dir=os.environ.get("FAIRENS_SCRATCH")) as scratch:
         count = min(pool.size(), most)
         with pool.environment(pool.ENVIRONMENT):
             gpus = max(found for _, found in pool.run(count, "count_gpus", [()] * count))
@@ -61,7 +66,7 @@ def _local(most: int, wants_gpu: bool) -> Iterator[Workers]:
                     "the CPU. docs/training.md says how to install a CUDA build of torch."
                 )
             # Shared workers are one for each core, and every one would take a part of the GPU.
-            yield Workers(count, partial(pool.run, count, may_share=not uses_gpus))
+            yield Workers(count, partial(pool.run, count, may_share=not uses_gpus), share)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ import numpy as np
 
 from fairens import cache
 from fairens.errors import InputError, note
+from fairens.inputs import take
 from fairens.paths import cache_dir
 from fairens.predictions import Predictions
 from fairens.training import selection
@@ -70,21 +71,20 @@ def train(
         raise InputError(f"A run can have at most {MOST_MEMBERS:,} members, numbered from 0.")
     keywords = _keywords(fit)
     truth = rows.describe(X, y, sensitive_features, split, pos_label)
-    is_training = np.asarray(truth.split == "train")
-    learnt, held_out = np.flatnonzero(is_training), np.flatnonzero(~is_training)
+    learnt, held_out = np.asarray(truth.split == "train"), np.asarray(truth.split != "train")
     labels = truth.labels[learnt].astype(np.int64)
     torch = sys.modules.get("torch")  # importing it would take seconds
     job = parcel.Job(
         fit=fit,
-        X=rows.take(X, learnt),
+        X=take(X, learnt),
         y=torch.from_numpy(labels) if torch and torch.is_tensor(y) else labels,
         sensitive_features=(
-            rows.take(sensitive_features, learnt) if "sensitive_features" in keywords else None
+            take(sensitive_features, learnt) if "sensitive_features" in keywords else None
         ),
         wants_seed="seed" in keywords,
         default_dtype=str(torch.get_default_dtype()).removeprefix("torch.") if torch else "float32",
-        unseen=rows.take(X, held_out),
-        shape=(len(held_out), len(truth.classes)),
+        unseen=take(X, held_out),
+        shape=(int(held_out.sum()), len(truth.classes)),
     )
     name = name or f"{getattr(fit, '__name__', 'fit')} for {truth.target}"
     found = _members(job, list(itertools.chain(*seeds)), scheduler, name)

@@ -1,4 +1,4 @@
-"""Checking the rows that ``fairens.train`` is given, and picking some in the form they came in."""
+"""Checking the rows that ``fairens.train`` is given."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -11,17 +11,6 @@ from fairens.errors import InputError, listed, note
 from fairens.predictions import TUNING_SPLITS, Predictions
 
 _TURNS = ["train", "test", "train", "validation", "train"]
-
-
-def take(values: Any, positions: np.ndarray) -> Any:
-    """A copy of some rows, of the same type as the whole."""
-    if isinstance(values, pd.DataFrame | pd.Series):
-        return values.iloc[positions]
-    if isinstance(values, list | tuple):
-        return type(values)(values[position] for position in positions)
-    if isinstance(values, Mapping):
-        return {name: take(column, positions) for name, column in values.items()}
-    return values.tocsr()[positions] if hasattr(values, "tocsr") else values[positions]
 
 
 def describe(
