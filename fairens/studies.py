@@ -4,6 +4,7 @@ import inspect
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -101,15 +102,8 @@ def fashion(
     return controlled.run(problem, recipes.FASHION_NETWORK, seeds, scheduler)
 
 
-def _adult(profile: str, targets: Names = None) -> list[Problem]:
-    return _census(*pick("target", targets, ["income"]))
-
-
-def _adult_multiclass(profile: str, targets: Names = None) -> list[Problem]:
-    return _census(*pick("target", targets, ["marital_status"]))
-
-
-def _census(target: str) -> list[Problem]:
+def _census(offered: str, profile: str, targets: Names = None) -> list[Problem]:
+    (target,) = pick("target", targets, [offered])
     return [Problem(target, ["sex", "race", "age"], [adult.load(target)], recipes.ADULT)]
 
 
@@ -247,8 +241,8 @@ def _columns(study: str, table: str, targets: Names, attributes: Names) -> list[
 
 
 STUDIES = {
-    "adult": Study(_adult, recipes.ADULT_NETWORKS),
-    "adult_multiclass": Study(_adult_multiclass, recipes.ADULT_NETWORKS, runs=1),
+    "adult": Study(partial(_census, "income"), recipes.ADULT_NETWORKS),
+    "adult_multiclass": Study(partial(_census, "marital_status"), recipes.ADULT_NETWORKS, runs=1),
     "faces": Study(_faces, recipes.FACE_NETWORKS),
     "faces_age_bands": Study(_faces_age_bands, recipes.FACE_NETWORKS),
     "paper": Study(_paper, recipes.PAPER_NETWORKS, smoke_rows=96, targets_compared=4),

@@ -8,15 +8,10 @@ import pandas as pd
 
 from fairens.datasets import published
 from fairens.errors import unknown
-from fairens.measure.counts import accuracy, mean_tdr, rates, ratio
+from fairens.measure.counts import accuracy, given_class, mean_tdr, rates
 
 PAPER_CRITERIA = ("term_by_term", "equalized_odds", "equal_opportunity", "demographic_parity")
 CRITERIA = PAPER_CRITERIA  # its name in the first release's notebooks
-
-
-def given_class(confusion: np.ndarray) -> np.ndarray:
-    """Pr(decision | group, true class): the paper's Z before a repair, and its W after."""
-    return ratio(confusion, confusion.sum(axis=-1, keepdims=True))
 
 
 def mean_gap(confusion: np.ndarray, criterion: str = "term_by_term") -> np.ndarray:

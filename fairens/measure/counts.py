@@ -61,6 +61,11 @@ def ratio(part: np.ndarray | float, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole > 0, whole, np.nan)
 
 
+def given_class(confusion: np.ndarray) -> np.ndarray:
+    """Pr(decision | group, true class): the multiclass paper's Z before a repair, and W after."""
+    return ratio(confusion, confusion.sum(axis=-1, keepdims=True))
+
+
 def rates(confusion: np.ndarray) -> Rates:
     """The positive, true positive and false positive rate of every group and class."""
     hits = np.einsum("...cc->...c", confusion)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri, owens_t
 
-from fairens.measure.counts import rates, ratio
+from fairens.measure.counts import given_class, rates, ratio
 from fairens.measure.task import Task
 
 _GROWTH = (2, 10)  # the audit forecasts ensembles so many times as large
@@ -49,11 +49,11 @@ def forecast_rate(rate: Any, rho: Any, size: Any) -> np.ndarray:
 def forecast_table(task: Task) -> pd.DataFrame:
     """Each rate and gap of larger ensembles: the present one's, moved as the model moves it."""
     n, tables = task.predictions.n_members, []
-    fitted, now = _fit(task, n), _shares(task.confusions[:, -1])
+    fitted, now = _fit(task, n), given_class(task.confusions[:, -1])
     ensemble = _measures(task, now)
     for size in (n * times for times in _GROWTH):
         movement = _modelled(task, *fitted, size) - _modelled(task, *fitted, n)
-        forecast = _measures(task, _shares(np.maximum(now + movement, 0)))
+        forecast = _measures(task, given_class(np.maximum(now + movement, 0)))
         found = {"ensemble": ensemble, "forecast": forecast, "change": forecast - ensemble}
         tables.append(_keys(task).assign(size=size, **found, basis="model"))
     return pd.concat(tables, ignore_index=True)
@@ -65,7 +65,7 @@ def forecast_check(task: Task) -> pd.DataFrame:
     seen, unseen = predictions.n_members // 2, (predictions.n_members + 1) // 2
     rate, rho = _fit(task, seen)
     later = replace(predictions, probabilities=predictions.probabilities[:, seen:])
-    alone = _shares(task.confusions[:, seen:-1].sum(axis=1))
+    alone = given_class(task.confusions[:, seen:-1].sum(axis=1))
     return _keys(task).assign(
         seen=seen,
         unseen=unseen,
@@ -76,7 +76,7 @@ def forecast_check(task: Task) -> pd.DataFrame:
 
 def _fit(task: Task, seen: int) -> tuple[np.ndarray, np.ndarray]:
     """The first members' rate of each decision, and its ρ, by (run, group, class, decision)."""
-    rate = _shares(task.confusions[:, :seen].sum(axis=1))
+    rate = given_class(task.confusions[:, :seen].sum(axis=1))
     differ = _means(task, [disagreement(run[:seen]) for run in task.decisions.before])
     return rate, shared_part(rate, differ)
 
@@ -90,11 +90,7 @@ def _modelled(task: Task, rate: np.ndarray, rho: np.ndarray, size: float) -> np.
     if task.predictions.votes:
         voters = size - (size + 1) % 2
         size = (2 * voters + np.pi - 2) / np.pi
-    return _shares(forecast_rate(rate, rho, size))
-
-
-def _shares(confusion: np.ndarray) -> np.ndarray:
-    return ratio(confusion, confusion.sum(axis=-1, keepdims=True))
+    return given_class(forecast_rate(rate, rho, size))
 
 
 def _means(task: Task, values: Iterable[np.ndarray]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -20,6 +21,7 @@ from fairens.postprocess.explanation import Explanation
 from fairens.postprocess.rule import Rule
 
 
+@dataclass(eq=False, repr=False)
 class PostProcessor(BaseEstimator):
     """The best rule, randomised if need be, whose gap between groups is within a tolerance.
 
@@ -58,40 +60,22 @@ class PostProcessor(BaseEstimator):
 
     takes: ClassVar[str]
 
-    def __init__(
-        self,
-        criterion: str = "term_by_term",
-        tolerance: float = 0.0,
-        loss: str = "unweighted",
-        confidence: float | None = None,
-        random_state: Any = 0,
-        pos_label: Hashable | None = None,
-        bound: str = "normal",
-        *,
-        costs: Any = None,
-        budget: float | None = None,
-        min_ratio: float | None = None,
-        min_recall: float | None = None,
-        no_harm: bool = False,
-        blind: bool = False,
-        threshold: float = THRESHOLD,
-        favourable: Hashable | None = None,
-    ) -> None:
-        self.criterion = criterion
-        self.tolerance = tolerance
-        self.loss = loss
-        self.confidence = confidence
-        self.random_state = random_state
-        self.pos_label = pos_label
-        self.bound = bound
-        self.costs = costs
-        self.budget = budget
-        self.min_ratio = min_ratio
-        self.min_recall = min_recall
-        self.no_harm = no_harm
-        self.blind = blind
-        self.threshold = threshold
-        self.favourable = favourable
+    criterion: str = "term_by_term"
+    tolerance: float = 0.0
+    loss: str = "unweighted"
+    confidence: float | None = None
+    random_state: Any = 0
+    pos_label: Hashable | None = None
+    bound: str = "normal"
+    _: KW_ONLY
+    costs: Any = None
+    budget: float | None = None
+    min_ratio: float | None = None
+    min_recall: float | None = None
+    no_harm: bool = False
+    blind: bool = False
+    threshold: float = THRESHOLD
+    favourable: Hashable | None = None
 
     def fit(
         self,
@@ -104,7 +88,7 @@ class PostProcessor(BaseEstimator):
     ) -> Self:
         """Fit the rule, best on rows that the model was not trained on."""
         rows = (predictions, y_true, sensitive_features, sample_weight, proxy)
-        rule = arguments.to_fit(self.takes, vars(self), *rows).fit()
+        rule = arguments.to_fit(self.takes, self.get_params(), *rows).fit()
         doubts.review(rule)
         return self._adopt(rule)
 

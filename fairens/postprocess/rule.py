@@ -3,15 +3,24 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fairens.measure.counts import accuracy, ratio
 from fairens.postprocess import criteria
+from fairens.postprocess.cells import Cells
 from fairens.postprocess.grid import Grid, Rows, Tally, positions
 
 VERSION = 2  # of the rule file
+
+
+class GroupRule(NamedTuple):
+    """One group's part of a rule, as the first release pickled it."""
+
+    cells: Cells
+    probabilities: np.ndarray
+    counts: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +46,15 @@ class Rule:
     any_scale: bool = False
     columns: dict[str, list[str]] = field(default_factory=lambda: {"groups": [], "proxy": []})
     version: int = VERSION
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Open a pickle. One of the first release has a `GroupRule` for each group."""
+        if parts := state.pop("parts", None):
+            grid = Grid([p.cells for p in parts], len(parts))
+            counts = grid.by_group([p.counts.T.astype(float) for p in parts]).transpose(0, 2, 1)
+            chances, tally = [p.probabilities for p in parts], Tally(counts, counts)
+            state = vars(Rule(**state, grid=grid, chances=chances, tally=tally, version=1))
+        vars(self).update(state)
 
     @property
     def n_classes(self) -> int:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Hashable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,13 @@ FORMAT = "fairens rule"
 def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None:
     """Write a rule, the seed of its decisions, and how its input is read."""
     grid, favourable = rule.grid, rule.goal.favourable
+    favourable = None if favourable is None else _name(favourable)
     document = {
         "format": FORMAT,
         "version": VERSION,
         "words": Explanation(rule, rule).words,
-        "goal": vars(rule.goal) | {"favourable": None if favourable is None else _name(favourable)},
+        "goal": asdict(rule.goal)
+        | {"favourable": favourable},
         "seed": seed,
         "reading": _check_reading(reading),
         "columns": rule.columns,

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,7 +62,8 @@ def audit(
             folder.publish(stage, out, record)
             closing = f"Wrote the tables to {out}. Start with summary.csv."
         else:
-            parameters = {"file": str(path.resolve()), "reading": _values(reading), **options}
+            values = {k: list(v) if isinstance(v, tuple) else v for k, v in reading.given().items()}
+            parameters = {"file": str(path.resolve()), "reading": values, **options}
             findings = _report(given, parameters, formats, stage, out, record)
             closing = f"Open {out / 'report.html'}."
         rules = len(list(stage.glob("rule_*.json")))
@@ -92,13 +92,6 @@ def failures(report: Audit, criterion: str, limit: float) -> list[str]:
             counted = " It counts the groups that are too small to judge, too." * has_small
             lines.append(f"{name} is {gap:.4g}, which is above {limit:g}.{counted}")
     return lines
-
-
-def _values(reading: Reading) -> dict[str, Any]:
-    """The fields that were given, as literals for the notebook's parameter."""
-    defaults = asdict(Reading())
-    given = {name: value for name, value in asdict(reading).items() if value != defaults[name]}
-    return {name: list(v) if isinstance(v, tuple) else v for name, v in given.items()}
 
 
 def _report(

@@ -18,7 +18,7 @@ from itertools import product
 import census
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from peers import Passthrough
 
 import fairens
 from fairens import paths
@@ -91,15 +91,6 @@ def error_parity(fit, new, criterion, tolerances):
         )
         rule.fit(fit[0], fit[1], group=fit[2])
         yield rule.predict(new[0], group=new[2])
-
-
-class Passthrough(BaseEstimator):
-    def fit(self, X, y):
-        self.fitted_ = True
-        return self
-
-    def predict(self, X):
-        return X[:, 0]
 
 
 def fairlearn(fit, new, criterion, tolerances):

@@ -20,8 +20,8 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 from fairlearn.postprocessing import ThresholdOptimizer
+from peers import Passthrough
 from scipy.special import softmax
-from sklearn.base import BaseEstimator
 
 import fairens
 from fairens import paths
@@ -50,15 +50,6 @@ for _ in range(3):
     times.append(time.perf_counter() - start)
 print(json.dumps([sorted(times)[1], found]))
 """
-
-
-class Passthrough(BaseEstimator):
-    def fit(self, X, y):
-        self.fitted_ = True
-        return self
-
-    def predict(self, X):
-        return X[:, 0]
 
 
 def draw(n, classes=2, groups=2, seed=0):

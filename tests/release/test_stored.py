@@ -2,14 +2,18 @@
 
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
+import fairens
 from fairens import studies
 from fairens.cli import main
 
@@ -64,6 +68,30 @@ def test_a_released_audit_gives_the_same_decisions_and_can_be_redone(released_py
     then = pd.read_csv("report/summary.csv")[estimates]
     assert main([*audit, "--tables-only"]) == 0
     pd.testing.assert_frame_equal(pd.read_csv("report/summary.csv")[estimates], then)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_estimators_pickled_by_the_release_decide_as_they_did(released_python, classes):
+    released_python(
+        "import pickle, numpy as np; from sklearn.linear_model import LogisticRegression\n"
+        "rng = np.random.default_rng(0)\n"
+        f"y, g = rng.integers({classes}, size=600), rng.integers(2, size=600)\n"
+        "X = rng.normal(size=(600, 2)) + (y + g)[:, None]\n"
+        "rules = [fairens.LabelPostProcessor(), fairens.ScorePostProcessor()]\n"
+        "models = [fairens.FairClassifier(LogisticRegression(), rule) for rule in rules]\n"
+        "stored = [pickle.dumps(m.fit(X, y, sensitive_features=g)) for m in models]\n"
+        "then = [(m.predict(X, sensitive_features=g), m.rule_.explain().summary) for m in models]\n"
+        "pickle.dump((X, y, g, stored, then), open('then.pickle', 'wb'))"
+    )
+    X, y, g, stored, then = pickle.loads(Path("then.pickle").read_bytes())
+    for content, (decisions, summary) in zip(stored, then, strict=True):
+        model = pickle.loads(content)
+        np.testing.assert_array_equal(model.predict(X, sensitive_features=g), decisions)
+        model.rule_.save("rule.json")
+        for rule in (model.rule_, fairens.load_rule("rule.json")):
+            pd.testing.assert_series_equal(rule.explain().summary[summary.index], summary)
+        refitted = clone(model).fit(X, y, sensitive_features=g)
+        assert refitted.score(X, y, sensitive_features=g) > 1 / classes
 
 
 def test_every_released_flag_is_still_offered(released_python, capsys):
