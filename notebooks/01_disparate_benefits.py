@@ -424,19 +424,18 @@ lesson.claim(
 )
 every_gap = overfitting.query("metric != 'accuracy'")
 survivors = every_gap.assign(p=holm(every_gap["p_value"])).query("p < 0.05")
+widen, narrow = (survivors["change"] > 0).sum(), (survivors["change"] < 0).sum()
 say(
     f"After {last.name} epochs, {last['widened gaps']:.0f} of {len(tested)} gaps are wider than "
-    f"the members'. With Holm's correction over all {len(every_gap)} gaps of the dial, "
-    f"{(survivors['change'] > 0).sum()} widen and {(survivors['change'] < 0).sum()} narrow."
+    f"the members'. With Holm's correction over all {len(every_gap)} gaps of the dial, {widen} "
+    f"widen and {narrow} narrow.",
+    lead="As we expected." if widen > narrow else "We expected the gaps to widen, and were wrong.",
 )
 
 # %% [markdown]
-# The second check matters in practice. The large gain from averaging is a refund on overfitting,
-# and only a partial one. Here, stopping early beats averaging, at a tiny part of the cost. So tune
-# one member first, and then ask what an ensemble adds.
-#
-# As for the gaps, **we expected wrongly**. With the default settings they drift further as the
-# members overfit, but towards *narrower*, and no single one moves beyond all doubt.
+# The second check matters in practice. Where it holds, the large gain from averaging is a refund
+# on overfitting, and only a partial one: stopping early beats averaging, at a tiny part of the
+# cost. So tune one member first, and then ask what an ensemble adds.
 #
 # ### Other training sets, and another threshold
 #
@@ -459,12 +458,14 @@ by_sample = pd.concat(parts, ignore_index=True).query("metric != 'accuracy'")
 
 # %%
 figure, [axes] = style.panels(1, 2, size=(4.4, 2.2), sharex=True, sharey=True)
-for ax, (cut, part) in zip(axes, by_sample.groupby("threshold", sort=False), strict=True):
+named = by_sample.assign(gap=by_sample["metric"].str.upper())
+for ax, (cut, part) in zip(axes, named.groupby("threshold", sort=False), strict=True):
     ax.axvline(0, color=style.MEMBER, linestyle="--")
-    marks = {"hue": "attribute", "style": "metric", "s": 50, "legend": ax is axes[-1]}
+    marks = {"hue": "attribute", "style": "gap", "s": 50, "legend": ax is axes[-1]}
     sns.scatterplot(part, x="change", y="training_set", ax=ax, **marks)
     ax.set(title=f"Threshold {cut}", xlabel="Change in the gap", ylabel="")
 style.legend_beside(ax)
+style.finish(figure, "Right of the line, averaging widened the gap.", style.GAPS_NOTE)
 on_adult.figure("training_sets", figure, by_sample)
 
 # %%

@@ -453,10 +453,15 @@ def correlations(table: pd.DataFrame) -> pd.DataFrame:
 board = pd.DataFrame({name: correlations(table) for name, table in tests.items()}).T
 flat = board.set_axis(map(": ".join, board.columns), axis="columns").rename_axis("ensemble")
 lesson.table("forecast_correlations", flat, shown=board)
+between = board["between groups"].dropna()
+say(
+    f"Between groups, our forecast has the higher correlation for "
+    f"{(between['forecast'] > between['diversity']).sum()} of these {len(between)} ensembles."
+)
 
 # %% [markdown]
-# Ours is not a clean win. Much of the first correlation is the difference between the classes.
-# Between groups the task is harder, Adult offers only six pairs, and diversity can come out ahead.
+# Much of the first correlation is the difference between the classes, so the second is the harder
+# test. It is also the rougher: on Adult it rests on only six pairs of groups.
 #
 # ### Where it fails
 #

@@ -394,7 +394,8 @@ for axes, (protocol, part) in zip(grid, by_group.groupby("protocol"), strict=Tru
             ax.set(title=title, xlabel="α", xticks=alphas)
         ax.fill_between("alpha", "low", "high", data=line, color=look["color"], alpha=0.2, lw=0)
     style.name_row(axes[0], protocol)
-style.finish(figure, "Gain: in accuracy, from averaging. Bands: 95% intervals.", legend=axes[0])
+alpha_is = "α: the partner's share of the blended group's lower picture. The rest is noise."
+style.finish(figure, alpha_is, "Gain: in accuracy, with 95% intervals.", legend=axes[0])
 lesson.figure("blend", figure, by_group)
 
 # %% [markdown]
