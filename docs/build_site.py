@@ -94,6 +94,8 @@ def _adapt(root: Path, notebooks: list[Path], name: str, text: list[str]) -> Non
                     cell.source = _folded(cell.source)
             elif is_solution:
                 cell.metadata.tags.append("hide-cell")
+            elif cell.metadata.get("jupyter", {}).get("source_hidden"):
+                cell.metadata.setdefault("tags", []).append("hide-input")
         text[0] = nbformat.writes(notebook)
         return
     text[0] = _without_folder_links(text[0], folder)

@@ -172,6 +172,12 @@ def _encode(
         common = values[is_training].value_counts().sort_index().nlargest(MOST_CATEGORIES).index
         inputs = values.to_numpy()[:, np.newaxis] == common.to_numpy()
         is_few = values.nunique() <= MOST_CATEGORIES
+        if not is_few:
+            note(
+                f"{column.name!r} is read as {values.nunique():,} categories, and the "
+                f"{MOST_CATEGORIES} commonest are learnt from. If it is a date or a code, make it "
+                f"a number or list it in ignore."
+            )
         is_leak = is_few and (target.groupby(values).nunique() == 1).all()
     if is_leak:
         note(f"{column.name!r} gives {target.name!r} away. If it should not, list it in ignore.")

@@ -1,5 +1,7 @@
 """From the parameters of notebooks 01, 02 and 04 to the predictions that they analyse."""
 
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,6 +20,12 @@ _OPTIONS = {
     **dict.fromkeys(("image_table", "feature_table"), "table"),
 }
 _SETTING = ("threshold", "combine")
+_ADVISED = r"\b(cuts|pos_label|drop_missing|ignore|missing code)\b"
+_OPTIONS_OF = {
+    "table": "table_options, as in "
+    """-p table_options "{'cuts': 'age=40', 'pos_label': 'approved', 'drop_missing': True}".""",
+    "images": """image_options, as in -p image_options "{'pos_label': 'ripe'}".""",
+}
 
 
 @dataclass(frozen=True)
@@ -63,17 +71,27 @@ class Choice:
     def name(self) -> str:
         return Path(self.study).stem if self.is_file else self.study
 
-    def lesson(self, defaults: bool = True) -> Lesson:
-        """The notebook's `Lesson`. ``defaults`` speaks for any further parameters that it has."""
-        lesson = Lesson.of(self.name, {**self.notebook, "profile": self.profile})
+    def lesson(self, defaults: bool = True, *, of: Sequence[Predictions] = ()) -> Lesson:
+        """The notebook's `Lesson`. ``defaults`` speaks for any further parameters that it has.
+
+        Results ``of`` a reader's own predictions go to the folder "own", and not to the study's.
+        """
+        name = self.name if self.source(of) else "own"
+        lesson = Lesson.of(name, {**self.notebook, "profile": self.profile})
         usual = self.study == studies.default_study(self.profile)
         unchanged = usual and not (self.options or self.setting)
         return replace(lesson, defaults=lesson.defaults and defaults and unchanged)
 
+    def check(self) -> None:
+        """Try a reader's own file now, so that a fault in it shows before any other training."""
+        if self.is_file or self.study in _OPTIONS_OF:
+            with warnings.catch_warnings(action="ignore"):  # `load` will give the notes
+                self.load()
+
     def load(self) -> list[Predictions]:
         """The predictions for each target, after training any members that are missing."""
         if not self.is_file:
-            found = studies.load(self.study, self.profile, scheduler=self.scheduler, **self.options)
+            found = self._train()
         elif unusable := [name for name in self.options if name != "seed"]:
             raise InputError(
                 f"{', '.join(unusable)} can only be set for a study that fairens trains. "
@@ -108,3 +126,11 @@ class Choice:
         return {
             name: replace(v, predictions=self.settle(v.predictions)) for name, v in found.items()
         }
+
+    def _train(self) -> list[Predictions]:
+        try:
+            return studies.load(self.study, self.profile, scheduler=self.scheduler, **self.options)
+        except InputError as error:
+            if self.study in _OPTIONS_OF and re.search(_ADVISED, str(error)):
+                raise InputError(f"{error} Such options go in {_OPTIONS_OF[self.study]}") from None
+            raise

@@ -57,7 +57,8 @@ def agreement(comparison: pd.DataFrame) -> list[str]:
 def compare_networks(summaries: pd.DataFrame, by: str = "network") -> pd.DataFrame:
     """For each network, or other kind of member, over all tasks: the gain, and how gaps moved."""
     is_gap = summaries["metric"].isin(GAPS).to_numpy()
-    table = summaries.assign(widened=summaries["change"] > 0)
+    table = summaries.assign(widened=summaries["change"] > 1e-9)  # more than rounding
+    table["both"] = table["widened"] & table["significant"]
     performance, gaps = (table[rows].groupby(by, sort=False) for rows in (~is_gap, is_gap))
     columns = {
         "members' performance": performance["member"].mean(),
@@ -66,6 +67,7 @@ def compare_networks(summaries: pd.DataFrame, by: str = "network") -> pd.DataFra
         "mean change in the gaps": gaps["change"].mean(),
         "widened gaps": gaps["widened"].sum(),
         "significant gaps": gaps["significant"].sum(),
+        "of which widened": gaps["both"].sum(),
     }
     return pd.DataFrame(columns)
 

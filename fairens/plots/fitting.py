@@ -35,9 +35,14 @@ def fit(figure: Figure, width: float | None = None) -> None:
     if width or any(_is_in_the_way(ax) for ax in panels):
         _reflow(figure, panels, width or figure.get_figwidth())
     for legend in list(figure.legends):
-        if width or is_foreign or size(legend)[0] > figure.bbox.width:
-            is_titled = figure.get_suptitle() and not figure.get_supxlabel()
-            _move(legend, figure, f"outside {'lower' if is_titled else 'upper'} center")
+        title, place = figure.get_suptitle(), "upper"
+        if title and figure.get_supxlabel():  # with text above and below, it goes under the title
+            legend.set_title("\n".join(filter(None, [title, legend.get_title().get_text()])))
+            figure.suptitle("")
+        elif title:
+            place = "lower"
+        if title or width or is_foreign or size(legend)[0] > figure.bbox.width:
+            _move(legend, figure, f"outside {place} center")
     for text in figure.texts:
         before = size(text)[1]
         if wrap(text, 0.98 * (figure.bbox.height if text.get_rotation() else figure.bbox.width)):

@@ -13,15 +13,22 @@ import matplotlib
 import numpy as np
 from matplotlib import rcsetup
 from matplotlib.axes import Axes
+from matplotlib.colors import get_named_colors_mapping, to_hex
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
-MEMBER = "#808080"
-ENSEMBLE = "#0072B2"
-REPAIRED = "#009E73"
-CONFIDENT = "#003D2E"  # a repair made with a margin
-PUBLISHED = "#000000"
-CONTRAST = "#D55E00"  # whatever a figure sets against its main subject
+from fairens.errors import unknown
+
+_COLOURS = {
+    "member": "#808080",
+    "ensemble": "#0072B2",
+    "repaired": "#009E73",
+    "confident": "#003D2E",  # a repair made with a margin
+    "published": "#000000",
+    "contrast": "#D55E00",  # whatever a figure sets against its main subject
+}
+# These are names that Matplotlib looks up as it draws, so `recolour` reaches every figure.
+MEMBER, ENSEMBLE, REPAIRED, CONFIDENT, PUBLISHED, CONTRAST = (f"fairens:{c}" for c in _COLOURS)
 
 MODELS: dict[str, dict[str, Any]] = {
     "member": {"color": MEMBER, "marker": "s"},
@@ -71,7 +78,7 @@ _SETTINGS: dict[Any, Any] = {
     "legend.frameon": False,
     "lines.markersize": 4,
     "pdf.fonttype": 42,
-    "text.parse_math": False,  # a group called "$a_$" is text; so give log axes plain ticks
+    "text.parse_math": False,
 }
 
 
@@ -79,13 +86,30 @@ def use() -> None:
     """Give this look to every figure made from now on, by Matplotlib or by seaborn."""
     matplotlib.rcParams.update(_SETTINGS)
     matplotlib.rcParams["font.family"] = _fonts()
+    get_named_colors_mapping().update({f"fairens:{name}": c for name, c in _COLOURS.items()})
+
+
+def _use_once() -> None:
+    """Set the look unless it has been set, so that a reader's later changes stand."""
+    if ENSEMBLE not in get_named_colors_mapping():
+        use()
+
+
+def recolour(**colours: Any) -> None:
+    """Change colours from now on, as in ``recolour(ensemble="crimson", member="0.7")``."""
+    _use_once()
+    for name, colour in colours.items():
+        if name not in _COLOURS:
+            raise unknown("colour", name, _COLOURS)
+        get_named_colors_mapping()[f"fairens:{name}"] = to_hex(colour)
 
 
 def panels(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (2.7, 2.3), **options: Any
 ) -> tuple[Figure, np.ndarray]:
     """Start a figure with a (rows, columns) array of axes, each about ``size`` inches."""
-    use()
+    _use_once()
+    matplotlib.rcParams["text.parse_math"] = False  # a group called "$a_$" is text
     inches = (max(size[0] * columns, 5.5), size[1] * rows + 0.8)
     figure = Figure(figsize=inches, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
@@ -93,7 +117,9 @@ def panels(
 
 def group_styles(groups: Iterable[Hashable]) -> dict[Hashable, dict[str, Any]]:
     """A colour and a marker for each distinct group, in order of appearance."""
-    styles = zip(dict.fromkeys(groups), cycle(GROUP_COLOURS), cycle(MARKERS))
+    _use_once()
+    colours = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", GROUP_COLOURS)
+    styles = zip(dict.fromkeys(groups), cycle(colours), cycle(MARKERS))
     return {group: {"color": colour, "marker": marker} for group, colour, marker in styles}
 
 

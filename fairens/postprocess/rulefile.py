@@ -28,8 +28,7 @@ def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None
         "format": FORMAT,
         "version": VERSION,
         "words": Explanation(rule, rule).words,
-        "goal": asdict(rule.goal)
-        | {"favourable": favourable},
+        "goal": asdict(rule.goal) | {"favourable": favourable},
         "seed": seed,
         "reading": _check_reading(reading),
         "columns": rule.columns,

@@ -1,6 +1,7 @@
 """`fairens run`: choose the notebooks, execute them, and publish the outputs if all succeed."""
 
 import platform
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 from nbformat import NotebookNode
 
+from fairens.errors import note
 from fairens.files import atomic
 from fairens.run import pairs, parameters
 from fairens.run.kernels import Job, execute
@@ -90,6 +92,8 @@ def run(request: Request) -> tuple[Path, list[str]]:
         if in_place:
             notebook.cells = pairs.without_injected(notebook.cells)
         pairs.publish(notebook, out / "notebooks" / f"{name}.ipynb")
+        for doubt in notes(notebook):
+            note(f"{name}: {doubt}")
         false += [f"{name}: {claim}" for claim in false_claims(notebook)]
     return out, false
 
@@ -113,6 +117,13 @@ def remarks(notebook: NotebookNode) -> list[dict[str, Any]]:
 def false_claims(notebook: NotebookNode) -> list[str]:
     """The sentences that `Lesson.claim` found not to hold."""
     return [remark["claim"] for remark in remarks(notebook) if remark.get("holds") is False]
+
+
+def notes(notebook: NotebookNode) -> list[str]:
+    """The notes that a notebook shows, except in its exercises, which provoke some on purpose."""
+    cells = (cell for cell in notebook.cells if "solution" not in cell.metadata.get("tags", []))
+    printed = (o.text for c in cells for o in c.get("outputs", []) if o.get("name") == "stderr")
+    return list(dict.fromkeys(re.findall(r"(?m)^Note: (.+)", "\n".join(printed))))
 
 
 def versions() -> str:

@@ -63,6 +63,13 @@ def test_a_run_in_place_is_repeatable_and_leaves_no_trace_of_the_machine(capsys)
     assert snapshot() == first
 
 
+def test_a_notebooks_notes_are_repeated_once_in_the_terminal(capsys):
+    doubt = "import fairens.lesson; fairens.errors.note('All members agree.')"
+    SCRIPT.write_text(f"# %%\n{doubt}\n\n# %%\n{doubt}\n")
+    assert main(["run"]) == 0
+    assert capsys.readouterr().err == "Note: 01_tiny: All members agree.\n"
+
+
 def test_parameters_are_typed_and_go_only_to_notebooks_that_have_them():
     Path("notebooks/02_other.py").write_text("# %%\nassert 'loud' not in dir()\n")
     line = "run --profile smoke -p loud false -p tolerance 1 --format pdf --format tex"
@@ -210,7 +217,7 @@ def test_a_false_claim_is_published_and_fails_only_a_strict_run(capsys):
     assert "the end 1 2 True" in NOTEBOOK.read_text(encoding="utf-8")
     assert '"Note: A doubt.\\n"' in NOTEBOOK.read_text(encoding="utf-8")
     assert main(["run", "--strict", "-p", "rare", "5", "-p", "usual", "6"]) == 1
-    assert capsys.readouterr().err == "Not so in 01_tiny: Pigs fly.\n"
+    assert capsys.readouterr().err.endswith("A doubt.\nNot so in 01_tiny: Pigs fly.\n")
     assert "the end 5 6 False" in ("runs/quick" / NOTEBOOK).read_text(encoding="utf-8")
 
 

@@ -12,7 +12,7 @@ from fairens.errors import InputError
 from fairens.files import atomic, safe_name
 from fairens.lesson import Lesson, feedback, say, sliders
 from fairens.lesson import outputs as module
-from fairens.plots import saving, style
+from fairens.plots import benefits, saving, style
 
 HOSTILE = ["<b>x</b>", "$a_$", "=1+1", "../x", "_x"]
 
@@ -119,6 +119,27 @@ def test_a_figure_of_pyplot_or_seaborn_is_shown_once_in_the_shared_look(shown):
     assert [output["text/plain"] for output in shown] == ["axes", "grid"]
     assert pyplot.get_fignums() == []
     assert to_hex(ax.lines[0].get_color()).upper() == style.GROUP_COLOURS[0]
+
+
+def test_a_readers_colours_font_and_title_reach_a_figure_of_the_package(shown, root):
+    curves = pd.read_csv(root / "figures/adult/growth.csv")
+    try:
+        style.recolour(ensemble="crimson")
+        seaborn.set_palette(["lime"])
+        pyplot.rcParams["font.family"] = "serif"
+        figure = benefits.growth(curves)
+        figure.suptitle("Mine")
+        Lesson("adult").figure("restyled", figure, curves)
+        assert to_hex(style.group_styles("a")["a"]["color"]) == "#00ff00"
+    finally:
+        style.use()
+    pixels = np.asarray(Image.open(Lesson("adult").folder / "restyled.png").convert("RGB"))
+    crimson, blue = ((pixels == rgb).all(axis=2).sum() for rgb in [(220, 20, 60), (0, 114, 178)])
+    assert crimson > 500 and blue == 0
+    assert figure.axes[0].title.get_fontfamily() == ["serif"]
+    assert [legend.get_title().get_text() for legend in figure.legends] == ["Mine"]
+    with pytest.raises(InputError, match="Did you mean 'ensemble'"):
+        style.recolour(ensembles="red")
 
 
 @pytest.mark.parametrize("way", ["parameter", "flag"])

@@ -75,6 +75,12 @@ def test_a_column_that_gives_the_target_away_is_named(load, leak, recwarn):
     assert "'later' gives 'repaid' away" in said(recwarn)
 
 
+def test_dates_are_not_taken_for_categories_in_silence(load, recwarn):
+    days = pd.date_range("2024-01-01", periods=80).astype(str).repeat(3)
+    load(ROWS.assign(applied=days))
+    assert "'applied' is read as 80 categories" in said(recwarn)
+
+
 def test_a_numeric_attribute_is_cut_into_bands(load):
     table = load(attributes=["age"], cuts="age=30,50").table
     assert (table["age"] == "30 to under 50").tolist() == ROWS["age"].between(30, 49).tolist()

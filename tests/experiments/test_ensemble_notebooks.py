@@ -1,5 +1,6 @@
 """Notebooks 01 and 02 run to their end on whatever a reader puts in place of the study."""
 
+import ast
 from dataclasses import replace
 from pathlib import Path
 
@@ -83,6 +84,7 @@ def notebook(request, tmp_path_factory):
         folder, page = tmp_path_factory.mktemp("figures"), names | {"predictions": predictions}
         patch.setenv("FAIRENS_FIGURES", str(folder))
         exec("\n".join(code[before + 1 :]), page)
+        assert [path.name for path in folder.iterdir()] == ["own"]
         return {path.stem: pd.read_csv(path) for path in folder.glob("*/*.csv")}
 
     with pytest.MonkeyPatch.context() as patch:
@@ -164,6 +166,41 @@ def test_a_table_of_features_becomes_a_study(tmp_path):
     (found,) = choice.load()
     assert (found.target, list(found.attributes), found.combine) == ("hired", ["region"], "vote")
     assert not choice.lesson().defaults
+
+
+@pytest.fixture
+def loans(tmp_path, monkeypatch):
+    """Simulated applications, with blanks, in loans.csv."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": range(ROWS), "age": rng.integers(18, 80, ROWS)})
+    table["sex"], table["job"] = rng.choice(["f", "m"], ROWS), rng.choice(["A", "B"], ROWS)
+    table["income"] = rng.normal(50_000, 9_000, ROWS)
+    table["outcome"] = np.where(table["income"] > 50_000, "approved", "denied")
+    table.loc[:3, "sex"], table.loc[10:20, "income"] = None, np.nan
+    monkeypatch.chdir(tmp_path)
+    table.to_csv("loans.csv", index=False)
+
+
+def test_a_tables_fault_shows_early_with_options_that_mend_it(loans):
+    given = parameters(feature_table="loans.csv", targets="outcome", attributes="sex,age")
+    with pytest.raises(InputError, match="-p table_options") as refusal:
+        Choice.from_parameters(given).check()
+    advised = ast.literal_eval(str(refusal.value).split('"')[-2])
+    Choice.from_parameters(given | {"table_options": advised}).check()
+
+
+def test_the_lines_that_01_offers_for_ones_own_csv_work(loans):
+    (path,) = NOTEBOOKS.glob("01_*.py")
+    cells = [cell.source for cell in jupytext.read(path).cells]
+    imports = next(source for source in cells if "import torch" in source).split("\nchoice =")[0]
+    model = [source for source in cells if source.startswith(("def network", "def learn"))]
+    fit = next(source for source in cells if source.startswith("def fit")).split("\n\n\n")[0]
+    offered = next(source for source in cells if "```python" in source).split("```")[1]
+    page = {"__name__": "__main__"}
+    exec("\n".join([imports, *model, fit, offered.removeprefix("python")]), page)
+    found = page["predictions"]
+    assert found.classes == ("denied", "approved")
+    assert (found.ensemble().argmax(axis=2) == found.labels).mean() > 0.9
 
 
 def test_what_is_not_predictions_is_refused():

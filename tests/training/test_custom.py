@@ -261,6 +261,7 @@ def test_a_generator_that_every_member_would_copy_is_noted():
         ({"y": np.where(Y, 1, np.nan)}, "y is missing in row"),
         ({"X": pd.DataFrame(X)[::-1], "y": pd.Series(Y)}, "different pandas indexes"),
         ({"sensitive_features": X[:, 1]}, "has 120. Cut a number"),
+        ({"sensitive_features": np.arange(120) % 40 + 18}, "has 40. Cut a number"),
         ({"split": SPLIT == "train"}, "some rows called 'train'"),
         ({"members": 0}, "members must be"),
     ],

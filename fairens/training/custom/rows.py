@@ -87,10 +87,13 @@ def _attributes(sensitive_features: Any) -> pd.DataFrame:
         if name in attributes:
             raise InputError(f"Two attributes are called {name!r}. Rename or remove one.")
         attributes[name] = _categories(column, f"The attribute {name!r}")
-        if not 2 <= (count := len(attributes[name].categories)) <= inputs.MOST_GROUPS:
+        groups = attributes[name].categories
+        is_measured = groups.dtype.kind in "iuf" and column.dtype != "category"
+        most = inputs.MOST_CODES if is_measured else inputs.MOST_GROUPS
+        if not 2 <= len(groups) <= most:
             raise InputError(
-                f"The attribute {name!r} needs 2 to {inputs.MOST_GROUPS} groups, but has "
-                f"{count:,}. Cut a number such as age into bands."
+                f"The attribute {name!r} needs 2 to {most} groups, but has {len(groups):,}. Cut a "
+                f"number such as age into bands with pandas.cut, or make codes categorical."
             )
     return pd.DataFrame(attributes)
 
