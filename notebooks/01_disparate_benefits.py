@@ -17,8 +17,11 @@
 #   PyTorch. You need nothing about fairness.
 # - **Running time** is about half a minute, after a few minutes of training the first time.
 #
-# The first two cells hold the settings. Leave them as they are for a first reading. Every other
-# cell is yours to edit: members are trained again whenever their code or data has changed.
+# We build an ensemble and its audit by hand, try them on a whole study, and then compare with the
+# paper. A first reading can end at *What we found*. Leave the settings in the next two cells as
+# they are for now. Every other cell is yours to edit, and members are trained again whenever their
+# code or data has changed. Folded cells only lay out results or check them: a ✓ marks a conclusion
+# that holds in this run, and a ✗ one that does not.
 
 # %% jupyter={"source_hidden": true} tags=["more-parameters"]
 runs = None  # how many ensembles, or a list of their numbers; None means the usual number
@@ -26,7 +29,6 @@ members = None  # how many networks in each, or a list of their numbers
 datasets = None  # for the faces and X-rays: which data sets
 architectures = None  # other networks than the study's main one
 old_from = None  # the age from which a face counts as old: 30 by default
-table_options = {}  # for feature_table: pos_label, ignore, cuts and more; see docs/data.md
 image_table = ""  # for the study "images": the table that lists your images
 image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
 scheduler = ""  # the address of a Dask scheduler to train on
@@ -40,6 +42,7 @@ reading = ""  # how to read that file: "--label outcome --group sex --members 'm
 feature_table = ""  # or a CSV of your own features, to train the study's members on
 targets = None  # the column to predict, such as "outcome"
 attributes = None  # the columns that hold protected attributes, such as "sex,race"
+table_options = {}  # such as {"pos_label": "approved", "cuts": "age=40", "drop_missing": True}
 threshold = None  # the study's scores above this are positive decisions; None means 0.5
 combine = ""  # how the study's members are combined: mean (the default), logit or vote
 
@@ -64,7 +67,8 @@ from fairens.lesson.choice import Choice
 from fairens.plots import benefits, thresholds
 
 choice = Choice.from_parameters(globals())
-lesson = choice.lesson()
+choice.check()
+on_adult = replace(choice.lesson(), study="adult")  # saves figures, and checks conclusions
 
 # %% [markdown]
 # ## Eight people, three models
@@ -179,7 +183,7 @@ X, y, groups = features.to_numpy(np.float32), census["income"], census[["sex", "
 
 def draw_split(size: int, sample: int) -> np.ndarray:
     order = np.random.default_rng([seed, sample]).permutation(len(X))
-    return np.where(order < size, "train", "adult")
+    return np.where(order < size, "train", "adult")  # a test set goes by its data set's name
 
 
 split = draw_split(n_train, sample=0)
@@ -228,11 +232,15 @@ def fit(X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
     return learn(network(X.shape[1]), X, y, epochs)
 
 
-five = {}
+five, others = {}, X[split != "train"][:5]
 for name, its_seed in [("seed 0", 0), ("seed 1", 1), ("seed 0 again", 0)]:
     torch.manual_seed(its_seed)
+    np.random.seed(its_seed)
     model = fit(X[split == "train"], y.cat.codes[split == "train"].to_numpy(), epochs=3)
-    five[name] = model(torch.tensor(X[split != "train"][:5])).softmax(dim=1)[:, 1].tolist()
+    if isinstance(model, nn.Module):
+        five[name] = model(torch.tensor(others)).softmax(dim=1)[:, 1].tolist()
+    else:  # fit may also return a model of scikit-learn's
+        five[name] = model.predict_proba(others)[:, 1]
 show(pd.DataFrame(five))
 
 # %% [markdown]
@@ -240,6 +248,9 @@ show(pd.DataFrame(five))
 # that last loop with the chores added. It seeds each member, calls our `fit` on all the cores,
 # predicts the test rows, and keeps the result. One *run* is one whole ensemble, and we make
 # several runs to see how much depends on the seeds.
+#
+# Edit `network`, `learn` or `fit`, and everything down to *A whole study* follows. For a quick
+# before and after, Exercises 3 and 4 try dropout and boosted trees on a single ensemble.
 
 # %%
 ensembles = partial(
@@ -258,7 +269,8 @@ overfitted
 # One detail matters. We decide *once* which group is advantaged, from the average member, and
 # keep that direction at every size. Had we taken each member's gap as an absolute value, two
 # members with gaps of $+0.02$ and $-0.02$ would count as unfair, their ensemble as fair, and
-# averaging would get credit for nothing but cancelling noise.
+# averaging would get credit for nothing but cancelling noise. AOD is absolute by definition, so
+# it has that bias wherever a true gap is near zero.
 
 # %%
 scores = overfitted.probabilities[..., 1]  # (run, member, row)
@@ -295,13 +307,17 @@ for ax, measure in zip(axes, measures, strict=True):
     ax.set(title=measure, xlabel="Members", ylabel="")
     ax.locator_params(axis="x", integer=True)
 style.finish(figure, "Dashed: the average member. Bands: ± one standard deviation over runs.")
-on_adult = replace(lesson, study="adult")
 on_adult.figure("growth_overfitted", figure, grown)
 
 # %% [markdown]
 # The paper plots one minus each gap. We plot the gap itself, so a rising line means a less fair
 # model. Check the vertical scale of each panel: it is stretched to fit, so even a tiny change
-# fills it. Is any of this more than noise?
+# fills it.
+#
+# *To restyle this figure*, edit its cell. To restyle them all, put lines like these after the
+# imports: `style.recolour(ensemble="crimson", member="0.7")` for the models,
+# `sns.set_palette("Dark2")` for the groups, and `sns.set_style("white", {"font.family": "serif"})`.
+# Functions such as `benefits.growth` return a Matplotlib figure, to change before it is saved.
 #
 # ## Is it more than noise?
 #
@@ -327,7 +343,8 @@ def change_in_spd(is_ahead: np.ndarray) -> dict[str, float]:
     by_draw = [spd(by_row[rows], is_ahead[rows]) for rows in draws]
     from_seeds = np.var(by_run, ddof=1) / len(by_run) if len(by_run) > 1 else 0
     change, error = np.mean(by_run), np.sqrt(np.var(by_draw) + from_seeds)
-    return {"change": change, "margin": 1.96 * error, "p_value": 2 * norm.sf(abs(change) / error)}
+    p_value = 2 * norm.sf(abs(change) / error) if error > 1e-9 else 1.0
+    return {"change": change, "margin": 1.96 * error, "p_value": p_value}
 
 
 by_hand = pd.DataFrame({name: change_in_spd(is_ahead) for name, is_ahead in ahead.items()}).T
@@ -355,11 +372,15 @@ package = package.assign(margin=package["high"] - package["change"])[by_hand.col
 show(pd.concat({"this page": by_hand, "the package": package}, axis="columns"))
 
 tested = summary.query("metric != 'accuracy'").dropna(subset="p_value")
-lesson.claim(
+on_adult.claim(
     "The package finds the same changes and the same correction, and is no bolder than we are.",
     np.allclose(by_hand["change"], package["change"], atol=1e-4)
     and (package["margin"] > 0.85 * by_hand["margin"]).all()  # two bootstraps never quite agree
     and np.allclose(holm(tested["p_value"])[tested.index], tested["p_adjusted"]),
+)
+say(
+    f"Taken alone, {(tested['p_value'] < 0.05).sum()} of the {len(tested)} gaps have p below 0.05. "
+    f"After Holm's correction, {tested['significant'].sum()} do."
 )
 
 # %% [markdown]
@@ -386,6 +407,7 @@ figure, [[left, *axes]] = style.panels(1, 4, size=(2.3, 2.2), sharex=True)
 for model in ["member", "ensemble"]:
     left.plot(accuracies[model], label=model, **style.MODELS[model])
 left.set(title="Accuracy", xlabel="Epochs", xscale="log")
+left.margins(y=0.25)
 left.legend(loc="lower left")
 for ax, metric in zip(axes, ["spd", "eod", "aod"], strict=True):
     ax.axhline(0, color=style.MEMBER, linestyle="--")
@@ -402,34 +424,36 @@ on_adult.figure("overfitting", figure, overfitting)
 # %% [markdown]
 # Read the left panel first: the members get worse as they overfit, and averaging wins more of it
 # back. The other panels show how the gaps move. Here are the same results as a table, with the
-# share of people on whom some member disagrees with the rest.
+# share of people on whom some member disagrees with the rest. We have now looked at every gap at
+# each setting, so Holm's correction here covers the whole dial.
 
 # %%
-dial = findings.compare_networks(overfitting, "epochs")
+corrected = holm(overfitting.query("metric != 'accuracy'")["p_value"]).reindex(overfitting.index)
+dial = findings.compare_networks(overfitting.assign(significant=corrected < 0.05), "epochs")
 dial["disputed"] = disputed
 show(dial)
 
-# %%
+# %% jupyter={"source_hidden": true}
 first, last = dial.iloc[0], dial.iloc[-1]
-lesson.claim(
+on_adult.claim(
     "After the longest training, members disagree more than after the shortest, and averaging "
     "gains more.",
     (last > first)[["disputed", "gain"]],
 )
 longest, best_member = accuracies["ensemble"].iloc[-1], accuracies["member"].max()
-lesson.claim(
+on_adult.claim(
     f"But the ensemble after {last.name} epochs, at {longest:.3f}, is less accurate than a single "
     f"member after {accuracies['member'].idxmax()}, at {best_member:.3f}.",
     longest < best_member,
 )
-every_gap = overfitting.query("metric != 'accuracy'")
-survivors = every_gap.assign(p=holm(every_gap["p_value"])).query("p < 0.05")
-widen, narrow = (survivors["change"] > 0).sum(), (survivors["change"] < 0).sum()
+verdict = "We expected the gaps to widen, and they do not."
+if last["mean change in the gaps"] > max(first["mean change in the gaps"], 1e-9):
+    sure = "" if last["of which widened"] else ", but not beyond doubt"
+    verdict = f"The gaps widen as we expected{sure}."
 say(
-    f"After {last.name} epochs, {last['widened gaps']:.0f} of {len(tested)} gaps are wider than "
-    f"the members'. With Holm's correction over all {len(every_gap)} gaps of the dial, {widen} "
-    f"widen and {narrow} narrow.",
-    lead="As we expected." if widen > narrow else "We expected the gaps to widen, and were wrong.",
+    f"After {last.name} epochs, {last['widened gaps']:.0f} of {len(tested)} are wider than the "
+    f"members', {last['of which widened']:.0f} of them significantly.",
+    lead=verdict,
 )
 
 # %% [markdown]
@@ -442,7 +466,8 @@ say(
 # Our three doubts left one out: every run learnt from the same few people. So we follow up, with
 # one ensemble on each of four more training sets, two of them twice as large. We also try a
 # threshold of 0.1, as a screening programme might, which would rather flag too many people than
-# miss one. We chose both steps after seeing results, so they are exploration, and not a test.
+# miss one. We chose both steps after seeing results, so they are exploration, and not a test. And
+# with one run on each new set, "significant" allows for the test rows but not for the seeds.
 
 # %%
 samples = {f"{n_train:,} rows, as above": overfitted}
@@ -457,7 +482,7 @@ parts = [
 by_sample = pd.concat(parts, ignore_index=True).query("metric != 'accuracy'")
 
 # %%
-figure, [axes] = style.panels(1, 2, size=(4.4, 2.2), sharex=True, sharey=True)
+figure, [axes] = style.panels(1, 2, size=(4.4, 2.2), sharey=True)
 named = by_sample.assign(gap=by_sample["metric"].str.upper())
 for ax, (cut, part) in zip(axes, named.groupby("threshold", sort=False), strict=True):
     ax.axvline(0, color=style.MEMBER, linestyle="--")
@@ -465,42 +490,58 @@ for ax, (cut, part) in zip(axes, named.groupby("threshold", sort=False), strict=
     sns.scatterplot(part, x="change", y="training_set", ax=ax, **marks)
     ax.set(title=f"Threshold {cut}", xlabel="Change in the gap", ylabel="")
 style.legend_beside(ax)
-style.finish(figure, "Right of the line, averaging widened the gap.", style.GAPS_NOTE)
+style.finish(
+    figure, "Right of the line, averaging widened the gap. The scales differ.", style.GAPS_NOTE
+)
 on_adult.figure("training_sets", figure, by_sample)
 
-# %%
-wider = by_sample.assign(wider=by_sample["change"] > 0).query("threshold == 0.5")
+# %% jupyter={"source_hidden": true}
+wider = by_sample.assign(wider=by_sample["change"] > 1e-9).query("threshold == 0.5")
 counts = wording.joined(wider.groupby("training_set", sort=False)["wider"].sum())
 say(f"At 0.5, the numbers of gaps that widen on these training sets are {counts}.")
 
 screening = by_sample.query("threshold == 0.1")
 widened = screening.query("significant and change > 0")
-lesson.claim(
+on_adult.claim(
     "At 0.1, averaging widens some gap significantly on every one of the training sets. The "
     f"largest rise is {screening['change'].max():.3f}.",
     widened["training_set"].nunique() == len(samples),
 )
 
 # %% [markdown]
-# At 0.5 the changes are small, and their direction can turn on who was in the training set. At 0.1
-# there is no missing them: averaging opens some gaps and closes others, by several points. **The
-# benefits are disparate, but not always in favour of the group ahead.** Notebook 02 explains the
-# direction, and why a low threshold is special.
+# Compare the rows: the direction of a small change may turn on who was in the training set. Then
+# compare the two scales. With our network, the low threshold magnifies the changes, and averaging
+# opens some gaps while it closes others. **The benefits are disparate, but not always in favour of
+# the group ahead.** Notebook 02 explains the direction, and why a low threshold is special.
 #
 # ## A whole study, or your own
 #
 # From here on we let the package work, on whichever study the parameters name. By default that is
-# Adult again, as one would normally train it: twelve times the rows, and 20 epochs.
+# Adult again, with a network of the package's own, as one would normally train it: twelve times
+# the rows, and 20 epochs.
 #
-# **Any other ensemble can go in the next cell.** Try `predictions = overfitted`, or the result of
-# `fairens.train` on your own data. To use a CSV without writing code, set `feature_table`,
-# `targets` and `attributes` at the top.
+# **Any other ensemble can go in the next cell**, and in the same cell of notebooks 02 and 04. Its
+# results are saved in `figures/own/`. Write `predictions = overfitted` to go on with the network
+# above. For a CSV of your own, set `feature_table` and the three parameters below it, or train
+# your own `fit` on it like this:
+#
+# ```python
+# table = pd.read_csv("loans.csv").dropna(subset=["outcome", "sex", "age"])
+# inputs = pd.get_dummies(table.drop(columns=["id", "outcome"]), dtype=float)
+# inputs = ((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy(np.float32)
+# bands = pd.cut(table["age"], [0, 40, 200], right=False, labels=["under 40", "40 and over"])
+# predictions = fairens.train(
+#     partial(fit, epochs=20), inputs, table["outcome"],
+#     sensitive_features=table[["sex"]].assign(age=bands), pos_label="approved",
+# )
+# ```
 
 # %%
 predictions = choice.load()
 
 # %%
-predictions = choice.settle(predictions)
+predictions = choice.settle(predictions)  # at the notebook's threshold and way of combining
+lesson = choice.lesson(of=predictions)
 report = fairens.audit(predictions)
 say(*findings.describe_study(choice.source(predictions), predictions))
 
@@ -509,7 +550,7 @@ say(*findings.describe_study(choice.source(predictions), predictions))
 # we should see who is in the test set, and each group's *base rate*: the share of it that truly
 # belongs to a class.
 
-# %%
+# %% jupyter={"source_hidden": true}
 who = report.groups.assign(task=wording.task_names(report.groups))
 who = who.drop_duplicates(["task", "group"], keep="last").set_index(["task", "group"])
 lesson.table("base_rates", report.groups, shown=who[["n", "class", "rows", "base_rate"]])
@@ -522,14 +563,14 @@ lesson.table("base_rates", report.groups, shown=who[["n", "class", "rows", "base
 #
 # so groups that share a TPR and an FPR, but not a base rate, cannot share a PR. The only way out
 # is $\text{TPR} = \text{FPR}$, a model no better than a coin. **A useful model cannot have both
-# demographic parity and equalized odds unless base rates are equal.** This is one of the
-# conflicts behind the paper's Eq. 9.
+# demographic parity and equalized odds unless base rates are equal.** The paper's Eq. 9 sums up
+# such conflicts.
 #
 # Base rates are not the only source of gaps (Appendix B). One group may be smaller, its inputs
 # may be harder to read, or its labels may be noisier. No gap can tell us which. Our question is
 # narrower: whatever gap the members have, what does averaging do to it?
 #
-# Here is the paper's Figure 1 for this study, with all three gaps.
+# Here is the paper's Figure 1 for the study's first task, with all three gaps.
 
 # %%
 curves = wording.rows_of(report.curves, *report.first_tasks)
@@ -538,27 +579,15 @@ for test_set, curves in report.curves.groupby("test_set", sort=False):
     lesson.figure(f"growth_{test_set}", benefits.growth(curves), curves, shown=False)
 
 # %% [markdown]
-# Gaps are made of rates. In JupyterLab, move the slider to see whose rates move, and how much of
-# the movement comes with the second member. A gap changes where the bars of a pair differ.
+# Now the change in every task, as in the paper's Table 1. Each entry is a mean over runs, with its
+# standard deviation. A `*` marks a change that passes the paper's t-test, and a `†` one that is
+# significant in our stricter sense.
 
-# %%
-lead_rates, most = wording.rows_of(report.rate_curves, report.tasks[0]), predictions[0].n_members
-explore(lambda size: benefits.rates_at_size(lead_rates, size), size=(1, most, 1, most))
-
-# %% [markdown]
-# Now every task, as in the paper's Tables 3, 2 and 1: the average member, the ensemble, and the
-# change. Each entry is a mean over runs, with its standard deviation. A `*` marks a change that
-# passes the paper's t-test, and a `†` one that is significant in our stricter sense.
-
-# %%
-for model in ["member", "ensemble"]:
-    columns = ["test_set", "target", "attribute", "metric", model, f"{model}_std"]
-    levels = wording.paper_table(report.summary, model).rename_axis(columns=model)
-    lesson.table(model, report.summary[columns], shown=levels)
+# %% jupyter={"source_hidden": true}
 changes = wording.paper_table(report.summary, "change").rename_axis(columns="change")
 lesson.table("summary", report.summary, shown=changes)
 
-# %%
+# %% jupyter={"source_hidden": true}
 lesson.figure("changes", benefits.changes(report.summary), report.summary)
 study_gaps = report.summary.query("metric in ['spd', 'eod', 'aod']")
 say(
@@ -570,12 +599,109 @@ say(
 # An interval that crosses zero does not show that nothing happened. It shows how large a change
 # could be hiding in a test set of this size.
 #
+# ## The paper's own data: faces
+#
+# The paper's result is about pictures. Its networks look at a face and guess the person's age,
+# gender or race, and are judged by each of the other two. They train on FairFace, and are tested
+# on FairFace and on UTKFace.
+#
+# These labels are not facts about anyone. FairFace's were made by crowd workers, for Kärkkäinen
+# and Joo. UTKFace's were estimated by a program and checked by a person, for Zhang, Song and Qi.
+# They record how a face is *perceived*, and the study forces each into two bins: young or old,
+# female or male, white or not. The positive classes are old, male and white, so "ahead" only means
+# "more often given that label". The networks exist to study bias, not to classify people.
+#
+# The `faces` profile repeats all twelve face tasks on a laptop, with a small network on grey
+# pictures of 32 × 32 pixels, where the paper has a ResNet50 on 224 × 224 colour.
+
+# %% jupyter={"source_hidden": true}
+is_live = not findings.against_paper(report.summary).empty
+faces = report.summary if is_live else published.stored("faces", "summary")
+if not is_live:
+    say("The command “make PROFILE=faces” regenerates them.", lead="These results are stored.")
+    show(benefits.growth(published.stored("faces", "growth")), "stored result: growth on faces")
+
+# %% [markdown]
+# If a small network shows the same effect as a large one, our changes should match the paper's
+# Table 1 cell by cell. Each point below is one cell. Accuracy nearly always rises, so agreeing on
+# that would be no test, and we judge by the gaps alone.
+
+# %% jupyter={"source_hidden": true}
+comparison = findings.against_paper(faces)
+name = "against_paper" if is_live else "stored_faces_against_paper"
+lesson.figure(name, benefits.against_paper(comparison), comparison)
+say(*findings.agreement(comparison))
+
+# %% [markdown]
+# ## What we found
+#
+# The paper finds that averaging always raises performance, that it changes the gaps on some tasks
+# and not on others, and that the largest changes make gaps wider. On Adult we saw gaps move
+# both ways. Each line below is checked by the code that prints it.
+
+# %% jupyter={"source_hidden": true}
+performance = report.summary.query("metric in ['accuracy', 'auroc']")
+lesson.claim("In the study, averaging improves performance.", performance["change"] > 0)
+
+cells = comparison.query("metric in ['spd', 'eod', 'aod']")
+top, bold = cells.loc[cells["change"].abs().idxmax()], cells.query("published_significant")
+lesson.claim(
+    "On the paper's data, the largest change widens a gap, and is significant.",
+    top["change"] > 0 and top["significant"],
+)
+lesson.claim(
+    "Our changes in the gaps follow the published ones: their correlation is above 0.5, and the "
+    "sign is the same in at least three in four of those that the paper marks significant.",
+    cells["change"].corr(cells["published"]) > 0.5
+    and (bold["change"] * bold["published"] > 0).mean() >= 0.75,
+)
+
+# %% [markdown]
+# So the effect is real, but it is not a law. Others have found the opposite: Ko and colleagues
+# (arXiv:2303.00586) and Claucich and colleagues (arXiv:2501.14551) report ensembles that help the
+# worst-served group most, and so narrow its gap in performance. Whether averaging widens a gap
+# depends on the data, the model and the measure. Notebook 02 asks what decides it, and notebook
+# 08 measures it for your own ensemble.
+#
+# ### Limits
+#
+# - **A gap is not a harm.** It does not say whether a positive decision is welcome, or whether
+#   the labels are just. A model that copies biased labels perfectly has an EOD of zero.
+# - **A wider gap need not mean that anyone lost.** In our eight people, nobody did.
+# - **Two bins hide a lot.** "Non-white" pools very different people, and a gap that is small by
+#   sex and by race can be large where the two intersect.
+# - **Our intervals cover the seeds and the test rows**, but not what another training set would
+#   have done. With few training rows, that may change the sign.
+#
+# ## Further questions
+#
+# These can wait for a second reading. The exercises do not need them.
+#
+# ### How large are the gaps themselves?
+#
+# These are the paper's Tables 3 and 2, for the average member and for the ensemble.
+
+# %% jupyter={"source_hidden": true}
+for model in ["member", "ensemble"]:
+    columns = ["test_set", "target", "attribute", "metric", model, f"{model}_std"]
+    levels = wording.paper_table(report.summary, model).rename_axis(columns=model)
+    lesson.table(model, report.summary[columns], shown=levels)
+
+# %% [markdown]
+# Gaps are made of rates. In JupyterLab, move the slider to see whose rates move, and how much of
+# the movement comes with the second member. A gap changes where the bars of a pair differ.
+
+# %%
+lead_rates, most = wording.rows_of(report.rate_curves, report.tasks[0]), predictions[0].n_members
+explore(lambda size: benefits.rates_at_size(lead_rates, size), size=(1, most, 1, most))
+
+# %% [markdown]
 # ### Does the threshold matter?
 #
 # We saw above how much can hang on one threshold, so here is the whole range. The parameter
 # `threshold` moves the study to another.
 
-# %%
+# %% jupyter={"source_hidden": true}
 if "threshold_curves" in report.available:
     cuts = report.threshold_curves
     lesson.figure("gaps_by_threshold", thresholds.gaps(cuts), cuts)
@@ -590,9 +716,9 @@ else:
 #
 # The paper reports that the effect grows with the size of the network (Appendix F.1), and that
 # it appears in other architectures (F.2) and in ensembles that mix networks (F.3). We repeat the
-# study with other networks. An *MLP* is a plain stack of fully connected layers, like ours, and a
-# *gated* one multiplies pairs of units in place of the ReLU. A *CNN* is convolutional. The mixed
-# ensemble takes its members from each size in turn.
+# study with other networks, on Adult and the faces with one run of each. An *MLP* is a plain
+# stack of fully connected layers, like ours, and a *gated* one multiplies pairs of units in place
+# of the ReLU. A *CNN* is convolutional. The mixed ensemble takes a member from each size in turn.
 
 
 # %%
@@ -613,7 +739,7 @@ family = [kind.predictions for kind in kinds if kind.family == kinds[0].family]
 if len(family) > 1:
     networks["mixed sizes"] = fairens.audit(list(map(mix, *family)))
 
-# %%
+# %% jupyter={"source_hidden": true}
 if len(networks) > 1:
     summaries = [audit.summary.assign(network=name) for name, audit in networks.items()]
     by_network = pd.concat(summaries, ignore_index=True)
@@ -626,94 +752,24 @@ if "mixed sizes" in networks:
     lesson.figure("growth_mixed", benefits.growth(curves), curves, shown=False)
 
 # %% [markdown]
-# If size matters, the gain and the change in the gaps grow down the rows of one family.
-#
-# ## The paper's own data: faces
-#
-# The paper's result is about pictures. Its networks look at a face and guess the person's age,
-# gender or race, and are judged by each of the other two. They train on FairFace, and are tested
-# on FairFace and on UTKFace.
-#
-# These labels are not facts about anyone. FairFace's were made by crowd workers, for Kärkkäinen
-# and Joo. UTKFace's were estimated by a program and checked by a person, for Zhang, Song and Qi.
-# They record how a face is *perceived*, and the study forces each into two bins: young or old,
-# female or male, white or not. The positive classes are old, male and white, so "ahead" only means
-# "more often given that label". The networks exist to study bias, not to classify people.
-#
-# The `faces` profile repeats all twelve face tasks on a laptop, with a small network on grey
-# pictures of 32 × 32 pixels, where the paper has a ResNet50 on 224 × 224 colour.
+# If size matters, the gain and the change in the gaps grow down the rows of one family. Here is
+# the same table on faces, for the age target.
 
-# %%
-is_live = not findings.against_paper(report.summary).empty
-faces = report.summary if is_live else published.stored("faces", "summary")
-if not is_live:
-    say("The command “make PROFILE=faces” regenerates them.", lead="These results are stored.")
-    show(benefits.growth(published.stored("faces", "growth")), "stored result: growth on faces")
-
-# %% [markdown]
-# If a small network shows the same effect as a large one, our changes should match the paper's
-# Table 1 cell by cell. Each point below is one cell. Accuracy nearly always rises, so agreeing on
-# that would be no test, and we judge by the gaps alone.
-
-# %%
-comparison = findings.against_paper(faces)
-name = "against_paper" if is_live else "stored_faces_against_paper"
-lesson.figure(name, benefits.against_paper(comparison), comparison)
-say(*findings.agreement(comparison))
-
-# %% [markdown]
-# And does the network matter on faces? Here is one ensemble of each, for the age target.
-
-# %%
+# %% jupyter={"source_hidden": true}
 on_faces = by_network if is_live and len(networks) > 1 else published.stored("faces", "networks")
 face_networks = findings.compare_networks(on_faces)
 show(face_networks)
-
-# %% [markdown]
-# ## What we found
-#
-# The paper finds that averaging always raises performance, that it changes the gaps on some tasks
-# and not on others, and that the largest changes make gaps wider. On Adult we saw gaps move
-# both ways. Each line below is checked by the code that prints it.
-
-# %%
-performance = report.summary.query("metric in ['accuracy', 'auroc']")
-lesson.claim("In the study, averaging improves performance.", performance["change"] > 0)
-
-cells = comparison.query("metric in ['spd', 'eod', 'aod']")
-top, bold = cells.loc[cells["change"].abs().idxmax()], cells.query("published_significant")
-lesson.claim(
-    "On the paper's data, the largest change widens a gap, and is significant.",
-    top["change"] > 0 and top["significant"],
-)
-lesson.claim(
-    "Our changes in the gaps follow the published ones: their correlation is above 0.5, and the "
-    "sign is the same in at least three in four of those that the paper marks significant.",
-    cells["change"].corr(cells["published"]) > 0.5
-    and (bold["change"] * bold["published"] > 0).mean() >= 0.75,
-)
 lesson.claim(
     "On faces, every network widens the gaps on average.",
     face_networks["mean change in the gaps"] > 0,
 )
+shift = face_networks["mean change in the gaps"].drop("mixed sizes", errors="ignore")
+say(
+    f"From the smallest network to the largest, that mean goes from {shift.iloc[0]:.3f} to "
+    f"{shift.iloc[-1]:.3f}. The paper finds that it grows, but among far larger networks."
+)
 
 # %% [markdown]
-# So the effect is real, but it is not a law. Others have found the opposite: Ko and colleagues
-# (arXiv:2303.00586) and Claucich and colleagues (arXiv:2501.14551) report ensembles that help the
-# worst-served group most, and so narrow its gap in performance. Whether averaging widens a gap
-# depends on the data, the model and the measure. Notebook 02 asks what decides it, and notebook
-# 08 measures it for your own ensemble.
-#
-# ### Limits
-#
-# - **A gap is not a harm.** It does not say whether a positive decision is welcome, or whether
-#   the labels are just. A model that copies biased labels perfectly has an EOD of zero.
-# - **A wider gap need not mean that anyone lost.** In our eight people, nobody did.
-# - **Two bins hide a lot.** "Non-white" pools very different people, and a gap that is small by
-#   sex and by race can be large where the two intersect.
-# - **Our intervals cover the seeds and the test rows**, but not what another training set would
-#   have done. With few training rows, we saw that this can change the sign.
-#
 # ## Exercises
 #
 # ### Exercise 1
@@ -772,7 +828,7 @@ feedback(answer, closes_the_gap, hint, shape=(3, 8), within=(0, 1))
 # %%
 def try_out(fit: Callable, name: str) -> None:
     new = fairens.audit(ensembles(fit, runs=1, name=f"Adult, {name}")).summary
-    both = pd.concat([summary.assign(members="overfitted"), new.assign(members=name)])
+    both = pd.concat([summary.assign(members="as above"), new.assign(members=name)])
     show(findings.compare_networks(both, "members"))
 
 
@@ -780,8 +836,11 @@ def try_out(fit: Callable, name: str) -> None:
 # Set `answer` to a function like `fit`, whose network has dropout.
 # Then run: try_out(partial(answer, epochs=epochs[-1]), "dropout")
 def answer(X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
-    model = network(X.shape[1])
-    model.insert(4, nn.Dropout(0.5)).insert(2, nn.Dropout(0.5))  # after each ReLU
+    model = nn.Sequential(
+        *[nn.Linear(X.shape[1], 128), nn.ReLU(), nn.Dropout(0.5)],
+        *[nn.Linear(128, 128), nn.ReLU(), nn.Dropout(0.5)],
+        nn.Linear(128, 2),
+    )
     return learn(model, X, y, epochs)
 
 
@@ -799,8 +858,8 @@ feedback(answer, drops_out, "The network should be random in training, and stead
 
 # %% [markdown] tags=["solution"]
 # The members are better, so averaging has less to win back, and the gaps move less. The gaps
-# themselves are much as they were. To follow dropout through every figure above, put the two
-# layers in `network` and run the notebook again.
+# themselves are much as they were. To follow dropout through the dial, put the two layers in
+# `network` and run the notebook again, which trains for about four minutes.
 
 # %% [markdown]
 # ### Exercise 4

@@ -8,7 +8,7 @@
 # Then we go beyond the paper, and work out which way each group's rates should move.
 #
 # - **You will learn** what predictive diversity is, what it can and cannot explain, and how to
-#   forecast from two members who will gain from ten.
+#   forecast from two members what ten will do, and where that forecast fails.
 # - **You need** notebook 01, logarithms, and the normal distribution.
 # - **Running time** is about 15 seconds, and as long again for training the first time, once the
 #   members of notebook 01 are trained.
@@ -19,7 +19,6 @@ members = None  # how many networks in each, or a list of their numbers
 datasets = None  # for the faces and X-rays: which data sets
 architectures = None  # other networks than the study's main one
 old_from = None  # the age from which a face counts as old: 30 by default
-table_options = {}  # for feature_table: pos_label, ignore, cuts and more; see docs/data.md
 image_table = ""  # for the study "images": the table that lists your images
 image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
 scheduler = ""  # the address of a Dask scheduler to train on
@@ -33,6 +32,7 @@ reading = ""  # how to read that file: "--label outcome --group sex --members 'm
 feature_table = ""  # or a CSV of your own features, to train the study's members on
 targets = None  # the column to predict, such as "outcome"
 attributes = None  # the columns that hold protected attributes, such as "sex,race"
+table_options = {}  # such as {"pos_label": "approved", "cuts": "age=40", "drop_missing": True}
 threshold = None  # the study's scores above this are positive decisions; None means 0.5
 combine = ""  # how the study's members are combined: mean (the default), logit or vote
 
@@ -60,7 +60,6 @@ from fairens.plots import benefits
 from fairens.plots.diversity import by_group, diversity_and_gain
 
 choice = Choice.from_parameters(globals())
-lesson = choice.lesson()
 
 # %% [markdown]
 # ## Two people, three members
@@ -122,9 +121,10 @@ diversity(np.log(on_truth.to_numpy().T)).round(3).tolist()
 predictions = choice.load()
 
 # %%
-predictions = [findings.with_probabilities(target) for target in choice.settle(predictions)]
-report = fairens.audit(predictions)
+predictions = choice.settle(predictions)
+lesson = choice.lesson(of=predictions)
 say(*findings.describe_study(choice.source(predictions), predictions))
+report = fairens.audit([findings.with_probabilities(target) for target in predictions])
 
 # %% [markdown]
 # A gap changes when one group's rate moves and the other's does not. So before asking why, we ask
@@ -244,7 +244,7 @@ lesson.figure("diversity_and_gain", diversity_and_gain(differences), differences
 # right lie above the line. The points share rows and networks, so they are not independent, and we
 # give no p-value. A handful cannot settle much, but the `faces` profile has twelve tasks.
 
-# %%
+# %% jupyter={"source_hidden": true}
 is_on_faces = choice.source(predictions) in ("faces", "paper")
 on_faces = differences
 if not is_on_faces:
@@ -259,7 +259,7 @@ say(*findings.diversity_and_gain(on_faces))
 # How could the more diverse group fail to gain more? Averaging sides with the prevailing opinion.
 # Where that opinion is right, it *rescues* the row from the few members who were wrong. Where it
 # is wrong, it *overrules* the few who were right. The gain is exactly the one minus the other,
-# and diversity counts both kinds of disagreement alike.
+# and diversity counts both kinds of disagreement alike. Here is that ledger for the first task.
 
 
 # %%
@@ -279,6 +279,7 @@ ledger["gain"] = ledger["rescued"] - ledger["overruled"]
 lesson.table("rescued_and_overruled", ledger)
 
 # %% [markdown]
+# See how nearly the two columns cancel: a gain is a small difference between larger numbers.
 # The harder a group is for the members, the more they disagree about it, but also the more often
 # the prevailing opinion is the wrong one. Diversity alone cannot say which way a rate will move.
 # What can?
@@ -388,7 +389,8 @@ def scores(table: pd.DataFrame) -> pd.DataFrame:
 
 
 tests = {"this study": put_to_the_test(report)}
-lesson.table("forecast", tests["this study"], shown=scores(tests["this study"]))
+apart = scores(tests["this study"]).add_prefix("difference in ")
+lesson.table("forecast", tests["this study"], shown=apart)
 
 # %% [markdown]
 # Where averaging changes little, there is little to forecast. So we add ensembles that have an
@@ -426,12 +428,15 @@ tested = pd.concat(tests, names=["ensemble"]).reset_index("ensemble")
 
 figure, grid = style.panels(2, len(tests), size=(2.3, 2.1), sharey=False)
 for (top, bottom), (name, table) in zip(grid.T, tests.items(), strict=True):
-    sns.scatterplot(table, x="forecast", y="gain", color=style.ENSEMBLE, ax=top)
-    sns.scatterplot(table, x="diversity", y="gain", color=style.CONTRAST, ax=bottom)
+    is_first = table["class"] == table.groupby(KEYS)["class"].transform("first")
+    marks = {"style": is_first, "markers": {True: "X", False: "o"}, "legend": False}
+    sns.scatterplot(table, x="forecast", y="gain", color=style.ENSEMBLE, ax=top, **marks)
+    sns.scatterplot(table, x="diversity", y="gain", color=style.CONTRAST, ax=bottom, **marks)
     top.axline((0, 0), slope=1, color=style.MEMBER, linestyle="--")
     top.set(title=name, xlabel="Forecast gain", ylabel="Real gain")
     bottom.set(xlabel="Diversity (nats)", ylabel="Real gain")
-style.finish(figure, "A point for each task, group and class. Dashed: a perfect forecast.")
+each = "A point for each task, group and class. Crosses: the negative class, or the first of many."
+style.finish(figure, each, "Dashed: a perfect forecast.")
 lesson.figure("forecast_tests", figure, tested)
 
 # %% [markdown]
@@ -477,9 +482,9 @@ say(
 # ## What we found
 #
 # The paper finds that diversity differs between groups on the tasks where averaging changes the
-# gaps, and proposes this as the cause. We find that it is half of a cause.
+# gaps, and proposes this as the cause. We find that diversity alone explains little.
 
-# %%
+# %% jupyter={"source_hidden": true}
 lesson.claim(
     "On the paper's data, diversity does not tell which group gains: the more diverse group gains "
     "more in fewer than two cases of three.",
@@ -487,10 +492,13 @@ lesson.claim(
 )
 with_an_effect = board.loc[board.index.isin(["overfitted", "faces (stored)"]), "each group"]
 lesson.claim(
-    "Where there is an effect, two members forecast each group's gain: the correlation is above "
-    "0.5, and higher than diversity's.",
+    "Where there is an effect, two members forecast the gain in each group and class: the "
+    "correlation is above 0.5, and higher than diversity's.",
     (with_an_effect["forecast"] > 0.5) & (with_an_effect["forecast"] > with_an_effect["diversity"]),
 )
+harder = between.loc[between.index.intersection(with_an_effect.index)]
+for name, (ours, theirs) in harder.iterrows():
+    say(f"Between groups, for “{name}”, ours is {ours:.2f} and diversity's is {theirs:.2f}.")
 negatives = tests["overfitted, at 0.1"].query("`class` == @overfitted.classes[0]")
 lesson.claim(
     "At a threshold of 0.1 the forecast fails: in every group, it has the negative class gaining "
@@ -500,8 +508,9 @@ lesson.claim(
 
 # %% [markdown]
 # The account also suggests why the group that is ahead so often gains most. Its true positive rate
-# is further above one half, so averaging lifts it further, until it nears the ceiling. On Adult,
-# true positive rates are close to one half, and that push is weak.
+# is further above one half, so averaging lifts it further, until it nears the ceiling. In the
+# default study of Adult, true positive rates are close to one half, and that push is weak. The
+# slight gains there do not follow our account, as the first column of the figure shows.
 #
 # ### Limits
 #

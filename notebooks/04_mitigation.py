@@ -6,7 +6,8 @@
 # cost?** The ensembles paper (Schweighofer and others, ICML 2025) tries two ways: give each group
 # its own threshold, or give each member its own weight. We try both, following Section 7 and
 # Appendices F.4 and F.5 of its first arXiv version. Then we take up a question that it leaves for
-# future work: can an ensemble be fair by construction?
+# future work: can an ensemble be fair by construction? That experiment stands by itself, so a
+# first reading can end at *What we found*.
 #
 # - **You will learn** how post-processing works, what calibration has to do with it, and whether
 #   fair members make a fair ensemble.
@@ -23,7 +24,7 @@ old_from = None  # the age from which a face counts as old: 30 by default
 feature_table = ""  # a CSV of your own features, to train the study's members on
 targets = None  # the column to predict, such as "outcome"
 attributes = None  # the columns that hold protected attributes, such as "sex,race"
-table_options = {}  # for feature_table: pos_label, ignore, cuts and more; see docs/data.md
+table_options = {}  # such as {"pos_label": "approved", "cuts": "age=40", "drop_missing": True}
 image_table = ""  # for the study "images": the table that lists your images
 image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
 scheduler = ""  # the address of a Dask scheduler to train on
@@ -59,6 +60,7 @@ from fairens.experiments import mitigation, weighting
 from fairens.lesson import explore, feedback, findings, say, show, style
 from fairens.lesson.choice import Choice
 from fairens.measure import calibration
+from fairens.measure.auroc import auroc
 from fairens.measure.counts import accuracy
 from fairens.measure.gaps import rate_table
 from fairens.measure.task import Task
@@ -67,7 +69,6 @@ from fairens.plots import calibration as calibration_plots
 from fairens.plots import mitigation as plots
 
 choice = Choice.from_parameters(globals())
-lesson = choice.lesson()
 
 # %% [markdown]
 # ## Eight people, two thresholds
@@ -103,6 +104,7 @@ predictions = choice.load()
 
 # %%
 predictions = choice.settle(predictions)
+lesson = choice.lesson(of=predictions)
 say(*findings.describe_study(choice.source(predictions), predictions))
 predictions = [mitigation.ready(target, seed) for target in predictions]
 first = predictions[0]
@@ -111,72 +113,9 @@ validation, test = (Task(first.only(s), attribute) for s in ("validation", first
 fit_scores, test_scores = (task.predictions.ensemble()[0, :, 1] for task in (validation, test))
 
 # %% [markdown]
-# ## Calibration
-#
-# A model is *calibrated* if its scores mean what they say: of the people who score 0.8, four in
-# five are truly positive. To check, we sort the rows into ten bins by score, and compare each
-# bin's mean score with the share that came true. The *expected calibration error* is the average
-# miss, with $K_b$ of the $K$ rows in bin $b$:
-#
-# $$\text{ECE} = \sum_{b=1}^{10} \frac{K_b}{K}\,
-#   \lvert \text{mean score}_b - \text{share positive}_b \rvert.$$
-#
-# Multiplied out, that is each bin's summed difference between score and truth, over $K$.
-
-
-# %%
-def calibration_error(scores: np.ndarray, task: Task) -> float:
-    bins = np.ceil(10 * scores).clip(1).astype(int)
-    misses = np.bincount(bins, task.weights * (scores - task.predictions.labels))
-    return np.abs(misses).sum() / task.weights.sum()
-
-
-# %% [markdown]
-# The paper finds that ensembles are better calibrated than their members (Figure 6a), and credits
-# this for how well they take to post-processing. That claim needs a control. *Temperature
-# scaling* divides a member's log-odds, $\log\frac{s}{1-s}$ for a score $s$, by one number, fitted
-# on validation rows. It calibrates the member, but leaves its ranking of people as it was.
-
-# %%
-models = {
-    target.target: {
-        "member": target.probabilities,
-        "scaled member": calibration.temperature_scaled(target).probabilities,
-        "ensemble": target.ensemble()[:, None],  # as an ensemble of one, to match the shapes
-    }
-    for target in predictions
-}
-errors, diagram = calibration.calibration_tables(predictions, models)
-lesson.figure("reliability", calibration_plots.reliability(diagram), diagram)
-
-# %% [markdown]
-# A curve flatter than the diagonal is overconfident. Here are the errors.
-
-# %%
-ece = errors.pivot_table("ece", ["test_set", "target"], "model", sort=False)
-lesson.table("calibration", errors, shown=ece)
-ours = [calibration_error(run[:, 1], test) for run in test.predictions.ensemble()]
-theirs = ece["ensemble"][first.test_sets[0], first.target]
-lesson.claim("Our function gives the same ECE for the ensemble.", np.isclose(np.mean(ours), theirs))
-
-# %% [markdown]
-# ## How much does the threshold matter?
-#
-# An overconfident model pushes its scores towards 0 and 1. Few are left in the middle, so moving
-# the threshold changes few decisions, and the best threshold is hard to pin down. The paper's
-# Figures 6b and 25 show this by sweeping the threshold for each group. *Performance* is
-# accuracy, except on the paper's X-rays, where it is the mean of the two classes' accuracies.
-
-# %%
-sweep = mitigation.threshold_table(predictions, models)
-lesson.figure("thresholds", calibration_plots.thresholds(sweep), sweep)
-
-# %% [markdown]
-# Compare how sharp the peaks are, and how wide the bands around the best thresholds.
-#
 # ## A threshold for each group
 #
-# Now try the repair by hand. In JupyterLab, the sliders set the thresholds of two groups in the
+# Try the repair by hand. In JupyterLab, the sliders set the thresholds of two groups in the
 # first run's ensemble. Can you bring the positive rates together? And the true positive rates
 # and the false positive rates, both at once?
 
@@ -211,8 +150,9 @@ correct = refused[:, 0] + refused[:, 1, -1:] - refused[:, 1]
 positive_rate = 1 - refused.sum(axis=1) / n.sum(axis=(1, 2))[:, None]
 
 # %% [markdown]
-# The gap is tolerable if all the groups' positive rates lie in one band, as wide as the tolerance.
-# Within a band, each group can take its most accurate threshold. So we try every band.
+# The *tolerance* is the widest gap that we will accept: 0.05, unless you changed it. So all the
+# groups' positive rates must lie in one band of that width. Within a band, each group can take its
+# most accurate threshold. We try every band.
 
 # %%
 bands = [(low <= positive_rate) & (positive_rate <= low + tolerance) for low in positive_rate.flat]
@@ -248,7 +188,8 @@ by_program = cp.Problem(cp.Maximize(right), constraints).solve(solver=cp.HIGHS) 
 # %% [markdown]
 # `ScorePostProcessor` solves the same program, for any criterion, and chooses its own cells. A
 # rule's chances are known exactly, so we can report the *expected* counts, with no noise from
-# drawing lots. To check it, we give it the same rounded scores.
+# drawing lots. `mitigation.under` gives those counts. To check the package, we give it the same
+# rounded scores.
 
 
 # %%
@@ -268,7 +209,7 @@ lesson.claim(
 # Now for the test rows. Read the column `pr` to see the gap close, and then `tpr` to see how.
 
 # %%
-stages = {"before": test.confusions[0, -1]}
+stages = {"before": test.confusions[0, -1]}  # the first run's last model, which is its ensemble
 stages["after"] = mitigation.under(fitted(fit_scores, tolerance), test, test_scores)
 rates = {
     name: rate_table(counts, test.group_names, first.classes) for name, counts in stages.items()
@@ -337,40 +278,102 @@ for test_set, table in repairs.groupby("test_set", sort=False):
     lesson.figure(f"repairs_{test_set}", figure, table)
 
 # %% [markdown]
+# *Performance* is accuracy, or in the paper's study of chest X-rays, balanced accuracy.
 # Upper left is better. Each thin line joins a model to its repair. A line that runs straight to
 # the left is a free repair, and one that slopes down has cost something.
 #
 # The table has the same points, each as its performance and then its gap. A gap below zero means
 # that the other group is now ahead.
 
-# %%
+# %% jupyter={"source_hidden": true}
 keys = ["test_set", "target", "attribute", "metric", "model", "rule"]
 lesson.table("repairs", repairs, wording.repair_layout(repairs), headline="gap", by=keys)
 say(*findings.repairs(repairs))
 
 # %% [markdown]
-# A rule fitted to a tolerance sits right at that limit on the validation rows. If those rows happen
+# Where the tolerance binds, a rule sits right at it on the validation rows. If those rows happen
 # to understate a gap, the rule corrects too little, and on new rows it can miss by a long way.
 # Notebook 07 is about that problem, and how to make it rare.
 #
-# ### Is it calibration that makes the repair work?
+# ## Is it calibration that makes the repair work?
 #
-# Back to our control. If calibration were the reason, a temperature-scaled member should come out
+# A model is *calibrated* if its scores mean what they say: of the people who score 0.8, four in
+# five are truly positive. To check, we sort the rows into ten bins by score, and compare each
+# bin's mean score with the share that came true. The *expected calibration error* is the average
+# miss, with $K_b$ of the $K$ rows in bin $b$:
+#
+# $$\text{ECE} = \sum_{b=1}^{10} \frac{K_b}{K}\,
+#   \lvert \text{mean score}_b - \text{share positive}_b \rvert.$$
+#
+# Multiplied out, that is each bin's summed difference between score and truth, over $K$.
+
+
+# %%
+def calibration_error(scores: np.ndarray, task: Task) -> float:
+    bins = np.ceil(10 * scores).clip(1).astype(int)
+    misses = np.bincount(bins, task.weights * (scores - task.predictions.labels))
+    return np.abs(misses).sum() / task.weights.sum()
+
+
+# %% [markdown]
+# The paper finds that ensembles are better calibrated than their members (Figure 6a), and credits
+# this for how well they take to post-processing. That claim needs a control. *Temperature
+# scaling* divides a member's log-odds, $\log\frac{s}{1-s}$ for a score $s$, by one number, fitted
+# on validation rows. It calibrates the member, but leaves its ranking of people as it was.
+
+# %%
+models = {
+    target.target: {
+        "member": target.probabilities,
+        "scaled member": calibration.temperature_scaled(target).probabilities,
+        "ensemble": target.ensemble()[:, None],  # as an ensemble of one, to match the shapes
+    }
+    for target in predictions
+}
+errors, diagram = calibration.calibration_tables(predictions, models)
+lesson.figure("reliability", calibration_plots.reliability(diagram), diagram)
+
+# %% [markdown]
+# A curve flatter than the diagonal is overconfident. Here are the errors.
+
+# %% jupyter={"source_hidden": true}
+ece = errors.pivot_table("ece", ["test_set", "target"], "model", sort=False)
+lesson.table("calibration", errors, shown=ece)
+ours = [calibration_error(run[:, 1], test) for run in test.predictions.ensemble()]
+theirs = ece["ensemble"][first.test_sets[0], first.target]
+lesson.claim("Our function gives the same ECE for the ensemble.", np.isclose(np.mean(ours), theirs))
+
+# %% [markdown]
+# An overconfident model pushes its scores towards 0 and 1. Few are left in the middle, so moving
+# the threshold changes few decisions, and the best threshold is hard to pin down. The paper's
+# Figures 6b and 25 show this by sweeping the threshold for each group.
+
+# %%
+sweep = mitigation.threshold_table(predictions, models)
+lesson.figure("thresholds", calibration_plots.thresholds(sweep), sweep)
+wander = sweep.groupby("model", sort=False)["best_std"].mean()
+show(wander.to_frame("standard deviation of the best threshold").T)
+
+# %% [markdown]
+# Now for our control. If calibration were the reason, a temperature-scaled member should come out
 # of post-processing better than the same member unscaled.
 
 # %%
 in_fit, in_test = (np.asarray(first.split == task.key["test_set"]) for task in (validation, test))
-control = {}
+control, ranking, is_positive = {}, {}, test.predictions.labels == 1
 for name, probabilities in models[first.target].items():
     first_run = probabilities[0, :, :, 1]
     counts = [mitigation.under(fitted(s[in_fit], tolerance), test, s[in_test]) for s in first_run]
     control[name] = accuracy(np.array(counts)).mean()
-show(pd.DataFrame(control, index=["accuracy after the repair"]).map("{:.4f}".format))
+    ranking[name] = np.mean([auroc(s[in_test], is_positive, test.weights) for s in first_run])
+both = pd.DataFrame([control, ranking], ["accuracy after the repair", "AUROC"])
+show(both.map("{:.4f}".format))
 
 # %% [markdown]
 # Scaling cannot help, and we can see why. A rule chooses where to cut each group's *ranking*, and
-# scaling only changes the numbers written along that ranking. Whatever lead an ensemble keeps
-# after the repair, it owes to ranking people better.
+# scaling only changes the numbers written along that ranking. AUROC measures the ranking: it is the
+# chance that a truly positive person scores above a truly negative one. Whatever lead an ensemble
+# keeps after the repair, it owes to ranking people better.
 #
 # ## Weighting the members
 #
@@ -426,13 +429,62 @@ lesson.claim("The package's Eq. 17 gives the same weights.", agree)
 # Among the draws, and among the values of $\tau$, we choose the smallest validation gap that loses
 # no validation performance. The table has the gaps that those choices leave on the test rows.
 
-# %%
+# %% jupyter={"source_hidden": true}
 weighted = weighting.table(predictions, weights, fair_weights)
 named = weighted.assign(task=wording.task_names(weighted), gap=weighted["gap"].abs())
 test_gaps = named.pivot_table("gap", ["task", "metric"], "weights", sort=False)
 lesson.table("weighting", weighted, shown=test_gaps.rename(index=str.upper, level="metric"))
 
 # %% [markdown]
+# ## What we found
+#
+# The paper finds that ensembles are better calibrated than their members, that post-processing
+# closes their gaps while keeping their lead in accuracy, and that weighting is of little use.
+# Our checks:
+
+# %% jupyter={"source_hidden": true}
+mean = repairs.assign(gap=repairs["gap"].abs()).groupby(["model", "rule"]).mean(numeric_only=True)
+lead = mean["performance"]["ensemble", "tolerance"] - mean["performance"]["member", "tolerance"]
+calibrated = ece["ensemble"] < ece["member"]
+lesson.claim("The ensemble has a lower ECE than a member, for every test set.", calibrated)
+lesson.claim("On average, the repaired ensemble outperforms a repaired member.", lead > 0)
+
+# %% jupyter={"source_hidden": true}
+by_scaling, by_averaging = (control[m] - control["member"] for m in ("scaled member", "ensemble"))
+lesson.claim(
+    "Temperature scaling improves a member's calibration, but does less than a tenth as much as "
+    "averaging for its accuracy after the repair.",
+    ece["scaled member"].mean() < ece["member"].mean() and abs(by_scaling) < by_averaging / 10,
+)
+
+# %% jupyter={"source_hidden": true}
+by_rule = mean["gap"]["ensemble", "none"] - mean["gap"]["ensemble", "tolerance"]
+by_weights = test_gaps["equal"].mean() - test_gaps.mean().min()
+lesson.claim(
+    f"Post-processing narrows the average gap more than the better way of weighting does: by "
+    f"{by_rule:.3f}, against {by_weights:.3f}.",
+    by_rule > by_weights,
+)
+
+# %% [markdown]
+# Where these hold, we agree with the paper's advice and differ on its reason: post-process the
+# ensemble, because it ranks better, and not because it is better calibrated. The last contest is
+# not quite even, since a rule may spend accuracy and our weights were not allowed to.
+#
+# ### Limits
+#
+# - **The rule uses the protected attribute.** Two people with the same score can get different
+#   decisions because of their group. That may be unlawful where you are, or the attribute may be
+#   unknown when the decision is made.
+# - **The rule uses chance.** Two people alike in score and group can get different decisions. That
+#   is hard to explain to the one who loses.
+# - **One attribute and one gap at a time.** A repair by sex promises nothing by race, and closing
+#   SPD can open EOD.
+# - **The rule knows only the validation rows.** On data from another source, as UTKFace is for a
+#   rule fitted on FairFace, the gap can stay far above the tolerance.
+#
+# Notebook 09 takes up the first of these, along with costs, budgets and levelling down.
+#
 # ## Can an ensemble be fair by construction?
 #
 # So far we have averaged first and repaired afterwards. We could instead make each member fair,
@@ -478,7 +530,7 @@ def fit(X: torch.Tensor, y: np.ndarray, sensitive_features: pd.Series, penalty: 
 
 # %%
 inputs, census = (table[:: 16 if profile == "smoke" else 1] for table in adult.features())
-split = np.where(census["split"] == "fairness", "validation", census["split"])
+split = np.where(census["split"] == "fairness", "validation", census["split"])  # Eq. 17's rows too
 size = {"runs": 2, "members": 3} if profile == "smoke" else {"runs": 3, "members": 10}
 
 
@@ -576,7 +628,7 @@ style.finish(figure, "Adult's test rows. Square: the average member. Dot: the en
 on_adult = replace(lesson, study="adult")
 on_adult.figure("fair_members", figure, averaging)
 
-# %%
+# %% jupyter={"source_hidden": true}
 spd = averaging.xs("spd", level="metric")
 fair = spd.loc[["repair members, then vote", "penalise members"]]
 removed = spd["member"]["no repair"] - fair["member"]
@@ -607,9 +659,10 @@ baseline, *rivals = routes
 against = {name: fairens.compare(routes[baseline], routes[name]) for name in rivals}
 versus = pd.concat({name: t.set_index("metric") for name, t in against.items()}, names=["route"])
 shown = versus[["first", "second", "change", "low", "high"]].map("{:.4f}".format)
-on_adult.table("by_construction", versus, shown)
+names = {"first": "repaired ensemble", "second": "this route"}
+on_adult.table("by_construction", versus, shown.rename(columns=names))
 
-# %%
+# %% jupyter={"source_hidden": true}
 gain = 100 * versus.xs("accuracy", level="metric")[["low", "high"]]
 lesson.claim(
     "At equal gap, neither rival beats repairing the ensemble by as much as one point of "
@@ -620,61 +673,15 @@ lesson.claim(
 # %% [markdown]
 # The gaps were matched on the validation rows, so on the test rows they differ a little. Read each
 # accuracy with the SPD beneath it: a route that leaves a wider gap should be more accurate. Read
-# the EOD too. Whichever way we reach parity, it is paid for in unequal true positive rates.
+# the EOD too. Whichever way we reach parity, it is paid for in unequal true positive rates. Each
+# gap here is measured from whichever group is ahead after the repair, so all are positive.
 #
 # Where accuracy cannot choose among the routes, convenience can. Repairing the ensemble takes one
 # rule and no training, and the gap can be set to order. The penalty needs no lots, but its gap is
 # known only after training.
 #
-# ## What we found
-#
-# The paper finds that ensembles are better calibrated than their members, that post-processing
-# closes their gaps while keeping their lead in accuracy, and that weighting is of little use.
-# Our checks:
-
-# %%
-mean = repairs.assign(gap=repairs["gap"].abs()).groupby(["model", "rule"]).mean(numeric_only=True)
-lead = mean["performance"]["ensemble", "tolerance"] - mean["performance"]["member", "tolerance"]
-calibrated = ece["ensemble"] < ece["member"]
-lesson.claim("The ensemble has a lower ECE than a member, for every test set.", calibrated)
-lesson.claim("On average, the repaired ensemble outperforms a repaired member.", lead > 0)
-
-# %%
-by_scaling, by_averaging = (control[m] - control["member"] for m in ("scaled member", "ensemble"))
-lesson.claim(
-    "Temperature scaling improves a member's calibration, but does less than a tenth as much as "
-    "averaging for its accuracy after the repair.",
-    ece["scaled member"].mean() < ece["member"].mean() and abs(by_scaling) < by_averaging / 10,
-)
-
-# %%
-by_rule = mean["gap"]["ensemble", "none"] - mean["gap"]["ensemble", "tolerance"]
-by_weights = test_gaps["equal"].mean() - test_gaps.mean().min()
-lesson.claim(
-    f"On average, post-processing narrows a gap by {by_rule:.3f}. That is more than the better "
-    f"way of weighting, which narrows it by {by_weights:.3f}.",
-    by_rule > by_weights,
-)
-
-# %% [markdown]
-# Where these hold, we agree with the paper's advice and differ on its reason: post-process the
-# ensemble, because it ranks better, and not because it is better calibrated.
-#
-# ### Limits
-#
-# - **The rule uses the protected attribute.** Two people with the same score can get different
-#   decisions because of their group. That may be unlawful where you are, or the attribute may be
-#   unknown when the decision is made.
-# - **The rule uses chance.** Two people alike in score and group can get different decisions. That
-#   is hard to explain to the one who loses.
-# - **One attribute and one gap at a time.** A repair by sex promises nothing by race, and closing
-#   SPD can open EOD.
-# - **The rule knows only the validation rows.** On data from another source, as UTKFace is for a
-#   rule fitted on FairFace, the gap can stay far above the tolerance.
-# - **The three routes met on one data set**, with one network, one penalty and one gap. These
-#   members disagree little. Trained for longer, they may give averaging more to undo.
-#
-# Notebook 09 takes up the first of these, along with costs, budgets and levelling down.
+# The three routes met on one data set, with one network, one penalty and one gap. These members
+# disagree little. Trained for longer, they may give averaging more to undo.
 #
 # ## Exercises
 #

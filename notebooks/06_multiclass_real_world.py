@@ -93,8 +93,8 @@ lesson.claim(
 # %% [markdown]
 # The *rarest case* is the smallest number of rows in any one class of any one group. A whole row
 # of $Z$ is estimated from them, so it matters more than the size of the data set. The *commonest
-# class* is that class's share, which is the accuracy to beat. The *mean TDR* averages the TPR over
-# every class of every group.
+# class* is that class's share, which is the accuracy to beat. The *mean TDR* (true detection
+# rate) averages the TPR over every class of every group.
 #
 # The *mean gap* is the paper's measure of unfairness: the average, over the entries of $Z$, of the
 # absolute difference between the two groups. Elsewhere we report the widest difference, which is
@@ -285,9 +285,9 @@ lesson.claim("Their counts give their figures, to four decimals.", (again - publ
 
 # %% [markdown]
 # So the programs agree, and the difference lies in the forests. The authors round the test score
-# and the grades to whole numbers (`rf.py`, line 159). We did the same, grew ten forests that
-# differ only in their seed, 0 to 9, and stored their counts. Here we repair each one, and also
-# record the rule's *lottery*: the chance that it overrules a predicted pass at the first attempt.
+# and the grades to whole numbers (`rf.py`, line 159). Our forest above did not, so we grew
+# ten more on the rounded values, which differ only in their seed, and stored their counts. We
+# repair each, and record the rule's *lottery*: its chance of overruling a predicted first pass.
 
 # %%
 records = []
@@ -390,8 +390,8 @@ lesson.claim(
     quiet["after"].sum() > 10,
 )
 lesson.claim(
-    f"Small folds hide unfairness more often. The unrepaired forest passes the same test in "
-    f"{small} of the two small data sets' 10 folds, and in {large} of the two large ones'.",
+    f"But the test is weak on the two small data sets: there the unrepaired forest passes it in "
+    f"{small} of 10 folds, against {large} on the two large ones.",
     small > large,
 )
 
@@ -489,8 +489,9 @@ lesson.table("unseen_patients", leak.rename_axis("tested on"))
 baseline = facts.loc["parkinsons", "commonest class"]
 known, unknown = leak["accuracy"]
 lesson.claim(
-    f"On new patients, the forest loses most or all of its lead over always naming one class: it "
-    f"scores {unknown:.2f}, against that rule's {baseline:.2f}.",
+    f"On new patients, the forest keeps under half of its lead over always naming one class: it "
+    f"scores {unknown:.2f}{', even less than' if unknown < baseline else ', against'} that "
+    f"rule's {baseline:.2f}.",
     unknown - baseline < (known - baseline) / 2,
 )
 
