@@ -318,6 +318,7 @@ on_adult.figure("growth_overfitted", figure, grown)
 # imports: `style.recolour(ensemble="crimson", member="0.7")` for the models,
 # `sns.set_palette("Dark2")` for the groups, and `sns.set_style("white", {"font.family": "serif"})`.
 # Functions such as `benefits.growth` return a Matplotlib figure, to change before it is saved.
+# It will grow taller than you ask if its labels need the room.
 #
 # ## Is it more than noise?
 #
@@ -384,7 +385,8 @@ say(
 )
 
 # %% [markdown]
-# We call a change *significant* only if it survives all three doubts.
+# We call a change *significant* only if it survives all three doubts. A single run cannot answer
+# the first, so with one run more changes pass.
 #
 # ## A dial: how long the members train
 #
@@ -422,8 +424,8 @@ style.finish(figure, "Above zero, averaging widened the gap. Whiskers: 95% inter
 on_adult.figure("overfitting", figure, overfitting)
 
 # %% [markdown]
-# Read the left panel first: the members get worse as they overfit, and averaging wins more of it
-# back. The other panels show how the gaps move. Here are the same results as a table, with the
+# Read the left panel first. Where the members get worse with training, they are overfitting, and
+# averaging wins some of it back. The other panels show how the gaps move. The table adds the
 # share of people on whom some member disagrees with the rest. We have now looked at every gap at
 # each setting, so Holm's correction here covers the whole dial.
 
@@ -520,21 +522,29 @@ on_adult.claim(
 # Adult again, with a network of the package's own, as one would normally train it: twelve times
 # the rows, and 20 epochs.
 #
-# **Any other ensemble can go in the next cell**, and in the same cell of notebooks 02 and 04. Its
-# results are saved in `figures/own/`. Write `predictions = overfitted` to go on with the network
-# above. For a CSV of your own, set `feature_table` and the three parameters below it, or train
-# your own `fit` on it like this:
+# **To use a CSV without writing code**, set `feature_table` and the three parameters below it.
+# Columns that must not be learnt from go in `table_options`, as `"ignore": "id,date"`. The results
+# are saved in `figures/table/`.
+#
+# **Any other ensemble can go in the next cell**, with its results in `figures/own/`. Write
+# `predictions = overfitted` to go on with the network above. The lines below train your own model
+# on your own CSV. They work in the same cell of notebooks 02 and 04 too, and train only once.
 #
 # ```python
+# from sklearn.ensemble import HistGradientBoostingClassifier
+#
 # table = pd.read_csv("loans.csv").dropna(subset=["outcome", "sex", "age"])
-# inputs = pd.get_dummies(table.drop(columns=["id", "outcome"]), dtype=float)
-# inputs = ((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy(np.float32)
+# inputs = pd.get_dummies(table[["age", "sex", "job", "income"]], dtype=float)  # no ids or dates
 # bands = pd.cut(table["age"], [0, 40, 200], right=False, labels=["under 40", "40 and over"])
 # predictions = fairens.train(
-#     partial(fit, epochs=20), inputs, table["outcome"],
-#     sensitive_features=table[["sex"]].assign(age=bands), pos_label="approved",
+#     lambda X, y: HistGradientBoostingClassifier(max_features=0.3).fit(X, y),
+#     inputs, table["outcome"], pos_label="approved",
+#     sensitive_features=table[["sex"]].assign(age=bands),
 # )
 # ```
+#
+# For our network, give `partial(fit, epochs=20)`. It needs standardised inputs with no blanks:
+# `((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy(np.float32)`.
 
 # %%
 predictions = choice.load()
@@ -822,7 +832,7 @@ feedback(answer, closes_the_gap, hint, shape=(3, 8), within=(0, 1))
 # ### Exercise 3
 #
 # Dropout is a standard cure for overfitting. What will it do to the gain, and to the gaps? Predict,
-# then try it. This helper trains one ensemble with any `fit`, and sets it beside the old ones.
+# then try it. This helper trains one run with any `fit`, and sets it beside the runs above.
 
 
 # %%

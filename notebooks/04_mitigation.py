@@ -40,6 +40,7 @@ tolerance = 0.05  # the widest gap that a repair may leave
 seed = 0  # another seed trains other members
 
 # %%
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -612,7 +613,9 @@ lesson.claim(
 
 # %%
 ensembles = {"no repair": plain} | routes
-audits = {name: fairens.audit(each).summary.set_index("metric") for name, each in ensembles.items()}
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "The members' votes tie")  # as we said above
+    audits = {name: fairens.audit(e).summary.set_index("metric") for name, e in ensembles.items()}
 averaging = pd.concat(audits, names=["route"])
 member, ensemble = (averaging[model].unstack() for model in ("member", "ensemble"))
 

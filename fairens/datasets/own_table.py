@@ -135,7 +135,8 @@ def _without_ids(cells: pd.DataFrame) -> list[str]:
 
     if ids := [name for name, column in cells.items() if names_rows(str(name), column)]:
         note(
-            f"Not learning from {listed(ids)}: ids or free text, it seems. features overrides that."
+            f"Not learning from {listed(ids)}: ids or free text, it seems. To choose the columns "
+            f"yourself, list them in the option 'features'."
         )
     return [name for name in cells.columns if name not in ids]
 
@@ -176,7 +177,7 @@ def _encode(
             note(
                 f"{column.name!r} is read as {values.nunique():,} categories, and the "
                 f"{MOST_CATEGORIES} commonest are learnt from. If it is a date or a code, make it "
-                f"a number or list it in ignore."
+                f"a number or list it in the option 'ignore'."
             )
         is_leak = is_few and (target.groupby(values).nunique() == 1).all()
     if is_leak:

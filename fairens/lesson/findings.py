@@ -164,7 +164,22 @@ def _describe_target(target: Predictions) -> str:
     return (
         f"Target: {target.target}, with the classes {joined(f'“{c}”' for c in target.classes)}"
         f"{positive}. Runs: {target.n_runs}. Members in each: {target.n_members}. Test rows: "
-        f"{sizes}. Protected attributes: {joined(target.attributes)}."
+        f"{sizes}. Protected attributes: {joined(target.attributes)}.{_against_constant(target)}"
+    )
+
+
+def _against_constant(target: Predictions) -> str:
+    """The accuracy to beat, on the first test set."""
+    if not (target.has_labels and target.test_sets):
+        return ""
+    rows = target.only(target.test_sets[0])
+    weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
+    truth = np.eye(len(rows.classes))[rows.labels].T * weights
+    counts = truth @ rows.ensemble_decisions().mean(axis=0)
+    return (
+        f" In {title(target.test_sets[0])}, the ensemble's accuracy is "
+        f"{counts.trace() / counts.sum():.1%}, and always answering the commonest class gives "
+        f"{counts.sum(axis=1).max() / counts.sum():.1%}."
     )
 
 

@@ -192,15 +192,23 @@ def test_a_tables_fault_shows_early_with_options_that_mend_it(loans):
 def test_the_lines_that_01_offers_for_ones_own_csv_work(loans):
     (path,) = NOTEBOOKS.glob("01_*.py")
     cells = [cell.source for cell in jupytext.read(path).cells]
-    imports = next(source for source in cells if "import torch" in source).split("\nchoice =")[0]
-    model = [source for source in cells if source.startswith(("def network", "def learn"))]
-    fit = next(source for source in cells if source.startswith("def fit")).split("\n\n\n")[0]
     offered = next(source for source in cells if "```python" in source).split("```")[1]
-    page = {"__name__": "__main__"}
-    exec("\n".join([imports, *model, fit, offered.removeprefix("python")]), page)
+    page = {"__name__": "__main__", "pd": pd, "fairens": fairens}  # what 02 and 04 have too
+    exec(offered.removeprefix("python"), page)
     found = page["predictions"]
     assert found.classes == ("denied", "approved")
     assert (found.ensemble().argmax(axis=2) == found.labels).mean() > 0.9
+
+
+def test_a_study_is_described_with_the_accuracy_to_beat():
+    scores = np.array([0.9, 0.8, 0.7, 0.2])
+    rows = replace(
+        simulated().take(np.arange(4)),
+        probabilities=np.column_stack([1 - scores, scores])[None, None],
+        labels=np.array([1, 0, 0, 0]),
+    )
+    said = " ".join(findings.describe_study("", [rows]))
+    assert "accuracy is 50.0%, and always answering the commonest class gives 75.0%" in said
 
 
 def test_what_is_not_predictions_is_refused():

@@ -94,8 +94,9 @@ def train(
     scores = np.array([[found[each].arrays["probabilities"] for each in run] for run in seeds])
     if len(seeds[0]) > 1 and (scores == scores[:, :1]).all():
         note(
-            "Every member gives the same predictions, so averaging can change nothing. Does fit "
-            "fix its own seed, or use no randomness? It may take a keyword `seed`."
+            f"Every member gives the same predictions in {name!r}, so averaging can change "
+            "nothing. Does fit fix its own seed, or use no randomness? Leave random_state unset, "
+            "or give fit a keyword `seed` and use that."
         )
     return replace(truth.take(held_out), probabilities=scores)
 
