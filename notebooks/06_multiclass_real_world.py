@@ -26,6 +26,7 @@ example = "cannabis"  # the data set to look at closely: bar, cannabis, obesity 
 seed = 0  # for the folds, and for any forest that is grown here
 
 # %%
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -428,8 +429,10 @@ for (name, box), criterion in product(boxes.items(), scoring.PAPER_CRITERIA):
     panel = {"data set": name, "criterion": criterion}
     untouched = np.array([np.eye(len(box.classes))] * len(box.groups))
     points.append(panel | score(box.counts, untouched, criterion))  # the forest has no tolerance
+    repair = partial(solve, box.counts, criterion=criterion, loss="weighted")
+    free = repair(tolerance=1)  # which is also the answer at any tolerance that it meets
     for tolerance in tolerances:
-        P = solve(box.counts, criterion=criterion, loss="weighted", tolerance=tolerance)
+        P = free if gap(box.counts @ free, criterion) <= tolerance else repair(tolerance=tolerance)
         points.append(panel | {"tolerance": tolerance} | score(box.counts, P, criterion))
 curves = pd.DataFrame(points)
 lesson.figure("fairness_and_mean_tdr", plots.trade_offs(curves, "mean_tdr"), curves)

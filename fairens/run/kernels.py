@@ -35,6 +35,8 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "MPLBACKEND": "module://matplotlib_inline.backend_inline",  # any other drops the figures
 }
+# Python 3.12 looks for garbage after every 700 new objects, which takes 6% of a notebook's time.
+_SELDOM_COLLECT = "__import__('gc').set_threshold(20_000)"
 _EXPLAINED = {"InputError": InputError, "TrainingError": NotebookFailed}  # need no traceback
 
 
@@ -135,6 +137,7 @@ def _execute(job: Job, variables: dict[str, str], socket: Path) -> NotebookNode:
         @property
         def kernel_spec(self) -> KernelSpec:
             command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+            command.append(f"--IPKernelApp.exec_lines={_SELDOM_COLLECT}")
             literal = {name: value.replace("$", "$$") for name, value in variables.items()}
             return KernelSpec(argv=command, env=literal, language="python")
 
