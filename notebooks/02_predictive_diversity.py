@@ -32,7 +32,7 @@ reading = ""  # how to read that file: "--label outcome --group sex --members 'm
 feature_table = ""  # or a CSV of your own features, to train the study's members on
 targets = None  # the column to predict, such as "outcome"
 attributes = None  # the columns that hold protected attributes, such as "sex,race"
-table_options = {}  # such as {"pos_label": "approved", "cuts": "age=40", "drop_missing": True}
+table_options = {}  # such as {"pos_label": "approved", "drop_missing": True}; see docs/data.md
 threshold = None  # the study's scores above this are positive decisions; None means 0.5
 combine = ""  # how the study's members are combined: mean (the default), logit or vote
 

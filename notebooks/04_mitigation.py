@@ -24,7 +24,7 @@ old_from = None  # the age from which a face counts as old: 30 by default
 feature_table = ""  # a CSV of your own features, to train the study's members on
 targets = None  # the column to predict, such as "outcome"
 attributes = None  # the columns that hold protected attributes, such as "sex,race"
-table_options = {}  # such as {"pos_label": "approved", "cuts": "age=40", "drop_missing": True}
+table_options = {}  # such as {"pos_label": "approved", "drop_missing": True}; see docs/data.md
 image_table = ""  # for the study "images": the table that lists your images
 image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
 scheduler = ""  # the address of a Dask scheduler to train on
