@@ -96,6 +96,8 @@ def _adapt(root: Path, notebooks: list[Path], name: str, text: list[str]) -> Non
                 cell.metadata.tags.append("hide-cell")
             elif cell.metadata.get("jupyter", {}).get("source_hidden"):
                 cell.metadata.setdefault("tags", []).append("hide-input")
+                prompts = {"code_prompt_show": "Show the code", "code_prompt_hide": "Hide the code"}
+                cell.metadata.mystnb = prompts
         text[0] = nbformat.writes(notebook)
         return
     text[0] = _without_folder_links(text[0], folder)

@@ -524,7 +524,7 @@ on_adult.claim(
 #
 # **To use a CSV without writing code**, set `feature_table` and the three parameters below it.
 # Columns that must not be learnt from go in `table_options`, as `"ignore": "id,date"`. The results
-# are saved in `figures/table/`.
+# are saved in `runs/quick/figures/table/`.
 #
 # **Any other ensemble can go in the next cell**, with its results in `figures/own/`. Write
 # `predictions = overfitted` to go on with the network above. The lines below train your own model
