@@ -386,7 +386,7 @@ say(
 
 # %% [markdown]
 # We call a change *significant* only if it survives all three doubts. A single run cannot answer
-# the first, so with one run more changes pass.
+# the first, so with one run more changes may pass.
 #
 # ## A dial: how long the members train
 #
@@ -776,7 +776,7 @@ lesson.claim(
 shift = face_networks["mean change in the gaps"].drop("mixed sizes", errors="ignore")
 say(
     f"From the smallest network to the largest, that mean goes from {shift.iloc[0]:.3f} to "
-    f"{shift.iloc[-1]:.3f}. The paper finds that it grows, but among far larger networks."
+    f"{shift.iloc[-1]:.3f}. The paper finds that it grows, among its own networks."
 )
 
 # %% [markdown]

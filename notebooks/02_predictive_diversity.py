@@ -279,7 +279,7 @@ ledger["gain"] = ledger["rescued"] - ledger["overruled"]
 lesson.table("rescued_and_overruled", ledger)
 
 # %% [markdown]
-# See how nearly the two columns cancel: a gain is a small difference between larger numbers.
+# Compare `rescued` with `overruled`. Where they nearly cancel, much disagreement gains little.
 # The harder a group is for the members, the more they disagree about it, but also the more often
 # the prevailing opinion is the wrong one. Diversity alone cannot say which way a rate will move.
 # What can?
@@ -510,7 +510,7 @@ lesson.claim(
 # The account also suggests why the group that is ahead so often gains most. Its true positive rate
 # is further above one half, so averaging lifts it further, until it nears the ceiling. In the
 # default study of Adult, true positive rates are close to one half, and that push is weak. The
-# slight gains there do not follow our account, as the first column of the figure shows.
+# slight gains there do not follow our account: with that study, see the figure's first column.
 #
 # ### Limits
 #

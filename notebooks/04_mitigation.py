@@ -677,7 +677,7 @@ lesson.claim(
 # The gaps were matched on the validation rows, so on the test rows they differ a little. Read each
 # accuracy with the SPD beneath it: a route that leaves a wider gap should be more accurate. Read
 # the EOD too. Whichever way we reach parity, it is paid for in unequal true positive rates. Each
-# gap here is measured from whichever group is ahead after the repair, so all are positive.
+# gap here runs from the group that is ahead under the repaired ensemble, whoever led before.
 #
 # Where accuracy cannot choose among the routes, convenience can. Repairing the ensemble takes one
 # rule and no training, and the gap can be set to order. The penalty needs no lots, but its gap is
