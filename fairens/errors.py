@@ -22,6 +22,11 @@ def note(message: str) -> None:
     warnings.warn(message, Note, stacklevel=3)
 
 
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 row" and "1,200 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def listed(values: Iterable[object], most: int = 8) -> str:
     """Quote a few values for a message, and count the rest."""
     quoted = [repr(value) for value in values]

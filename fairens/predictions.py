@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fairens.errors import InputError, unknown
+from fairens.errors import InputError, counted, unknown
 from fairens.measure.counts import THRESHOLD, decide, one_hot, shared_votes
 
 TUNING_SPLITS = ("validation", "fairness")
@@ -90,11 +90,9 @@ class Predictions:
             )
 
     def __repr__(self) -> str:
-        runs, members, rows, classes = self.probabilities.shape
-        return (
-            f"Predictions of {self.target!r}: {runs} runs × {members} members × "
-            f"{rows:,} rows × {classes} classes"
-        )
+        *sizes, classes = self.probabilities.shape
+        axes = " × ".join(map(counted, sizes, ["run", "member", "row"]))
+        return f"Predictions of {self.target!r}: {axes} × {classes} classes"
 
     @property
     def n_runs(self) -> int:

@@ -1,5 +1,7 @@
 """UCI Adult: 48,842 records from the 1994 US census survey (see data/adult)."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 
@@ -50,6 +52,7 @@ def features(target: str = "income") -> tuple[pd.DataFrame, pd.DataFrame]:
     return standardised.join(one_hot).astype(np.float32), table
 
 
+@cache
 def _read() -> pd.DataFrame:
     parts = [
         pd.read_csv(

@@ -134,7 +134,7 @@ def _aod(sample: Bootstrap, contrast: Contrast) -> tuple[np.ndarray, np.ndarray,
     task, (a, b, c) = sample.task, contrast
     pair = np.select([task.groups == a, task.groups == b], [0, 2], 4)
     models = [model[:, c] for run in task.decisions.models() for model in run]
-    found = sample.means([models], pair + (task.predictions.labels == c), 6)
+    found = sample.means([models], pair + (task.predictions.labels == c), max(pair.max() + 2, 4))
     differences = found[..., :2] - found[..., 2:4]  # by (1 + resample, run and model, rate)
 
     def sides(terms: np.ndarray) -> np.ndarray:

@@ -119,7 +119,7 @@ def against_paper(comparison: pd.DataFrame) -> Figure:
         ax.plot([], [], marker, color=colour, label=NAMES[metric])
     ax.set(xlabel="Change in the paper (published)", ylabel="Change in fairens")
     note = "Filled: significant in the paper. Dashed: equal changes. Lines: our 95% intervals."
-    return style.finish(figure, note, legend=ax)
+    return style.finish(figure, note, GAPS_NOTE, legend=ax)
 
 
 def _intervals(axes: np.ndarray, summary: pd.DataFrame, names: pd.Series) -> None:

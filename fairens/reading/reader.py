@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fairens.errors import InputError, listed, note
+from fairens.errors import InputError, counted, listed, note
 from fairens.inputs import MOST_GROUPS, name_key, tidy
 from fairens.predictions import Predictions
 from fairens.reading import columns, doubts, long, members, scores, splits, truth
@@ -227,7 +227,7 @@ def missing(
         found = "; ".join(places[:6] + ["and others"] * (len(places) > 6)) + "."
         if is_merged and not reading.in_python:
             found += " If cells were merged in a sheet, unmerge them and fill each value down."
-        count = f"{faulty.sum():,} row{'s' * int(faulty.sum() > 1)}"
+        count = counted(faulty.sum(), "row")
         if not reading.drop_missing:
             raise InputError(
                 f"Values are {'NaN or ' * reading.in_python}missing in {count}: {found} Fill them "

@@ -92,8 +92,7 @@ def run(request: Request) -> tuple[Path, list[str]]:
         if in_place:
             notebook.cells = pairs.without_injected(notebook.cells)
         pairs.publish(notebook, out / "notebooks" / f"{name}.ipynb")
-        for doubt in notes(notebook):
-            note(f"{name}: {doubt}")
+        repeat_notes(name, notebook)
         false += [f"{name}: {claim}" for claim in false_claims(notebook)]
     return out, false
 
@@ -119,11 +118,12 @@ def false_claims(notebook: NotebookNode) -> list[str]:
     return [remark["claim"] for remark in remarks(notebook) if remark.get("holds") is False]
 
 
-def notes(notebook: NotebookNode) -> list[str]:
-    """The notes that a notebook shows, except in its exercises, which provoke some on purpose."""
+def repeat_notes(name: str, notebook: NotebookNode) -> None:
+    """Pass on a notebook's notes, except those of its exercises, which provoke some on purpose."""
     cells = (cell for cell in notebook.cells if "solution" not in cell.metadata.get("tags", []))
     printed = (o.text for c in cells for o in c.get("outputs", []) if o.get("name") == "stderr")
-    return list(dict.fromkeys(re.findall(r"(?m)^Note: (.+)", "\n".join(printed))))
+    for doubt in dict.fromkeys(re.findall(r"(?m)^Note: (.+)", "\n".join(printed))):
+        note(f"{name}: {doubt}")
 
 
 def versions() -> str:

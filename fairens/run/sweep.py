@@ -61,6 +61,7 @@ def sweep(request: batch.Request, swept: Sequence[Sequence[str]]) -> tuple[list[
                 if isinstance(result, Exception):
                     failures[job] = f"{job.name}\n{result}"
                     continue
+                batch.repeat_notes(job.name, result)
                 folder = records[job].parent
                 (stages[job] / "versions.txt").write_text(versions, encoding="utf-8")
                 _replace_record(records[job], files=[])  # so that an interruption leaves no record

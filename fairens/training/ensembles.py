@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fairens import cache
+from fairens.errors import counted
 from fairens.paths import cache_dir
 from fairens.training.plan import Plan, Seed, TrainingError, digest
 
@@ -34,7 +35,7 @@ def train(
         from fairens.training import progress
 
         rows = {plan: len(missing[plan]) * sum(map(len, plan.tests)) for plan in missing}
-        members = progress.count(sum(map(len, missing.values())), "member")
+        members = counted(sum(map(len, missing.values())), "member")
         request = digest([plan.key for plan in plans], seeds)
         with (
             cache.room(root / "members", sum(4 * plan.classes * rows[plan] for plan in rows)),

@@ -160,10 +160,15 @@ def _shared_attempt() -> Callable[..., Any]:
 def _attempt(position: int, folder: str, path: list[str], task: str, arguments: tuple) -> Any:
     os.chdir(folder)  # the caller's, which need not be where this worker started
     sys.path[:] = path
+    imported = len(sys.modules)
     try:
-        return position, call(task, *arguments)
+        result = call(task, *arguments)
     except TrainingError as error:
         return position, error
+    if len(sys.modules) > imported:
+        gc.collect()
+        gc.freeze()  # or every later member would pay for a search through those modules' objects
+    return position, result
 
 
 def _start_worker(parent: int) -> None:
@@ -180,5 +185,5 @@ def _start_worker(parent: int) -> None:
     set_start_method(None, force=True)  # the usual one, which a DataLoader in a fit expects
     gc.disable()
     importlib.import_module("fairens.training.tasks")
-    gc.freeze()  # or every member would pay for a search through torch's objects
+    gc.freeze()
     gc.enable()

@@ -10,6 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from fairens.errors import counted
+
 LOG_SECONDS = 5.0  # a log gets a line of progress at most this often
 
 Show = Callable[[str], None]
@@ -56,14 +58,14 @@ def follow(
     """
     members, workers, costs = sum(sizes), min(workers, len(sizes)), seconds or sizes
     estimate = f", {about(max(sum(seconds) / workers, *seconds))}" if seconds else ""
-    show(f"training {count(members, 'member')} on {count(workers, 'worker')}{estimate}")
+    show(f"training {counted(members, 'member')} on {counted(workers, 'worker')}{estimate}")
     started = shown_at = monotonic()
     done, spent = 0, 0.0
     for position, result in results:
         yield position, result
         done, spent, now = done + sizes[position], spent + costs[position], monotonic()
         if done == members:
-            show(f"trained {count(members, 'member')} in {about(now - started)}")
+            show(f"trained {counted(members, 'member')} in {about(now - started)}")
         elif now - shown_at >= LOG_SECONDS:
             # Tasks still running are on average half done.
             under_way = min(spent + costs[position] * (workers - 1) / 2, sum(costs))
@@ -72,13 +74,9 @@ def follow(
             shown_at = now
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def about(seconds: float) -> str:
     """A duration, as roughly as a person would say it."""
     for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * length:
-            return f"about {count(round(seconds / length), unit)}"
-    return f"about {count(max(1, math.ceil(seconds)), 'second')}"
+            return f"about {counted(round(seconds / length), unit)}"
+    return f"about {counted(max(1, math.ceil(seconds)), 'second')}"

@@ -78,6 +78,12 @@ def test_a_failed_point_is_listed_last_and_is_the_only_one_to_run_again(capsys, 
     assert text("study/a_constant.csv") == "tolerance,n\n2,5\n0.5,5\n"
 
 
+def test_a_points_notes_reach_the_terminal_with_its_name(capsys):
+    SCRIPT.write_text(TINY + "import sys\nprint(f'Note: {size} rows left out.', file=sys.stderr)\n")
+    sweep("--sweep size 7")
+    assert "size=7: 01_tiny: 7 rows left out." in capsys.readouterr().err
+
+
 def test_a_point_runs_again_when_its_notebook_parameters_version_or_outputs_change(monkeypatch):
     assert sweep("--sweep size 1")
     assert not sweep("--sweep size 1 --scheduler elsewhere")
