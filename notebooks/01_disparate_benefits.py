@@ -420,7 +420,8 @@ for ax, metric in zip(axes, ["spd", "eod", "aod"], strict=True):
     ax.set(title=f"Change in {metric.upper()}", xlabel="Epochs")
 left.set_xticks(epochs, map(str, epochs))
 left.minorticks_off()
-style.finish(figure, "Above zero, averaging widened the gap. Whiskers: 95% intervals.", legend=ax)
+reading_it = "Above zero, averaging widened the gap. Whiskers: 95% intervals."
+style.finish(figure, reading_it, style.GAPS_NOTE, legend=ax)
 on_adult.figure("overfitting", figure, overfitting)
 
 # %% [markdown]

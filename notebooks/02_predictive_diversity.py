@@ -436,7 +436,8 @@ for (top, bottom), (name, table) in zip(grid.T, tests.items(), strict=True):
     top.set(title=name, xlabel="Forecast gain", ylabel="Real gain")
     bottom.set(xlabel="Diversity (nats)", ylabel="Real gain")
 each = "A point for each task, group and class. Crosses: the negative class, or the first of many."
-style.finish(figure, each, "Dashed: a perfect forecast.")
+gain_is = "Gain: the share that the ensemble gets right, less its average member's."
+style.finish(figure, each, f"{gain_is} Dashed: a perfect forecast.")
 lesson.figure("forecast_tests", figure, tested)
 
 # %% [markdown]

@@ -275,7 +275,8 @@ for test_set, table in repairs.groupby("test_set", sort=False):
             draw_repairs(points, ax)
             ax.set_xlabel(f"Gap: {style.NAMES[metric]}")
         style.name_row(row[0], f"{task}: {style.NAMES[performance]}")
-    style.finish(figure, "Dashed: the tolerance. Bars: ± one standard deviation.", legend=ax)
+    marks = "Dashed: the tolerance. Bars: ± one standard deviation."
+    style.finish(figure, marks, style.GAPS_NOTE, legend=ax)
     lesson.figure(f"repairs_{test_set}", figure, table)
 
 # %% [markdown]

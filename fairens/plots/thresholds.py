@@ -1,5 +1,6 @@
 """Each gap against the threshold, so that nobody concludes from one cut."""
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -15,7 +16,8 @@ _PANELS = {
 def gaps(curves: pd.DataFrame, at: float | None = None) -> Figure:
     """Draw an audit's ``threshold_curves``, and mark the threshold ``at``: by default, its own.
 
-    Each task gets a row of panels. A single model has no change to draw.
+    Each task gets a row of panels, or half of one if there are many. A single model has no change
+    to draw.
     """
     at = curves.loc[curves["chosen"], "threshold"].max() if at is None else at
     panels = list(_PANELS.items())[: 1 + curves["low"].notna().any()]
@@ -23,8 +25,9 @@ def gaps(curves: pd.DataFrame, at: float | None = None) -> Figure:
         curves.groupby(task_names(curves), sort=False),
         style.group_styles(curves["metric"]),
     )
-    figure, axes = style.panels(len(tasks), len(panels), (3.1, 1.9), sharex=True)
-    for row, (name, task) in zip(axes, tasks, strict=True):
+    across = 2 if len(tasks) > 6 and len(tasks) % 2 == 0 else 1
+    figure, axes = style.panels(len(tasks) // across, len(panels) * across, (3.1, 1.9), sharex=True)
+    for row, (name, task) in zip(np.vstack(np.hsplit(axes, across)), tasks, strict=True):
         for ax, (title, columns) in zip(row, panels, strict=True):
             ax.axhline(0, color=style.MEMBER, lw=0.8)
             ax.axvline(at, color="black", ls=":", lw=1)
