@@ -65,9 +65,9 @@ def joined(words: Iterable[object]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
-def signed(value: float) -> str:
-    """Write a change to three decimals, always with its sign."""
-    return f"{round(value, 9) + 0:+.3f}".replace("-", "−")
+def signed(value: float, decimals: int = 3) -> str:
+    """Write a change, always with its sign."""
+    return f"{round(value, 9) + 0:+.{decimals}f}".replace("-", "−")
 
 
 def points(share: float) -> str:

@@ -167,8 +167,10 @@ show(pd.DataFrame(gaps).T)
 # age. The paper does not use Adult, but it is real, and small enough for a laptop.
 #
 # The paper trains for 100 epochs, which is long enough for a network to learn its training set by
-# heart. To get there in seconds, we train on 2,000 people and test on all the rest. Here is the
-# design, which we fixed before running it.
+# heart. Its code guards against that by keeping the best epoch (`ml-jku/disparate-benefits` at
+# commit b87b79b, `source/utils/train_utils.py:83`). We want to see what happens without the guard.
+# To get there in seconds, we train on 2,000 people and test on all the rest. Here is the design,
+# which we fixed before running it.
 
 # %%
 n_train, epochs, n_runs, n_members = 2000, [5, 15, 40, 100], runs or 5, members or 10
@@ -415,8 +417,9 @@ for ax, metric in zip(axes, ["spd", "eod", "aod"], strict=True):
     ax.axhline(0, color=style.MEMBER, linestyle="--")
     for i, (name, look) in enumerate(style.group_styles(groups).items()):
         line = overfitting.query("metric == @metric and attribute == @name")
-        beside, margin = line["epochs"] * 1.1 ** (i - 1), line["high"] - line["change"]
-        ax.errorbar(beside, line["change"], margin, label=f"by {name}", **look)
+        beside = line["epochs"] * 1.1 ** (i - 1)
+        ax.vlines(beside, line["low"], line["high"], color=look["color"])
+        ax.plot(beside, line["change"], label=f"by {name}", **look)
     ax.set(title=f"Change in {metric.upper()}", xlabel="Epochs")
 left.set_xticks(epochs, map(str, epochs))
 left.minorticks_off()
@@ -428,7 +431,8 @@ on_adult.figure("overfitting", figure, overfitting)
 # Read the left panel first. Where the members get worse with training, they are overfitting, and
 # averaging wins some of it back. The other panels show how the gaps move. The table adds the
 # share of people on whom some member disagrees with the rest. We have now looked at every gap at
-# each setting, so Holm's correction here covers the whole dial.
+# each setting, so Holm's correction here covers the whole dial, and fewer gaps may pass than did
+# above.
 
 # %%
 corrected = holm(overfitting.query("metric != 'accuracy'")["p_value"]).reindex(overfitting.index)
@@ -449,13 +453,14 @@ on_adult.claim(
     f"member after {accuracies['member'].idxmax()}, at {best_member:.3f}.",
     longest < best_member,
 )
-verdict = "We expected the gaps to widen, and they do not."
-if last["mean change in the gaps"] > max(first["mean change in the gaps"], 1e-9):
-    sure = "" if last["of which widened"] else ", but not beyond doubt"
-    verdict = f"The gaps widen as we expected{sure}."
+drift, opened = last["mean change in the gaps"], last["of which widened"]
+closed = last["significant gaps"] - opened
+verdict = f"We expected the gaps to widen, and they {'narrow' if closed > opened else 'do not'}."
+if drift > max(first["mean change in the gaps"], 1e-9):
+    verdict = f"The gaps widen as we expected{'' if opened else ', but not beyond doubt'}."
 say(
     f"After {last.name} epochs, {last['widened gaps']:.0f} of {len(tested)} are wider than the "
-    f"members', {last['of which widened']:.0f} of them significantly.",
+    f"members'. Significantly wider: {opened:.0f}. Significantly narrower: {closed:.0f}.",
     lead=verdict,
 )
 
@@ -485,17 +490,18 @@ parts = [
 by_sample = pd.concat(parts, ignore_index=True).query("metric != 'accuracy'")
 
 # %%
-figure, [axes] = style.panels(1, 2, size=(4.4, 2.2), sharey=True)
-named = by_sample.assign(gap=by_sample["metric"].str.upper())
-for ax, (cut, part) in zip(axes, named.groupby("threshold", sort=False), strict=True):
+figure, grid = style.panels(2, 3, size=(2.9, 1.9), sharex="row", sharey=True)
+parts = by_sample.groupby(["threshold", "metric"], sort=False)
+for ax, ((cut, metric), part) in zip(grid.flat, parts, strict=True):
     ax.axvline(0, color=style.MEMBER, linestyle="--")
-    marks = {"hue": "attribute", "style": "gap", "s": 50, "legend": ax is axes[-1]}
-    sns.scatterplot(part, x="change", y="training_set", ax=ax, **marks)
-    ax.set(title=f"Threshold {cut}", xlabel="Change in the gap", ylabel="")
-style.legend_beside(ax)
-style.finish(
-    figure, "Right of the line, averaging widened the gap. The scales differ.", style.GAPS_NOTE
-)
+    for i, (name, look) in enumerate(style.group_styles(groups).items()):
+        line, places = part.query("attribute == @name"), np.arange(len(samples)) + 0.22 * (i - 1)
+        ax.hlines(places, line["low"], line["high"], color=look["color"])
+        ax.plot(line["change"], places, linestyle="", label=f"by {name}", **look)
+    ax.set(title=f"Change in {metric.upper()}, at {cut}", ylim=(len(samples) - 0.5, -0.5))
+    ax.set_yticks(range(len(samples)), samples)
+reading_it = "Right of zero, averaging widened the gap. Lines: 95% intervals. Note the two scales."
+style.finish(figure, reading_it, style.GAPS_NOTE, legend=ax)
 on_adult.figure("training_sets", figure, by_sample)
 
 # %% jupyter={"source_hidden": true}
@@ -504,18 +510,23 @@ counts = wording.joined(wider.groupby("training_set", sort=False)["wider"].sum()
 say(f"At 0.5, the numbers of gaps that widen on these training sets are {counts}.")
 
 screening = by_sample.query("threshold == 0.1")
-widened = screening.query("significant and change > 0")
+sure = screening.query("significant").groupby("training_set")["change"].agg(["min", "max"])
 on_adult.claim(
-    "At 0.1, averaging widens some gap significantly on every one of the training sets. The "
-    f"largest rise is {screening['change'].max():.3f}.",
-    widened["training_set"].nunique() == len(samples),
+    "At 0.1, on every training set, averaging widens one gap significantly and narrows another. "
+    f"The changes run from {wording.signed(screening['change'].min())} to "
+    f"{wording.signed(screening['change'].max())}.",
+    len(sure) == len(samples) and (sure["min"] < 0).all() and (sure["max"] > 0).all(),
 )
+rose = (screening["change"] > 1e-9).groupby(screening["metric"].str.upper(), sort=False)
+counts = wording.joined(f"{gap} in {cases.sum()} of {len(cases)} cases" for gap, cases in rose)
+say(f"At that threshold, it widens {counts}.")
 
 # %% [markdown]
-# Compare the rows: the direction of a small change may turn on who was in the training set. Then
-# compare the two scales. With our network, the low threshold magnifies the changes, and averaging
-# opens some gaps while it closes others. **The benefits are disparate, but not always in favour of
-# the group ahead.** Notebook 02 explains the direction, and why a low threshold is special.
+# Read down a top panel: the direction of a small change may turn on who was in the training set.
+# Then compare the two scales. With our network, the low threshold magnifies the changes, and
+# averaging opens some gaps while it closes others. **The benefits are disparate, but not always in
+# favour of the group ahead.** Notebook 02 explains why a low threshold is special. It also gives
+# an account of the direction, which works on faces better than it does here.
 #
 # ## A whole study, or your own
 #
@@ -635,7 +646,9 @@ if not is_live:
 # %% [markdown]
 # If a small network shows the same effect as a large one, our changes should match the paper's
 # Table 1 cell by cell. Each point below is one cell. Accuracy nearly always rises, so agreeing on
-# that would be no test, and we judge by the gaps alone.
+# that would be no test, and we judge by the gaps alone. Read the small changes with care: the
+# paper's Table 1 is not quite its Table 2 minus its Table 3. For race by age on FairFace, the
+# change in EOD is +0.005 by the one and −0.002 by the others.
 
 # %% jupyter={"source_hidden": true}
 comparison = findings.against_paper(faces)
@@ -721,7 +734,8 @@ else:
 
 # %% [markdown]
 # See whether each change keeps its sign. Where it does not, "averaging widens the gap" is a
-# statement about one threshold.
+# statement about one threshold. Where a line breaks, another group has taken the lead, and the gap
+# is measured the other way round from there on.
 #
 # ### Does the network matter?
 #

@@ -434,6 +434,7 @@ for (top, bottom), (name, table) in zip(grid.T, tests.items(), strict=True):
     sns.scatterplot(table, x="diversity", y="gain", color=style.CONTRAST, ax=bottom, **marks)
     top.axline((0, 0), slope=1, color=style.MEMBER, linestyle="--")
     top.set(title=name, xlabel="Forecast gain", ylabel="Real gain")
+    top.locator_params(axis="x", nbins=3)
     bottom.set(xlabel="Diversity (nats)", ylabel="Real gain")
 each = "A point for each task, group and class. Crosses: the negative class, or the first of many."
 gain_is = "Gain: the share that the ensemble gets right, less its average member's."
@@ -483,7 +484,8 @@ say(
 # ## What we found
 #
 # The paper finds that diversity differs between groups on the tasks where averaging changes the
-# gaps, and proposes this as the cause. We find that diversity alone explains little.
+# gaps, and proposes this as the cause. On faces, we find that it explains little, and that our
+# forecast explains much. Adult is less kind to us.
 
 # %% jupyter={"source_hidden": true}
 lesson.claim(
@@ -491,15 +493,22 @@ lesson.claim(
     "more in fewer than two cases of three.",
     (on_faces["extra_gain"] > 0).mean() < 2 / 3,
 )
-with_an_effect = board.loc[board.index.isin(["overfitted", "faces (stored)"]), "each group"]
+faces = board.loc["this study" if is_on_faces else "faces (stored)"].unstack()[:2]
+ours, theirs = faces.loc["between groups", ["forecast", "diversity"]]
 lesson.claim(
-    "Where there is an effect, two members forecast the gain in each group and class: the "
-    "correlation is above 0.5, and higher than diversity's.",
-    (with_an_effect["forecast"] > 0.5) & (with_an_effect["forecast"] > with_an_effect["diversity"]),
+    "There, two members forecast each group's gain, and the differences between groups: both "
+    f"correlations are above 0.5, and above diversity's. The second is {ours:.2f}, against "
+    f"{wording.signed(theirs, 2)}.",
+    (faces["forecast"] > 0.5) & (faces["forecast"] > faces["diversity"]),
 )
-harder = between.loc[between.index.intersection(with_an_effect.index)]
-for name, (ours, theirs) in harder.iterrows():
-    say(f"Between groups, for “{name}”, ours is {ours:.2f} and diversity's is {theirs:.2f}.")
+adult_cases = tests["overfitted"]
+right_way = (adult_cases["forecast"] * adult_cases["gain"] > 0).groupby(adult_cases["class"])
+by_class = wording.joined(f"{right.sum()} of {len(right)} for “{c}”" for c, right in right_way)
+ours, theirs = board.loc["overfitted", "between groups"][["forecast", "diversity"]]
+say(
+    f"On overfitted Adult, the groups whose forecast has the right sign are {by_class}. Between "
+    f"groups, our correlation is {ours:.2f}, and diversity's is {theirs:.2f}."
+)
 negatives = tests["overfitted, at 0.1"].query("`class` == @overfitted.classes[0]")
 lesson.claim(
     "At a threshold of 0.1 the forecast fails: in every group, it has the negative class gaining "
@@ -509,9 +518,10 @@ lesson.claim(
 
 # %% [markdown]
 # The account also suggests why the group that is ahead so often gains most. Its true positive rate
-# is further above one half, so averaging lifts it further, until it nears the ceiling. In the
-# default study of Adult, true positive rates are close to one half, and that push is weak. The
-# slight gains there do not follow our account: with that study, see the figure's first column.
+# is further above one half, so averaging lifts it further, until it nears the ceiling. On Adult,
+# true positive rates are close to one half, and that push is weak. The slight changes in them do
+# not follow our account, and diversity can be the better guide: see the dots for Adult in the
+# figure.
 #
 # ### Limits
 #

@@ -297,13 +297,19 @@ lesson.claim(
     ],
 )
 lesson.claim(
-    "With shared partners, different pairs are less diverse, and both changes are smaller: their "
-    "intervals lie wholly below those with redrawn partners.",
+    "With shared partners, different pairs are less diverse, and the two changes shrink to "
+    f"{wording.joined(map(wording.signed, shared['change'][['eod', 'aod']]))}. Their intervals lie "
+    "wholly below those with redrawn partners.",
     [extra["shared partners"] < 0, *(shared["high"] < redrawn["low"])],
 )
 distance = beside[protocols].sub(beside["published"], axis="index").abs().mean()
 lesson.claim(
-    "The published figure is nearer to redrawn partners.", distance.idxmin() == protocols[0]
+    "The published changes are nearer to redrawn partners.", distance.idxmin() == protocols[0]
+)
+ratio = (level["different"] / level["identical"])["redrawn partners"]
+say(
+    "In the paper's Figure 4c, different pairs have about three times the diversity of identical "
+    f"ones. With redrawn partners, ours have {ratio:.1f} times."
 )
 
 # %% [markdown]

@@ -56,7 +56,7 @@ from torch import nn
 
 import fairens
 from fairens import ScorePostProcessor, wording
-from fairens.datasets import adult
+from fairens.datasets import adult, published
 from fairens.experiments import mitigation, weighting
 from fairens.lesson import explore, feedback, findings, say, show, style
 from fairens.lesson.choice import Choice
@@ -357,6 +357,9 @@ wander = sweep.groupby("model", sort=False)["best_std"].mean()
 show(wander.to_frame("standard deviation of the best threshold").T)
 
 # %% [markdown]
+# The less the best threshold wanders from one model to the next, the safer it is to fit. Compare
+# the scaled member's wander with the ensemble's, and then their calibration errors above.
+#
 # Now for our control. If calibration were the reason, a temperature-scaled member should come out
 # of post-processing better than the same member unscaled.
 
@@ -429,13 +432,19 @@ lesson.claim("The package's Eq. 17 gives the same weights.", agree)
 
 # %% [markdown]
 # Among the draws, and among the values of $\tau$, we choose the smallest validation gap that loses
-# no validation performance. The table has the gaps that those choices leave on the test rows.
+# no validation performance. The first table has the gaps that those choices leave on the test rows.
+# The second has their mean and its price, beside the same for the paper's own data.
 
 # %% jupyter={"source_hidden": true}
 weighted = weighting.table(predictions, weights, fair_weights)
 named = weighted.assign(task=wording.task_names(weighted), gap=weighted["gap"].abs())
 test_gaps = named.pivot_table("gap", ["task", "metric"], "weights", sort=False)
 lesson.table("weighting", weighted, shown=test_gaps.rename(index=str.upper, level="metric"))
+
+studies = {"this study": weighted, "faces (stored)": published.stored("faces", "weighting")}
+together = pd.concat(studies, names=["study"]).assign(gap=lambda table: table["gap"].abs())
+means = together.pivot_table(["gap", "performance"], "study", "weights", sort=False)
+show(means.map("{:.4f}".format).rename_axis("means over tasks"))
 
 # %% [markdown]
 # ## What we found
@@ -471,7 +480,8 @@ lesson.claim(
 # %% [markdown]
 # Where these hold, we agree with the paper's advice and differ on its reason: post-process the
 # ensemble, because it ranks better, and not because it is better calibrated. The last contest is
-# not quite even, since a rule may spend accuracy and our weights were not allowed to.
+# not quite even, since a rule may spend accuracy and our weights were not allowed to. Weighting
+# does nothing on faces, as in the paper, but on Adult it takes a little off the gaps almost free.
 #
 # ### Limits
 #
@@ -621,14 +631,18 @@ averaging = pd.concat(audits, names=["route"])
 member, ensemble = (averaging[model].unstack() for model in ("member", "ensemble"))
 
 # %%
-figure, [[ax]] = style.panels(size=(6, 2.8))
-palette = [style.ENSEMBLE, style.REPAIRED, style.CONTRAST, style.CONFIDENT]
+figure, [[whole, close]] = style.panels(1, 2, size=(3.8, 2.6))
+palette = [style.MEMBER, style.REPAIRED, style.CONTRAST, style.ENSEMBLE]
 for route, colour in zip(audits, palette, strict=True):
     x, y = ([member[m][route], ensemble[m][route]] for m in ("spd", "accuracy"))
-    ax.plot(x, y, "s-", color=colour, mfc="white", lw=0.8)
-    ax.plot(x[1], y[1], "o", color=colour, ms=8, label=route)
-ax.set(xlabel="SPD by sex", ylabel="Accuracy", xlim=(0, None))
-style.finish(figure, "Adult's test rows. Square: the average member. Dot: the ensemble.", legend=ax)
+    for ax in [whole, close] if route in routes else [whole]:
+        ax.plot(x, y, "s-", color=colour, mfc="white", lw=0.8)
+        ax.plot(x[1], y[1], "o", color=colour, ms=8, label=route)
+whole.set(title="With and without a repair", xlabel="SPD by sex", ylabel="Accuracy", xlim=(0, None))
+whole.locator_params(axis="x", nbins=4)
+close.set(title="The three routes, close up", xlabel="SPD by sex")
+marks = "Dot: the ensemble. Square: its average member, which a repaired ensemble does not have."
+style.finish(figure, f"Adult's test rows. {marks}", legend=whole)
 on_adult = replace(lesson, study="adult")
 on_adult.figure("fair_members", figure, averaging)
 

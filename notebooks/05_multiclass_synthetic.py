@@ -297,6 +297,7 @@ def adjust(counts: np.ndarray, criterion: str, loss: str) -> dict[str, float]:
         "accuracy": float(accuracy(after) / accuracy(counts) - 1),
         "mean_tdr": float(mean_tdr(after) / mean_tdr(counts) - 1),
         "worst_served": (served_after / served_before - 1)[served_before.argmin()],
+        "best_served": (served_after / served_before - 1)[served_before.argmax()],
         "trivial": (after.sum(axis=1) == 0).any(),  # some group never gets some decision
     }
 
@@ -327,13 +328,15 @@ lesson.figure("adjustments", figure, results)
 # A mark at −20% is a repair that lost a fifth of what the black box had. Within each criterion,
 # the bias grows from the pale marks to the dark ones. The top left and bottom right panels show
 # what each loss was trying to protect, and the other two show what it was willing to give up. A
-# mark above zero is a repair that *gained* accuracy. Be suspicious of it until the next section.
+# mark above zero is a repair that *gained* accuracy. That can happen where one class is common,
+# because the black box names the rare ones too often. The largest gains are nothing to be proud of,
+# as the next section shows.
 #
-# Here are the averages. The last column follows the mean TDR of the one group that the black box
-# served worst, for whose sake the repair was made.
+# Here are the averages. The last two columns follow the mean TDR of the group that the black box
+# served best, and of the one that it served worst, for whose sake the repair was made.
 
 # %%
-changes = ["accuracy", "mean_tdr", "worst_served"]
+changes = ["accuracy", "mean_tdr", "best_served", "worst_served"]
 averages = results.groupby(["loss", "criterion"], sort=False)[changes].mean().sort_index()
 shown = averages.map("{:+.1%}".format)
 lesson.table("average_changes", averages, shown, headline="mean_tdr", by=["loss", "criterion"])
@@ -345,10 +348,17 @@ lesson.claim(
     f"the mean TDR on average, where term-by-term equality costs {cost['term_by_term']:.0%}.",
     cost.idxmin() == "demographic_parity",
 )
+served = averages.drop("demographic_parity", level="criterion")
 lesson.claim(
-    "The repairs level down. On average, even the worst-served group's mean TDR falls, by "
-    f"{-results['worst_served'].mean():.0%}.",
-    results["worst_served"].mean() < 0,
+    "The other criteria level down: under each, and for each loss, the best-served group loses "
+    "the most.",
+    served["best_served"] < served["worst_served"].clip(upper=0),
+)
+in_earnest = results.query("not trivial")["worst_served"].mean()
+lesson.claim(
+    f"Even the worst-served group's mean TDR falls, by {-results['worst_served'].mean():.0%} on "
+    f"average, or by {-in_earnest:.0%} among the rules that still use every class.",
+    max(results["worst_served"].mean(), in_earnest) < 0,
 )
 
 # %% [markdown]
@@ -537,7 +547,7 @@ lesson.claim(
 # | Do small minorities matter? | To accuracy, hardly to mean TDR | The same |
 # | Which loss gives trivial rules? | Mostly the unweighted | The same |
 # | Is equalized odds the weaker demand? | Presented as weaker | Only if class shares are equal |
-# | Who pays? | Not examined | The better-served groups most, but the worst-served loses too |
+# | Who pays? | Not examined | The best-served most (parity aside), but the worst-served too |
 #
 # ### Limits
 #

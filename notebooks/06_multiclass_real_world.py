@@ -382,18 +382,17 @@ lesson.claim(
 
 # %%
 quiet = by_fold[["before", "after"]].le(by_fold["high"], axis=0).groupby(by_fold["data set"]).sum()
-small, large = (
-    quiet["before"][pair].sum() for pair in (["cannabis", "obesity"], ["bar", "parkinsons"])
+small, large = (quiet.loc[pair].sum() for pair in (["cannabis", "obesity"], ["bar", "parkinsons"]))
+lesson.claim(
+    "On the two large data sets, the repaired gap is no more than a perfectly fair rule might "
+    f"show, in at least 8 folds of 10. It passes in {large['after']}, and the unrepaired forest in "
+    f"{large['before']}.",
+    large["after"] >= 8 and large["before"] < 5,
 )
 lesson.claim(
-    f"In most folds ({quiet['after'].sum()} of 20), the repaired gap is no more than a perfectly "
-    "fair rule might show.",
-    quiet["after"].sum() > 10,
-)
-lesson.claim(
-    f"But the test is weak on the two small data sets: there the unrepaired forest passes it in "
-    f"{small} of 10 folds, against {large} on the two large ones.",
-    small > large,
+    f"On the two small ones the test is weak. The repair passes in {small['after']} folds, but the "
+    f"unrepaired forest passes in most too: {small['before']}.",
+    small["before"] > 5,
 )
 
 # %% [markdown]
@@ -442,9 +441,9 @@ by_panel = curves.dropna().groupby(["data set", "criterion"])["mean_tdr"]
 price = 100 * (by_panel.last() - by_panel.first())
 name, criterion = price.idxmax()
 lesson.claim(
-    "Raising the tolerance never lowers the mean TDR. From one end of a curve to the other, exact "
-    f"fairness costs {price.min():.1f} to {price.max():.1f} points. It is dearest for "
-    f"{plots.words(criterion)} on {name}.",
+    "Raising the tolerance never lowers the mean TDR, which it could do only if the solver failed. "
+    f"From one end of a curve to the other, exact fairness costs {price.min():.1f} to "
+    f"{price.max():.1f} points. It is dearest for {plots.words(criterion)} on {name}.",
     by_panel.diff().min() > -1e-6,
 )
 
@@ -583,7 +582,7 @@ lesson.claim(
 # | Does accuracy hold on new rows? | It can nearly halve | Yes, with $P$ and shuffled folds |
 # | Does the bar forest keep its accuracy? | Yes | Only under some seeds: the loss does not ask |
 # | Does fairness hold on new rows? | Only on the largest data set | The small ones cannot tell us |
-# | Does a looser tolerance help? | Mostly, by its Brier score | It never lowers the objective |
+# | Does a looser tolerance help? | Mostly, by its Brier score | By the objective, it must |
 # | Do scores do better than labels? | Not examined | Yes, on Adult |
 #
 # ### Limits

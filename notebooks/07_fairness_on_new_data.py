@@ -192,6 +192,8 @@ alone = np.array([repaired(member) for member in predictions.probabilities[0]])
 models = {"average member": alone, "ensemble": repaired(scores)}
 after = {name: [accuracy(n).mean(), gap(n, criterion).mean()] for name, n in models.items()}
 show(pd.DataFrame(after, index=["test accuracy", "test gap"]).T.rename_axis("repaired"))
+lead = 100 * (after["ensemble"][0] - after["average member"][0])
+say(f"In points of accuracy, the ensemble's lead after the repair is {wording.signed(lead, 1)}.")
 
 # %% [markdown]
 # ## Why a tolerance breaks
@@ -337,15 +339,16 @@ lesson.table("coverage", record, headline="held", by=["rule", "rows"])
 # %%
 fitted = outcomes[~outcomes["refused"]].assign(held=lambda table: table["gap"] <= tolerance)
 tally = fitted.groupby(["rule", "rows"])["held"].agg(["sum", "size"])
-plain, (held, tried) = tally.loc["plain"], tally.loc["confident"].sum()
+plain, confident = tally.loc["plain"], tally.loc["confident"]
+held, tried = confident.sum()
 lesson.claim(
     f"The plain rule fails that test, however many rows it has. It held in {plain['sum'].min()} to "
     f"{plain['sum'].max()} of {repeats} trials at each size.",
     stats.binom.cdf(plain["sum"], plain["size"], confidence) < 0.01,
 )
 lesson.claim(
-    f"The confident rule passes it, having held in {held} of {tried} trials.",
-    stats.binom.cdf(held, tried, confidence) > 0.01,
+    f"The confident rule passes it at each size, and over all: it held in {held} of {tried}.",
+    stats.binom.cdf([*confident["sum"], held], [*confident["size"], tried], confidence) > 0.01,
 )
 
 # %%

@@ -58,7 +58,8 @@ def rates(rate_curves: pd.DataFrame, rows: str | None = None) -> Figure:
         style.legend_beside(row[-1])
     for ax in axes[-1]:
         ax.set_xlabel("Members")
-    note = f"Zero is the group's average member. {_band_note(rate_curves)}"
+    bands = _band_note(rate_curves, ", of the rate itself and not of its change")
+    note = f"Zero is the group's average member. {bands}"
     return style.finish(figure, tested_on(rate_curves) + note)
 
 
@@ -144,5 +145,5 @@ def _band(ax: Axes, curve: pd.DataFrame, **look: Any) -> None:
     ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5]))
 
 
-def _band_note(curves: pd.DataFrame) -> str:
-    return "Bands: ± one standard deviation over runs." if curves["std"].notna().any() else ""
+def _band_note(curves: pd.DataFrame, of: str = "") -> str:
+    return f"Bands: ± one standard deviation over runs{of}." if curves["std"].notna().any() else ""

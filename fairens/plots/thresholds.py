@@ -32,7 +32,7 @@ def gaps(curves: pd.DataFrame, at: float | None = None) -> Figure:
             ax.axhline(0, color=style.MEMBER, lw=0.8)
             ax.axvline(at, color="black", ls=":", lw=1)
             for metric, curve in task.groupby("metric", sort=False):
-                cuts, (middle, low, high) = curve["threshold"], curve[columns].to_numpy(float).T
+                cuts, middle, low, high = _stretches(curve, ["threshold", *columns]).T
                 ax.plot(cuts, middle, label=style.NAMES[metric], markersize=3, **looks[metric])
                 ax.fill_between(cuts, low, high, color=looks[metric]["color"], alpha=0.15, lw=0)
             ax.set_title(title)
@@ -40,4 +40,14 @@ def gaps(curves: pd.DataFrame, at: float | None = None) -> Figure:
     for ax in axes[-1]:
         ax.set_xlabel("Threshold")
     note = f"Dotted: the threshold in use, {at:g}. Bands: 95% intervals, which AOD lacks here."
-    return style.finish(figure, note, style.GAPS_NOTE, legend=axes[0, 0])
+    breaks = "A line breaks where the gap changes its direction, or its pair of groups."
+    return style.finish(figure, note, breaks, style.GAPS_NOTE, legend=axes[0, 0])
+
+
+def _stretches(curve: pd.DataFrame, columns: list[str]) -> np.ndarray:
+    """These columns, with a row of NaN wherever the gap changes its pair of groups."""
+    pairs = curve[["advantaged", "other"]].to_numpy(str)
+    if curve["metric"].iloc[0] == "aod":  # which has no direction
+        pairs = np.sort(pairs)
+    turns = 1 + np.flatnonzero((pairs[1:] != pairs[:-1]).any(axis=1))
+    return np.insert(curve[columns].to_numpy(float), turns, np.nan, axis=0)

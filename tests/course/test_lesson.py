@@ -12,7 +12,7 @@ from fairens.errors import InputError
 from fairens.files import atomic, safe_name
 from fairens.lesson import Lesson, feedback, say, sliders
 from fairens.lesson import outputs as module
-from fairens.plots import benefits, saving, style
+from fairens.plots import benefits, saving, style, thresholds
 
 HOSTILE = ["<b>x</b>", "$a_$", "=1+1", "../x", "_x"]
 
@@ -171,3 +171,16 @@ def test_a_redrawn_figure_keeps_its_panel_where_the_first_had_it():
     saving.render(again)
     first, alone, again = (figure.axes[0].get_position().bounds for figure in (first, alone, again))
     assert again == first != alone
+
+
+def test_a_threshold_curve_breaks_where_the_other_group_takes_the_lead():
+    turns = {"threshold": [0.2, 0.4, 0.6], "advantaged": list("aab"), "other": list("bba")}
+    numbers = dict.fromkeys(
+        ["ensemble", "ensemble_low", "ensemble_high", "change", "low", "high"], 1
+    )
+    task = {"test_set": "test", "target": "y", "attribute": "g"}
+    curves = pd.concat(pd.DataFrame(task | turns | numbers | {"metric": m}) for m in ["eod", "aod"])
+    lines = thresholds.gaps(curves.reset_index(drop=True), at=0.4).axes[1].lines
+    drawn = {line.get_label(): line.get_xdata() for line in lines}
+    np.testing.assert_array_equal(drawn["EOD"], [0.2, 0.4, np.nan, 0.6])
+    np.testing.assert_array_equal(drawn["AOD"], [0.2, 0.4, 0.6])
