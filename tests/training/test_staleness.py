@@ -13,6 +13,7 @@ import torch
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from fairens.errors import Note
 from fairens.training.custom.fingerprint import Fingerprint, UntrackableError
 from fairens.training.plan import TrainingError
 
@@ -211,8 +212,47 @@ def imports_from_a_folder_of_its_own():
         lambda: sys.modules["__main__"].PAGE,
         lambda: importlib.import_module("helpers"),
         lambda stream=(n for n in range(3)): next(stream),
+        lambda k: os.environ.get(f"DIAL_{k}"),
+        lambda k: os.getenv("DIAL_" + k),
+        lambda k: k + "_DIAL" in os.environ,
+        lambda: os.environ["MY-DIAL"],
+        lambda: [value for name, value in os.environ.items() if name.startswith("DIAL")],
+        lambda: os.path.expandvars("$DIAL"),
+        lambda read=os.getenv: read("DIAL"),
+        lambda table: table.query("mark in @MARKS"),
+        lambda: TrainingError.__subclasses__(),
     ],
 )
 def test_values_that_cannot_be_followed_are_never_taken_as_unchanged(fit):
     with pytest.raises(UntrackableError):
         Fingerprint({"fit": fit})
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda: os.environ["FAIRENS_TEST_DIAL"],
+        lambda: os.environ.get("FAIRENS_TEST_DIAL", PAGE),
+        lambda: os.getenv("FAIRENS_TEST_DIAL"),
+        lambda: "FAIRENS_TEST_DIAL" in os.environ,
+    ],
+)
+def test_a_variable_whose_name_is_spelt_out_is_followed(fit, monkeypatch):
+    before = Fingerprint({"fit": fit}).key
+    monkeypatch.setenv("FAIRENS_TEST_OTHER", "1")
+    assert Fingerprint({"fit": fit}).key == before
+    monkeypatch.setenv("FAIRENS_TEST_DIAL", "1")
+    assert Fingerprint({"fit": fit}).key != before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "mark"),
+    [
+        ('["FAIRENS_TEST_DIAL"]),', '["FAIRENS_TEST_" + "dial".upper()]),', "variable"),
+        ("[PLAIN,", '[TABLE.eval("a * @PLAIN")[0],', "plain"),
+    ],
+)
+def test_a_value_that_is_named_only_in_a_text_still_reaches_the_members(run, old, new, mark):
+    page = PAGE.replace(old, new)
+    with pytest.warns(Note, match="cannot tell whether"):
+        assert [run(page), run(edited(page, mark))] == [len(MARKS), len(MARKS) + 1]

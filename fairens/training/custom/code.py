@@ -5,6 +5,7 @@ import dis
 import functools
 import linecache
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -15,6 +16,12 @@ from typing import Any
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _STANDARD = Path(os.__file__).parents[1]
+# Code that reads one environment variable by a name that it spells out, as `ast.unparse` writes it.
+_NAMED_VARIABLE = re.compile(
+    r"""\b(environ\[ | environ\.(get|setdefault)\( | getenv\() '[A-Za-z_]\w*' [],)]
+    | ((?<=[\s(]) (?<![+%]\s) '[A-Za-z_]\w*' \s (not\s)? in \s (os\.)? environ\b)""",
+    re.VERBOSE,
+)
 
 
 def is_library(module: str | None) -> bool:
@@ -62,6 +69,30 @@ def imports(code: CodeType) -> Iterator[tuple[str, tuple[str, ...], int]]:
         for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 yield step.argval, names.argval or (), level.argval
+
+
+def names_its_variables(code: CodeType) -> bool:
+    """Whether a function spells out the name of every environment variable that it reads."""
+    if not (node := _definition(code)):
+        return False
+    return not re.search(r"\b(environ|getenv)\b", _NAMED_VARIABLE.sub("", _statements(node)))
+
+
+def _statements(node: ast.AST) -> str:
+    body = node.body if isinstance(node, ast.FunctionDef) else [node]
+    return "\n".join(ast.unparse(part) for part in body if not _is_docstring(part))
+
+
+def read_by_pandas(code: CodeType) -> set[str]:
+    """The outside names in texts such as "age > @cut", which ``query`` and ``eval`` look up."""
+    return {
+        name
+        for block in nested(code)
+        for text in block.co_consts
+        if isinstance(text, str)
+        for name in re.findall(r"@(\w+)", text)
+        if name not in (*block.co_varnames, *block.co_cellvars, *block.co_freevars)
+    }
 
 
 def meaning(code: CodeType) -> tuple:

@@ -22,7 +22,11 @@ from fairens.training.custom import code
 _PLAIN = {type(None), type(...), bool, int, float, complex, str, bytes}
 # Ways to reach a value that no name in the code reveals.
 _HIDDEN_GLOBALS = {"globals", "eval", "exec", "__import__"}
-_HIDDEN_NAMES = {"import_module", "__globals__", "f_globals", "get_ipython"}
+_HIDDEN_NAMES = {
+    *("import_module", "__globals__", "f_globals", "get_ipython", "__subclasses__"),
+    *("environb", "getenvb", "expandvars"),
+}
+_ENVIRONMENT = {"environ", "getenv"}
 _ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter", "getmembers"}
 # What Python writes into a class by itself, or adds when the class is first inspected or pickled.
 _BOOKKEEPING = {
@@ -72,7 +76,7 @@ class Fingerprint:
             raise
         except Exception as error:  # a user's object can raise anything when it is taken apart
             raise UntrackableError(f"`{self._where}` has changed ({error})") from None
-        reads = self._texts if self._names & {"environ", "getenv"} else ()
+        reads = self._texts if self._names & _ENVIRONMENT else ()
         self.variables = {name: os.environ.get(name) for name in sorted(reads)}
         self._add({name: value for name, value in self.variables.items() if value is not None})
         self.key = self._digest.hexdigest()[:20]
@@ -128,12 +132,12 @@ class Fingerprint:
             self._write("module", value.__name__)
             if not code.is_library(value.__name__):
                 self.modules[value] = {}
+        elif value is os.environ or (value is os.getenv and self._where != "getenv"):
+            raise TypeError('write os.environ["NAME"] where it is needed')
         elif isinstance(value, FunctionType):
             self._function(value)
         elif isinstance(value, type):
             self._class(value)
-        elif value is os.environ:
-            raise TypeError("write os.environ[name] where it is needed")
         elif any(value is generator for generator in global_generators()):
             self._write("seeded", type(value).__name__)
         elif type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
@@ -167,9 +171,18 @@ class Fingerprint:
         names = {name for block in code.nested(body) for name in block.co_names}
         read = code.globals_read(body)
         hidden = (_HIDDEN_GLOBALS.intersection(read) - namespace.keys()) | (_HIDDEN_NAMES & names)
-        if hidden or {"sys", "modules"} <= names:
-            means = min(hidden, default="sys.modules")
-            raise UntrackableError(f"what {body.co_name} reads through `{means}` has changed")
+        if {"sys", "modules"} <= names:
+            hidden.add("sys.modules")
+        if names & {"query", "eval"}:
+            quoted = code.read_by_pandas(body).intersection(namespace).difference(read)
+            hidden |= {f"@{name}" for name in quoted}
+        if hidden:
+            raise UntrackableError(f"what {body.co_name} reads through `{min(hidden)}` has changed")
+        if names & _ENVIRONMENT and not code.names_its_variables(body):
+            raise UntrackableError(
+                f"an environment variable that {body.co_name} reads has changed (spell out its "
+                'name, as in os.environ["NAME"])'
+            )
         self._names |= names
         self.files.add(body.co_filename)
         for name in read:
