@@ -47,5 +47,8 @@ def checked(labels: pd.DataFrame, target: str, pos_label: object, table: Path) -
         ordered = labels[target].cat.reorder_categories([classes[1 - positive], classes[positive]])
         return labels.assign(**{target: ordered})
     if pos_label is not None:
-        raise InputError(f"pos_label is for two classes, but the target has {listed(classes)}.")
+        raise InputError(
+            f"The target has the classes {listed(classes)}, and only one of two can be positive. "
+            "Leave out the positive label, or make a target of two classes."
+        )
     return labels

@@ -21,6 +21,7 @@ MOST_CLASSES = 20
 FEWEST_ROWS = 40
 _HELD_OUT = ["test", "test", "validation", "fairness"]  # an eighth of the rows each
 _ID_NAME = r"(.*[_.])?(id|key|uuid)|index|unnamed.*|"
+_AMOUNT = r"[-−(]?[$€£¥₹] ?-?[\d.,' ]+\)?|[-−]?\d[\d.,' ]*([$€£¥₹]| [A-Za-z]{1,6})"
 
 
 def load(
@@ -142,8 +143,13 @@ def _without_ids(cells: pd.DataFrame) -> list[str]:
 
 
 def _is_numeric(column: pd.Series) -> bool:
-    """Whether nine in ten of a sample of the filled cells hold numbers."""
+    """Whether nine in ten of a sample of the filled cells hold numbers.
+
+    Amounts such as "$1,200" or "72 kg" count, unless they are few enough to be categories.
+    """
     sample = column.iloc[:: max(len(column) // 2000, 1)].str.replace(",", "").tolist()
+    if len(set(sample)) > min(MOST_CATEGORIES, len(sample) / 2):
+        sample = ["0" if re.fullmatch(_AMOUNT, cell.strip()) else cell for cell in sample]
     values = [columns.number(cell) for cell in sample]
     filled = [value is not None for value in values if value == value]
     return sum(filled) >= 0.9 * len(filled)

@@ -100,7 +100,7 @@ def _typed_numbers(text: pd.Series, absent: Collection[str], may_be_large: bool)
         raise InputError(
             f"Column {text.name!r} needs numbers, but has {others[faulty].iloc[0][:40]!r} in "
             f"{rows(others.index, faulty)}. Save numbers without units or marks for thousands. "
-            f"If it means no value, give it as a missing code."
+            f"If it means no value, give it as a missing code, in the option “missing”."
         )
     values[~np.asarray(is_plain)] = np.array(read, dtype=float)[positions]
     return values

@@ -81,6 +81,17 @@ def test_dates_are_not_taken_for_categories_in_silence(load, recwarn):
     assert "'applied' is read as 80 categories" in said(recwarn)
 
 
+@pytest.mark.parametrize("form", ["${:,.0f}", "{:.2f} €", "(£{:,.2f})", "{:.1f} kg"])
+def test_amounts_with_a_unit_are_refused_and_not_left_out_as_ids(load, form):
+    with pytest.raises(InputError, match=r"'pay' needs numbers.* without units"):
+        load(ROWS.assign(pay=(1000 * ROWS["debt"]).map(form.format)))
+
+
+def test_a_few_amounts_with_a_unit_are_categories(load):
+    term = np.where(ROWS["age"] > 40, "36 months", "60 months")
+    assert load(ROWS.assign(term=term)).inputs.shape[1] == load().inputs.shape[1] + 2
+
+
 def test_a_numeric_attribute_is_cut_into_bands(load):
     table = load(attributes=["age"], cuts="age=30,50").table
     assert (table["age"] == "30 to under 50").tolist() == ROWS["age"].between(30, 49).tolist()
