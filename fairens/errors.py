@@ -2,7 +2,9 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -20,6 +22,19 @@ class Note(UserWarning):
 def note(message: str) -> None:
     """Tell the user of a doubt. Every part of fairens does so through this warning."""
     warnings.warn(message, Note, stacklevel=3)
+
+
+@contextmanager
+def summarised_notes() -> Iterator[None]:
+    """Hold back the notes of many fits. Of those that open with the same sentence, give one."""
+    with warnings.catch_warnings(record=True, action="always", category=Note) as heard:
+        yield
+    alike = defaultdict(list)
+    for each in heard:
+        alike[each.category, str(each.message).partition(". ")[0]].append(each.message)
+    for (category, _), (first, *others) in alike.items():
+        more = f" (And {counted(len(others), 'more note')} like this.)" if others else ""
+        warnings.warn(f"{first}{more}", category, stacklevel=3)
 
 
 def counted(number: int, noun: str) -> str:

@@ -412,7 +412,7 @@ for model in ["member", "ensemble"]:
     left.plot(accuracies[model], label=model, **style.MODELS[model])
 left.set(title="Accuracy", xlabel="Epochs", xscale="log")
 left.margins(y=0.25)
-left.legend(loc="lower left")
+left.legend(loc="best")
 for ax, metric in zip(axes, ["spd", "eod", "aod"], strict=True):
     ax.axhline(0, color=style.MEMBER, linestyle="--")
     for i, (name, look) in enumerate(style.group_styles(groups).items()):
@@ -512,14 +512,16 @@ say(f"At 0.5, the numbers of gaps that widen on these training sets are {counts}
 screening = by_sample.query("threshold == 0.1")
 sure = screening.query("significant").groupby("training_set")["change"].agg(["min", "max"])
 on_adult.claim(
-    "At 0.1, on every training set, averaging widens one gap significantly and narrows another. "
-    f"The changes run from {wording.signed(screening['change'].min())} to "
-    f"{wording.signed(screening['change'].max())}.",
-    len(sure) == len(samples) and (sure["min"] < 0).all() and (sure["max"] > 0).all(),
+    "At 0.1, averaging widens some gap significantly on every training set.",
+    (sure["max"] > 0).sum() == len(samples),
 )
 rose = (screening["change"] > 1e-9).groupby(screening["metric"].str.upper(), sort=False)
 counts = wording.joined(f"{gap} in {cases.sum()} of {len(cases)} cases" for gap, cases in rose)
-say(f"At that threshold, it widens {counts}.")
+lowest, highest = map(wording.signed, screening["change"].agg(["min", "max"]))
+say(
+    f"It also narrows some gap significantly on {(sure['min'] < 0).sum()} of the {len(samples)}. "
+    f"The changes run from {lowest} to {highest}. Significant or not, it widens {counts}."
+)
 
 # %% [markdown]
 # Read down a top panel: the direction of a small change may turn on who was in the training set.
@@ -555,7 +557,8 @@ say(f"At that threshold, it widens {counts}.")
 # )
 # ```
 #
-# For our network, give `partial(fit, epochs=20)`. It needs standardised inputs with no blanks:
+# In this notebook you can give `partial(fit, epochs=20)` instead, for our network. Its last layer
+# needs an output for each class, and its inputs must be standardised, with no blanks:
 # `((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy(np.float32)`.
 
 # %%
@@ -574,7 +577,9 @@ say(*findings.describe_study(choice.source(predictions), predictions))
 
 # %% jupyter={"source_hidden": true}
 who = report.groups.assign(task=wording.task_names(report.groups))
-who = who.drop_duplicates(["task", "group"], keep="last").set_index(["task", "group"])
+n_classes = who.groupby(["task", "group"])["class"].transform("size")
+is_last = ~who.duplicated(["task", "group"], keep="last")  # of two classes, the positive one
+who = who[is_last | (n_classes > 2)].set_index(["task", "group"])
 lesson.table("base_rates", report.groups, shown=who[["n", "class", "rows", "base_rate"]])
 
 # %% [markdown]
@@ -612,9 +617,10 @@ lesson.table("summary", report.summary, shown=changes)
 # %% jupyter={"source_hidden": true}
 lesson.figure("changes", benefits.changes(report.summary), report.summary)
 study_gaps = report.summary.query("metric in ['spd', 'eod', 'aod']")
+p_seeds = study_gaps["p_seeds"].dropna()
 say(
-    f"Of these {len(study_gaps)} gaps, the paper's t-test flags "
-    f"{(study_gaps['p_seeds'] < 0.05).sum()}, and our test {study_gaps['significant'].sum()}."
+    f"Of these {len(study_gaps)} gaps, our test flags {study_gaps['significant'].sum()}. "
+    f"The paper's t-test {f'flags {sum(p_seeds < 0.05)}' if len(p_seeds) else 'needs more runs'}."
 )
 
 # %% [markdown]

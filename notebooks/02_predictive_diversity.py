@@ -217,6 +217,8 @@ lesson.claim(
 #
 # A group's *gain* in a class is how much more often the ensemble gets it right than the average
 # member does. In each task and class, we set the most diverse group against the least diverse.
+# A handful of people would add only noise. So here, and in our forecast below, we pass over a group
+# with fewer than 30 rows of a class, unless the study has no larger ones to compare.
 
 
 # %%
@@ -230,10 +232,10 @@ def contrast(groups: pd.DataFrame) -> pd.Series:
 # %%
 def contrasts(cells: pd.DataFrame, summary: pd.DataFrame) -> pd.DataFrame:
     """Each task and class's contrast, beside how far that task's three gaps moved on average."""
-    cases = cells.query("n > 0").groupby([*KEYS, "class"], sort=False)[["group", "mean", "gain"]]
+    cases = findings.large_enough(cells).groupby([*KEYS, "class"], sort=False)
     gaps = summary.query("metric in ['spd', 'eod', 'aod']")
     moved = gaps.assign(moved=gaps["change"].abs()).groupby(KEYS)["moved"].mean()
-    return cases.apply(contrast).reset_index().join(moved, on=KEYS)
+    return cases[["group", "mean", "gain"]].apply(contrast).reset_index().join(moved, on=KEYS)
 
 
 differences = contrasts(report.diversity, report.summary)
@@ -276,7 +278,7 @@ ledger["members right"] = within(task, members_right.mean(axis=0))
 ledger["rescued"] = within(task, (ensemble_right * (1 - members_right)).mean(axis=0))
 ledger["overruled"] = within(task, ((1 - ensemble_right) * members_right).mean(axis=0))
 ledger["gain"] = ledger["rescued"] - ledger["overruled"]
-lesson.table("rescued_and_overruled", ledger)
+lesson.table("rescued_and_overruled", ledger, shown=ledger.assign(people=cells["n"]))
 
 # %% [markdown]
 # Compare `rescued` with `overruled`. Where they nearly cancel, much disagreement gains little.
@@ -371,7 +373,9 @@ def forecast_gains(task: Task) -> np.ndarray:
 def put_to_the_test(report: Audit) -> pd.DataFrame:
     table = report.diversity[[*KEYS, "group", "class", "n", "gain"]]
     forecasts = np.concatenate([forecast_gains(task) for task in report.tasks])
-    return table.assign(forecast=forecasts, diversity=report.diversity["mean"]).query("n > 0")
+    return findings.large_enough(
+        table.assign(forecast=forecasts, diversity=report.diversity["mean"])
+    )
 
 
 # %% [markdown]
@@ -444,7 +448,7 @@ lesson.figure("forecast_tests", figure, tested)
 # %% [markdown]
 # To put numbers on it, we correlate each predictor with the real gain. We do so over the points
 # above; over the differences between groups, which are what move a gap; and over whole tasks, by
-# their scores, where there are enough tasks to try.
+# their scores. A dash means that there are fewer than five points to correlate.
 
 
 # %%
@@ -507,7 +511,8 @@ by_class = wording.joined(f"{right.sum()} of {len(right)} for “{c}”" for c, 
 ours, theirs = board.loc["overfitted", "between groups"][["forecast", "diversity"]]
 say(
     f"On overfitted Adult, the groups whose forecast has the right sign are {by_class}. Between "
-    f"groups, our correlation is {ours:.2f}, and diversity's is {theirs:.2f}."
+    f"groups, our correlation is {wording.signed(ours, 2)}, and diversity's is "
+    f"{wording.signed(theirs, 2)}."
 )
 negatives = tests["overfitted, at 0.1"].query("`class` == @overfitted.classes[0]")
 lesson.claim(

@@ -1,6 +1,6 @@
 """Calibration, thresholds and repair by post-processing, over a whole study. See notebook 04."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairens.errors import InputError, listed, note
+from fairens.errors import InputError, listed, note, summarised_notes, unknown
 from fairens.measure.calibration import Models
 from fairens.measure.calibration import calibration_tables as calibration_tables  # as released
 from fairens.measure.gaps import GAPS, widest_gaps
@@ -21,18 +21,27 @@ from fairens.predictions import Predictions
 _CLOSED_BY = {"spd": "demographic_parity", "eod": "equal_opportunity", "aod": "average_odds"}
 
 
-def ready(target: Predictions, seed: int = 0) -> Predictions:
-    """Give a target two classes, scores from 0 to 1 and rows to fit on. Note what that changes."""
+def ready(target: Predictions, seed: int = 0, against_rest: Hashable | None = None) -> Predictions:
+    """Give a target two classes, scores from 0 to 1 and rows to fit on. Note what that changes.
+
+    Of many classes, ``against_rest`` names the one to set against the others. By default that is
+    the commonest.
+    """
     if not target.has_labels:
         raise InputError("A repair is fitted to the true classes, so name their column: --label.")
     if len(target.classes) > 2:
-        c = int(np.bincount(target.labels).argmax())
+        c, names = int(np.bincount(target.labels).argmax()), list(map(str, target.classes))
+        if against_rest is not None:
+            if str(against_rest) not in names:
+                raise unknown("class", against_rest, names)
+            c = names.index(str(against_rest))
         name, labels = target.classes[c], (target.labels == c).astype(np.intp)
         two: dict[str, Any] = {"classes": (f"not {name}", name), "favourable": None}
         target = _with_scores(target, target.probabilities[..., c], labels=labels, **two)
         note(
-            f"The target {target.target} has more than two classes, so here we set its commonest, "
-            f"{name!r}, against the rest. Notebooks 07 and 08 repair all classes at once."
+            f"The target {target.target} has more than two classes, so here we set {name!r} "
+            "against the rest. To choose another, give `ready` its name as `against_rest`. "
+            "Notebooks 07 and 08 repair all classes at once."
         )
     if not target.has_scores:
         note("These members cast hard votes, so the ensemble's score is its share of the votes.")
@@ -86,6 +95,7 @@ def threshold_table(study: Sequence[Predictions], models: Models) -> pd.DataFram
     return pd.concat(sweeps, ignore_index=True)
 
 
+@summarised_notes()
 def repair_table(study: Sequence[Predictions], tolerance: float) -> pd.DataFrame:
     """Tables 4-18: members and ensemble, before and after Hardt post-processing.
 

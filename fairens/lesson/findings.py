@@ -9,7 +9,7 @@ import pandas as pd
 from fairens.datasets import published
 from fairens.errors import InputError, note
 from fairens.measure.gaps import GAPS
-from fairens.measure.task import KEYS
+from fairens.measure.task import FEW_ROWS, KEYS
 from fairens.predictions import Predictions
 from fairens.wording import joined, metric_name, signed, task_names, title
 
@@ -92,6 +92,16 @@ def with_probabilities(rows: Predictions) -> Predictions:
     return replace(rows, probabilities=np.stack([1 - score, score], axis=-1), threshold=threshold)
 
 
+def large_enough(cells: pd.DataFrame) -> pd.DataFrame:
+    """The groups that can be compared within each task and class: two or more, of 30 rows or more.
+
+    Where there are none at all, these are the groups that have rows, as in the audit.
+    """
+    large = cells[cells["n"] >= FEW_ROWS]
+    large = large[large.groupby([*KEYS, "class"], sort=False)["n"].transform("size") > 1]
+    return large if len(large) else cells[cells["n"] > 0]
+
+
 def diversity_trend(differences: pd.DataFrame) -> float:
     """The rank correlation, over tasks, of the difference in diversity with the gaps' movement."""
     tasks = differences.groupby(KEYS)[["extra_diversity", "moved"]].mean()
@@ -161,10 +171,13 @@ def _describe_target(target: Predictions) -> str:
         f"{(target.split == name).sum():,} in {title(name)}" for name in target.test_sets
     )
     positive = f", of which “{target.classes[1]}” is positive" if len(target.classes) == 2 else ""
+    cut = f" The threshold is {target.threshold:g}." if target.threshold != 0.5 else ""
+    way = f" The members are combined by “{target.combine}”." if target.combine != "mean" else ""
     return (
         f"Target: {target.target}, with the classes {joined(f'“{c}”' for c in target.classes)}"
         f"{positive}. Runs: {target.n_runs}. Members in each: {target.n_members}. Test rows: "
-        f"{sizes}. Protected attributes: {joined(target.attributes)}.{_against_constant(target)}"
+        f"{sizes}. Protected attributes: {joined(target.attributes)}.{cut}{way}"
+        f"{_against_constant(target)}"
     )
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from fairens.errors import InputError
 from fairens.files import atomic, safe_name
-from fairens.lesson import Lesson, feedback, say, sliders
+from fairens.lesson import Lesson, feedback, findings, say, sliders
 from fairens.lesson import outputs as module
 from fairens.plots import benefits, saving, style, thresholds
 
@@ -184,3 +184,10 @@ def test_a_threshold_curve_breaks_where_the_other_group_takes_the_lead():
     drawn = {line.get_label(): line.get_xdata() for line in lines}
     np.testing.assert_array_equal(drawn["EOD"], [0.2, 0.4, np.nan, 0.6])
     np.testing.assert_array_equal(drawn["AOD"], [0.2, 0.4, 0.6])
+
+
+def test_a_handful_of_people_is_compared_only_where_no_groups_are_larger():
+    task = {"test_set": "test", "target": "y", "attribute": "region"}
+    cells = pd.DataFrame({**task, "class": [0, 1] * 3, "n": [400, 90, 30, 29, 7, 0]})
+    assert findings.large_enough(cells)["n"].tolist() == [400, 30]
+    assert findings.large_enough(cells[3:])["n"].tolist() == [29, 7]

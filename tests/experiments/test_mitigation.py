@@ -116,6 +116,27 @@ def test_a_group_without_both_classes_is_left_out_and_named(study):
     assert found.groups("side")[1] == ["west", "east"]
 
 
+def test_of_many_classes_any_can_be_set_against_the_rest(study):
+    thirds = np.random.default_rng(0).dirichlet([1, 1, 1], study.probabilities.shape[:3])
+    labels = np.array([0, 1, 1, 2])[np.arange(N) % 4]
+    three = replace(study, probabilities=thirds, labels=labels, classes=("low", "mid", "high"))
+    with pytest.warns(Note, match="against the rest"):
+        usual, chosen = mitigation.ready(three), mitigation.ready(three, against_rest="high")
+    assert (usual.classes[1], chosen.classes[1]) == ("mid", "high")
+    assert np.array_equal(chosen.labels, labels == 2)
+    assert np.allclose(chosen.probabilities[..., 1], thirds[..., 2])
+    with pytest.raises(InputError, match="Did you mean 'high'"):
+        mitigation.ready(three, against_rest="hihg")
+
+
+def test_a_doubt_about_many_rules_is_given_once(study):
+    rare = replace(study, labels=(np.arange(N) % 50 == 0).astype(int))
+    with pytest.warns(Note) as heard:
+        mitigation.repair_table([rare], 0.05)
+    said = [str(each.message) for each in heard if "flags nobody" in str(each.message)]
+    assert len(said) == 1 and "more notes like this" in said[0]
+
+
 def test_predictions_without_true_classes_are_refused(study):
     with pytest.raises(InputError, match="fitted to the true classes"):
         mitigation.ready(replace(study, has_labels=False))
