@@ -322,7 +322,7 @@ for row, (outcome, name) in enumerate({"accuracy": "Accuracy", "mean_tdr": "Mean
         ax.axhline(0, color="black", linewidth=0.6)
         ax.set(title=f"{loss.capitalize()} loss", xlabel="", ylabel=f"{name}, change in %")
 style.finish(figure, "Each mark is one adjustment of one simulated data set.", legend=ax)
-lesson.figure("adjustments", figure, results)
+lesson.figure("adjustments", figure, results.drop(columns="best_served"))
 
 # %% [markdown]
 # A mark at −20% is a repair that lost a fifth of what the black box had. Within each criterion,
@@ -339,7 +339,9 @@ lesson.figure("adjustments", figure, results)
 changes = ["accuracy", "mean_tdr", "best_served", "worst_served"]
 averages = results.groupby(["loss", "criterion"], sort=False)[changes].mean().sort_index()
 shown = averages.map("{:+.1%}".format)
-lesson.table("average_changes", averages, shown, headline="mean_tdr", by=["loss", "criterion"])
+saved = averages.drop(columns="best_served")  # batch jobs rely on this file's columns
+lesson.table("average_changes", saved, shown, headline="mean_tdr", by=["loss", "criterion"])
+lesson.table("levelling_down", averages[["best_served", "worst_served"]], shown=False)
 
 # %%
 cost = -results.groupby("criterion")["mean_tdr"].mean()
