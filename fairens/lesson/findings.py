@@ -8,6 +8,7 @@ import pandas as pd
 
 from fairens.datasets import published
 from fairens.errors import InputError, note
+from fairens.measure.counts import THRESHOLD
 from fairens.measure.gaps import GAPS
 from fairens.measure.task import FEW_ROWS, KEYS
 from fairens.predictions import Predictions
@@ -171,7 +172,7 @@ def _describe_target(target: Predictions) -> str:
         f"{(target.split == name).sum():,} in {title(name)}" for name in target.test_sets
     )
     positive = f", of which “{target.classes[1]}” is positive" if len(target.classes) == 2 else ""
-    cut = f" The threshold is {target.threshold:g}." if target.threshold != 0.5 else ""
+    cut = f" The threshold is {target.threshold:g}." if target.threshold != THRESHOLD else ""
     way = f" The members are combined by “{target.combine}”." if target.combine != "mean" else ""
     return (
         f"Target: {target.target}, with the classes {joined(f'“{c}”' for c in target.classes)}"

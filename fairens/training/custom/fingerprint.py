@@ -170,19 +170,7 @@ class Fingerprint:
         body, namespace = function.__code__, function.__globals__
         names = {name for block in code.nested(body) for name in block.co_names}
         read = code.globals_read(body)
-        hidden = (_HIDDEN_GLOBALS.intersection(read) - namespace.keys()) | (_HIDDEN_NAMES & names)
-        if {"sys", "modules"} <= names:
-            hidden.add("sys.modules")
-        if names & {"query", "eval"}:
-            quoted = code.read_by_pandas(body).intersection(namespace).difference(read)
-            hidden |= {f"@{name}" for name in quoted}
-        if hidden:
-            raise UntrackableError(f"what {body.co_name} reads through `{min(hidden)}` has changed")
-        if names & _ENVIRONMENT and not code.names_its_variables(body):
-            raise UntrackableError(
-                f"an environment variable that {body.co_name} reads has changed (spell out its "
-                'name, as in os.environ["NAME"])'
-            )
+        _refuse_hidden_reads(function, names, read)
         self._names |= names
         self.files.add(body.co_filename)
         for name in read:
@@ -218,6 +206,24 @@ class Fingerprint:
             for module, name in pending:
                 self.modules[module][name] = vars(module)[name]
                 self._named(f"{module.__name__}.{name}", vars(module)[name])
+
+
+def _refuse_hidden_reads(function: FunctionType, names: set[str], read: list[str]) -> None:
+    """Raise if a function with these names and globals can reach a value that they do not show."""
+    body, namespace = function.__code__, function.__globals__
+    hidden = (_HIDDEN_GLOBALS.intersection(read) - namespace.keys()) | (_HIDDEN_NAMES & names)
+    if {"sys", "modules"} <= names:
+        hidden.add("sys.modules")
+    if names & {"query", "eval"}:
+        quoted = code.read_by_pandas(body).intersection(namespace).difference(read)
+        hidden |= {f"@{name}" for name in quoted}
+    if hidden:
+        raise UntrackableError(f"what {body.co_name} reads through `{min(hidden)}` has changed")
+    if names & _ENVIRONMENT and not code.names_its_variables(body):
+        raise UntrackableError(
+            f"an environment variable that {body.co_name} reads has changed (spell out its "
+            'name, as in os.environ["NAME"])'
+        )
 
 
 def _data(value: Any) -> tuple | None:
