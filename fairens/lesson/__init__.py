@@ -21,4 +21,6 @@ def _format(message: Any, category: type[Warning], *place: Any, **options: Any) 
 
 
 warnings.formatwarning = _format
+# A page's cp.sum adds up uninitialised memory to learn its shape, and so gives these at random.
+warnings.filterwarnings("ignore", "(invalid value|overflow) encountered in reduce", RuntimeWarning)
 style.use()

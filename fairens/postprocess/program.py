@@ -30,6 +30,8 @@ TIE_BREAK = 1e-8
 MOST_NODES = 100  # of the search for a rule without chance
 
 _in_use = Lock()  # compiled programs are shared, so threads take turns
+# cp.sum learns its shape by adding up uninitialised memory, which can make NumPy warn at random.
+_quietly = np.errstate(invalid="ignore", over="ignore")
 
 
 class Shape(NamedTuple):
@@ -56,6 +58,7 @@ class Program(NamedTuple):
     rule: cp.Expression
 
 
+@_quietly
 def unknowns(
     shape: Shape, boolean: bool = False
 ) -> tuple[cp.Expression, cp.Expression, list[cp.Constraint]]:
@@ -79,6 +82,7 @@ def averages(values: cp.Expression, share: Any, n_groups: int) -> cp.Expression:
     return sum_by_group @ cp.multiply(share, values)
 
 
+@_quietly
 def maximise_gain(rule: cp.Expression, constraints: list[cp.Constraint]) -> Program:
     """The objective: each decision's probability, times what that decision gains."""
     gain = cp.Parameter(rule.shape, name="gain")
@@ -182,6 +186,7 @@ def shares(counts: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
     return (rows / sizes[..., None]).transpose(0, 2, 1), sizes
 
 
+@_quietly
 def execute(
     program: Program, further: list[cp.Constraint], data: dict[str, Any], **options: Any
 ) -> np.ndarray | None:
