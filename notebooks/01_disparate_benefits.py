@@ -519,7 +519,7 @@ rose = (screening["change"] > 1e-9).groupby(screening["metric"].str.upper(), sor
 counts = wording.joined(f"{gap} in {cases.sum()} of {len(cases)} cases" for gap, cases in rose)
 lowest, highest = map(wording.signed, screening["change"].agg(["min", "max"]))
 say(
-    f"It also narrows some gap significantly on {(sure['min'] < 0).sum()} of the {len(samples)}. "
+    f"It narrows some gap significantly on {(sure['min'] < 0).sum()} of the {len(samples)}. "
     f"The changes run from {lowest} to {highest}. Significant or not, it widens {counts}."
 )
 
@@ -618,9 +618,10 @@ lesson.table("summary", report.summary, shown=changes)
 lesson.figure("changes", benefits.changes(report.summary), report.summary)
 study_gaps = report.summary.query("metric in ['spd', 'eod', 'aod']")
 p_seeds = study_gaps["p_seeds"].dropna()
+t_test = f"flags {sum(p_seeds < 0.05)}" if len(p_seeds) else "needs several runs that differ"
 say(
     f"Of these {len(study_gaps)} gaps, our test flags {study_gaps['significant'].sum()}. "
-    f"The paper's t-test {f'flags {sum(p_seeds < 0.05)}' if len(p_seeds) else 'needs more runs'}."
+    f"The paper's t-test {t_test}."
 )
 
 # %% [markdown]

@@ -448,7 +448,7 @@ lesson.figure("forecast_tests", figure, tested)
 # %% [markdown]
 # To put numbers on it, we correlate each predictor with the real gain. We do so over the points
 # above; over the differences between groups, which are what move a gap; and over whole tasks, by
-# their scores. A dash means that there are fewer than five points to correlate.
+# their scores. A dash means that there are fewer than five points, or that they do not vary.
 
 
 # %%

@@ -287,7 +287,7 @@ for test_set, table in repairs.groupby("test_set", sort=False):
 # The table has the same points, each as its performance and then its gap. A gap below zero means
 # that the other group is now ahead. With more than two groups, a repair can change which two are
 # furthest apart. So here each model is judged on its own widest pair, and an unrepaired gap can be
-# a little wider than in notebook 01, which keeps to one pair.
+# wider than in notebook 01, which keeps to one pair.
 
 # %% jupyter={"source_hidden": true}
 keys = ["test_set", "target", "attribute", "metric", "model", "rule"]
