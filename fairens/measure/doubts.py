@@ -79,7 +79,7 @@ def note_decisions(task: Task, where: str) -> None:
 
 
 def note_groups(task: Task, where: str) -> None:
-    """Name the groups that a gap leaves out."""
+    """Name the groups and classes that a gap leaves out."""
     predictions, about = task.predictions, f"{where}By {task.attribute}: "
     is_empty = (task.totals == 0) & predictions.has_labels
     lacking = list(compress(task.group_names, is_empty.any(axis=1)))
@@ -99,6 +99,13 @@ def note_groups(task: Task, where: str) -> None:
             f"{'' if is_plain else ', allowing for weights and clusters'}), and so left out of the "
             f"gaps that need that rate: {listed(g for g in task.group_names if g in left_out)}. "
             f"The table of rates still shows every group."
+        )
+    is_compared = np.all([task.judged(gap).any(axis=0) for gap in task.metrics], axis=0)
+    passed_over = [predictions.classes[c] for c in task.judged_classes if not is_compared[c]]
+    if passed_over and len(predictions.classes) > 2:
+        note(
+            f"{about}some gaps pass over these classes, for want of two groups that are large "
+            f"enough to compare: {listed(passed_over)}."
         )
 
 

@@ -139,9 +139,9 @@ class Task:
         return bool(((self._rows_behind(metric) >= FEW_ROWS).sum(axis=0) < 2).all())
 
     def left_out(self, metric: str) -> list[Hashable]:
-        """The groups that this gap passes over, for at least one class."""
-        passed_over = ~self.judged(metric)[:, self.judged_classes].all(axis=1)
-        return list(compress(self.group_names, passed_over))
+        """The groups that this gap passes over as too small, for at least one class."""
+        small = ~self.judged(metric) & (self._rows_behind(metric) < FEW_ROWS)
+        return list(compress(self.group_names, small[:, self.judged_classes].any(axis=1)))
 
     @cached_property
     def contrasts(self) -> dict[str, Contrast]:

@@ -53,6 +53,18 @@ def test_a_group_without_positives_counts_only_for_selection(build):
     assert gaps == [["c", "b", 0.75], ["a", "b", 0.5], ["a", "b", 0.25]]
 
 
+def test_a_large_group_is_not_called_small_for_want_of_a_rival():
+    sizes = {"a": [100, 100, 100], "b": [100, 100, 10]}
+    labels = np.concatenate([np.repeat(["x", "y", "rare"], each) for each in sizes.values()])
+    groups = np.repeat(list(sizes), [sum(each) for each in sizes.values()])
+    scores = np.random.default_rng(0).dirichlet([1] * 3, (4, len(labels)))
+    with pytest.warns(Note) as caught:
+        audit(scores, labels, sensitive_features=groups, resamples=20)
+    notes = " ".join(str(note.message) for note in caught)
+    assert "left out of the gaps that need that rate: 'b'." in notes
+    assert "large enough to compare: 'rare'." in notes
+
+
 def test_a_product_of_sizes_is_refused_before_the_work(build):
     rows = np.arange(200)
     members = np.broadcast_to(np.full(100, 0.01), (1, 1000, 200, 100))
