@@ -348,6 +348,11 @@ theirs = ece["ensemble"][first.test_sets[0], first.target]
 lesson.claim("Our function gives the same ECE for the ensemble.", np.isclose(np.mean(ours), theirs))
 
 # %% [markdown]
+# Averaging cannot mend every miss. If the scores are too low in every bin, the ECE is just the
+# share positive less the mean score. Averaging probabilities keeps that mean, so the ensemble and
+# its members then tie. Our face networks do so when they guess race on UTKFace, a source that they
+# were not trained on.
+#
 # An overconfident model pushes its scores towards 0 and 1. Few are left in the middle, so moving
 # the threshold changes few decisions, and the best threshold is hard to pin down. The paper's
 # Figures 6b and 25 show this by sweeping the threshold for each group.
@@ -458,8 +463,9 @@ show(means.map("{:.4f}".format).rename_axis("means over tasks"))
 # %% jupyter={"source_hidden": true}
 mean = repairs.assign(gap=repairs["gap"].abs()).groupby(["model", "rule"]).mean(numeric_only=True)
 lead = mean["performance"]["ensemble", "tolerance"] - mean["performance"]["member", "tolerance"]
-calibrated = ece["ensemble"] < ece["member"]
-lesson.claim("The ensemble has a lower ECE than a member, for every test set.", calibrated)
+fall = (ece["member"] - ece["ensemble"]).round(6)  # so that rounding error cannot decide a tie
+calibrated = fall.mean() > 0 and fall.min() >= 0
+lesson.claim("Averaging lowers the ECE on average, and raises it on no test set.", calibrated)
 lesson.claim("On average, the repaired ensemble outperforms a repaired member.", lead > 0)
 
 # %% jupyter={"source_hidden": true}

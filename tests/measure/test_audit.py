@@ -145,6 +145,13 @@ def test_calibration_error_worked_by_hand():
     np.testing.assert_allclose(report.calibration["ece"], 0.4 * 0.10 + 0.6 * 0.45)
 
 
+def test_averaging_keeps_the_calibration_error_of_scores_that_are_too_low_in_every_bin():
+    scores = [[0.15] * 4 + [0.55] * 4, [0.35] * 4 + [0.75] * 4]  # their mean is 0.45
+    report = audit(scores, [1, 1, 0, 0, 1, 1, 1, 1], sensitive_features=list("ab") * 4)
+    ece = report.calibration.set_index("model")["ece"]
+    np.testing.assert_allclose(ece[["member", "ensemble"]], 0.75 - 0.45)
+
+
 def test_auroc_agrees_with_scikit_learn():
     scores, y, g = simulate(6, members=3)
     scores = scores.round(1)  # with ties
