@@ -4,19 +4,19 @@ import tarfile
 
 import pytest
 
-RELEASED = "0b29180"
+RELEASES = ["0b29180", "97cc14f"]
 
 
-@pytest.fixture(scope="session")
-def release(root, tmp_path_factory):
-    """A folder with the project as it was released."""
+@pytest.fixture(scope="session", params=RELEASES)
+def release(request, root, tmp_path_factory):
+    """A folder with the project as it was released. Its name starts with the commit."""
     try:
         archive = subprocess.run(
-            ["git", "archive", RELEASED], cwd=root, capture_output=True, check=True
+            ["git", "archive", request.param], cwd=root, capture_output=True, check=True
         )
     except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"needs the git history back to the release, {RELEASED}")
-    folder = tmp_path_factory.mktemp("release")
+        pytest.skip(f"needs the git history back to the release, {request.param}")
+    folder = tmp_path_factory.mktemp(request.param)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
     return folder

@@ -7,18 +7,20 @@ from importlib import import_module
 
 from fairens.postprocess.criteria import Goal
 
-PUBLIC = {
-    "measure.gaps": ["group_rates", "fairness_gaps"],
-    "measure.audit": ["audit"],
-    "postprocess.estimators": ["load_rule"],
-    "postprocess.tradeoff": ["frontier"],
-    "plots.frontier": ["plot_frontier"],
-}
+
+def public(release):
+    """(module, name) for each name at the top of the released package."""
+    [homes] = [
+        ast.literal_eval(node.value)
+        for node in ast.parse(source(release, "fairens").read_text("utf-8")).body
+        if isinstance(node, ast.Assign) and node.targets[0].id == "_HOMES"
+    ]
+    return {(f"fairens.{module}", name) for name, module in homes.items()}
 
 
 def used_by_notebooks(release):
     """(module, name) for each name imported from fairens, or read from a module so imported."""
-    for script in release.glob("notebooks/*.py"):
+    for script in release.glob("notebooks/**/*.py"):
         nodes, modules = list(ast.walk(ast.parse(script.read_text("utf-8")))), {}
         for node in nodes:
             if isinstance(node, ast.ImportFrom) and node.module.startswith("fairens"):
@@ -38,11 +40,11 @@ def source(release, module):
 
 
 def test_released_names_keep_their_arguments(release):
-    public = {(f"fairens.{module}", name) for module, names in PUBLIC.items() for name in names}
-    names, faults = public | set(used_by_notebooks(release)), []
+    imported = set(used_by_notebooks(release))
+    names, faults = public(release) | imported, []
     assert len(names) > 100
     for module, name in sorted(names):
-        today = getattr(import_module(module), name)
+        today = getattr(import_module(module if (module, name) in imported else "fairens"), name)
         for node in ast.parse(source(release, module).read_text("utf-8")).body:
             if isinstance(node, ast.FunctionDef) and node.name == name:
                 offered = list(inspect.signature(today).parameters)

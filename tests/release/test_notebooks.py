@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from fairens.cli import main
-from fairens.run import pairs, parameters
+from fairens.command.cli import main
+from fairens.command.run import pairs, parameters
 
-each_notebook = pytest.mark.parametrize("number", [f"0{n}" for n in range(1, 9)])
+each_notebook = pytest.mark.parametrize("number", [f"0{n}" for n in range(1, 10)])
 
 
 def columns(figures):
@@ -19,11 +19,17 @@ def columns(figures):
     return found
 
 
+def script_of(release, name):
+    found = next(release.glob(f"notebooks/**/{name}_*.py"), None)
+    return found or pytest.skip(f"this release had no {name}")
+
+
 @each_notebook
 def test_a_released_notebook_runs_unchanged(number, release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notebooks").mkdir()
-    for path in [*release.glob(f"notebooks/{number}_*"), release / "notebooks/jupytext.toml"]:
+    script = script_of(release, number)
+    for path in [script, script.with_suffix(".ipynb"), release / "notebooks/jupytext.toml"]:
         shutil.copy(path, "notebooks")
     assert main(["run", number, "--profile", "smoke", "--out", "out"]) == 0
 
@@ -35,9 +41,22 @@ def test_a_released_notebook_runs_unchanged(number, release, tmp_path, monkeypat
 
 @each_notebook
 def test_a_notebook_keeps_its_name_and_parameters(number, release, root):
-    [then] = release.glob(f"notebooks/{number}_*.py")
+    then = script_of(release, number)
     now = root / "notebooks" / then.name
     assert set(parameters.defaults(pairs.read(then))) <= set(parameters.defaults(pairs.read(now)))
+
+
+def test_a_released_pair_is_known_to_be_unedited_and_takes_an_edit(release, tmp_path):
+    script = script_of(release, "05")
+    for path in [script, script.with_suffix(".ipynb"), release / "notebooks/jupytext.toml"]:
+        shutil.copy(path, tmp_path)
+    script = tmp_path / script.name
+    assert pairs.is_as_written(pairs.read(script.with_suffix(".ipynb")))
+    script.write_text(script.read_text("utf-8") + "\n# %%\nedited = True\n", "utf-8")
+    assert pairs.sync(script.with_suffix(".ipynb")) == "py"
+    cells = pairs.read(script.with_suffix(".ipynb")).cells
+    assert cells[-1].source == "edited = True"
+    assert any(cell.get("outputs") for cell in cells)
 
 
 def test_every_released_table_keeps_its_name_and_columns(release, root):

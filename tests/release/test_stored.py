@@ -15,7 +15,7 @@ from sklearn.base import clone
 
 import fairens
 from fairens import studies
-from fairens.cli import main
+from fairens.command.cli import main
 
 COMMAND = "import sys; from fairens.cli import main; sys.exit(main(sys.argv[1:]))"
 
@@ -50,6 +50,55 @@ def test_members_trained_by_the_release_are_served_as_they_are(released_python, 
     [found] = studies.load("adult", "smoke", runs=1, members=2)
     np.testing.assert_array_equal(found.probabilities, np.load("then.npy"))
     assert {p: p.stat().st_mtime_ns for p in tmp_path.glob("cache/members/**/*.npz")} == stored
+
+
+def needs_the_second(release):
+    if release.name.startswith("0b29180"):
+        pytest.skip("the first release did not have this")
+
+
+def test_a_users_members_trained_by_the_release_are_served(released_python, release, tmp_path):
+    needs_the_second(release)
+    code = (
+        "import numpy as np; from sklearn.tree import DecisionTreeClassifier\n"
+        "X = np.random.default_rng(0).normal(size=(300, 4))\n"
+        "def fit(X, y): return DecisionTreeClassifier(max_depth=3, max_features=1).fit(X, y)\n"
+        "found = fairens.train(fit, X, X[:, 0] > 0, sensitive_features=X[:, 1] > 0, members=2)\n"
+        "print(found.probabilities.tolist())"
+    )
+    then = released_python(code)
+    stored = {path: path.stat().st_mtime_ns for path in tmp_path.glob("cache/members/**/*.npz")}
+    now = subprocess.run(
+        [sys.executable, "-c", f"import fairens\n{code}"], capture_output=True, text=True
+    )
+    assert now.stdout == then, now.stderr
+    assert len(stored) == 2
+    assert {p: p.stat().st_mtime_ns for p in tmp_path.glob("cache/members/**/*.npz")} == stored
+
+
+def test_a_sweep_begun_by_the_release_goes_on(released_python, release):
+    needs_the_second(release)
+    Path("notebooks").mkdir()
+    Path("notebooks/01_square.py").write_text(
+        '# %% tags=["parameters"]\nn = 1\n\n# %%\nimport pandas as pd\n'
+        "from fairens.lesson import Lesson\n"
+        'Lesson("toy").table("square", pd.DataFrame({"square": [n * n]}))\n'
+    )
+    released_python(COMMAND, "run", "01", "--sweep", "n", "2,3", "--out", "out")
+    assert main(["run", "01", "--sweep", "n", "2,3,4", "--out", "out"]) == 0
+    [joined] = Path("out/sweep").rglob("square.csv")
+    assert pd.read_csv(joined)["square"].tolist() == [4, 9, 16]
+
+
+def test_predictions_pickled_by_the_release_can_be_audited(released_python):
+    released_python(
+        "import pickle; from fairens import studies\n"
+        "[found] = studies.load('adult', 'smoke', runs=1, members=2)\n"
+        "change = fairens.audit(found).summary['change'].tolist()\n"
+        "pickle.dump((found, change), open('then.pickle', 'wb'))"
+    )
+    found, change = pickle.loads(Path("then.pickle").read_bytes())
+    np.testing.assert_allclose(fairens.audit(found).summary["change"], change, atol=1e-12)
 
 
 def test_a_released_audit_gives_the_same_decisions_and_can_be_redone(released_python, root):
@@ -94,14 +143,15 @@ def test_estimators_pickled_by_the_release_decide_as_they_did(released_python, c
         assert refitted.score(X, y, sensitive_features=g) > 1 / classes
 
 
-def test_every_released_flag_is_still_offered(released_python, capsys):
+def test_every_released_flag_is_still_offered(released_python, release, capsys):
     commands = ["run", "sync", "student", "audit", "apply"]
+    commands += ["check"] if (release / "fairens/cli/check.py").exists() else []
     helps = released_python(
-        "import json; from fairens.cli import parser\n"
+        "import json; from fairens.cli import main\n"
         "import contextlib, io\n"
         f"for name in {commands}:\n"
         "    with contextlib.redirect_stdout(io.StringIO()) as text:\n"
-        "        with contextlib.suppress(SystemExit): parser().parse_args([name, '--help'])\n"
+        "        with contextlib.suppress(SystemExit): main([name, '--help'])\n"
         "    print(json.dumps(text.getvalue()))"
     )
     flag = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
