@@ -4,7 +4,7 @@
 # make claims     run every notebook into runs/claims/, and fail if a conclusion is false
 # make browser    test JupyterLab, the report and the site in Chromium
 # make lowest     run the tests on the lowest versions that pyproject.toml declares
-# make lint       check style and types
+# make lint       check style, types and the package's layers
 # make bench      measure speed and memory
 # make site       build the notebooks and docs into site/
 # make env        build .venv/, which every other target also does when it is missing
@@ -58,6 +58,7 @@ lint: env
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # error-parity pins an old NumPy and cvxpy, but runs on ours.
 bench: env

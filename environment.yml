@@ -33,6 +33,8 @@ dependencies:
   - platformdirs
   - pillow
   - pyarrow
+  - narwhals>=2
+  - jinja2
   - openpyxl
   - charset-normalizer>=3.3
   # notebooks
@@ -56,4 +58,6 @@ dependencies:
   - mypy
   - pip:
       - fairlearn
+      - polars
       - playwright
+      - import-linter

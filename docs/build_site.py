@@ -15,8 +15,8 @@ import nbformat
 from sphinx.application import Sphinx
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
+from fairens.command.run import pairs
 from fairens.errors import InputError
-from fairens.run import pairs
 
 SETTINGS = {
     "project": "fairens",

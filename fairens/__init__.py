@@ -8,19 +8,22 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
+from fairens.paths import released as _released
+
+__path__ += _released(__name__)
 __version__ = version("fairens")
 
 _HOMES = {
     "InputError": "errors",
-    "Predictions": "predictions",
+    "Predictions": "core.predictions",
     "group_rates": "measure.gaps",
     "fairness_gaps": "measure.gaps",
-    "LabelPostProcessor": "postprocess.estimators",
-    "ScorePostProcessor": "postprocess.estimators",
+    "LabelPostProcessor": "api.estimators",
+    "ScorePostProcessor": "api.estimators",
     "SmallSampleWarning": "postprocess.confidence",
-    "load_rule": "postprocess.estimators",
-    "FairClassifier": "postprocess.classifier",
-    "frontier": "postprocess.tradeoff",
+    "load_rule": "api.estimators",
+    "FairClassifier": "api.classifier",
+    "frontier": "api.frontier",
     "plot_frontier": "plots.frontier",
     "audit": "measure.audit",
     "compare": "measure.comparison",

@@ -9,6 +9,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from fairens.core.predictions import Predictions
 from fairens.datasets import (
     adult,
     catalog,
@@ -20,7 +21,6 @@ from fairens.datasets import (
     utkface,
 )
 from fairens.errors import InputError, listed, unknown
-from fairens.predictions import Predictions
 from fairens.training import controlled, recipes, selection
 from fairens.training.ensembles import train
 from fairens.training.plan import Network, Recipe, Seed

@@ -50,6 +50,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
+from fairens.measure.counts import accuracy
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import nn
@@ -62,7 +63,6 @@ from fairens.lesson import explore, feedback, findings, say, show, style
 from fairens.lesson.choice import Choice
 from fairens.measure import calibration
 from fairens.measure.auroc import auroc
-from fairens.measure.counts import accuracy
 from fairens.measure.gaps import rate_table
 from fairens.measure.task import Task
 from fairens.measure.thresholds import decision_metric

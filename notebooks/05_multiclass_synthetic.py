@@ -33,11 +33,11 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 import statsmodels.formula.api as smf
+from fairens.measure.counts import accuracy, mean_tdr, rates
 
 from fairens import LabelPostProcessor
 from fairens.experiments import scoring, synthetic
 from fairens.lesson import Lesson, feedback, show, style
-from fairens.measure.counts import accuracy, mean_tdr, rates
 from fairens.plots import multiclass as plots
 from fairens.postprocess.criteria import gap, objective
 from fairens.postprocess.program import solve

@@ -32,13 +32,13 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from fairens.measure.counts import accuracy, mean_tdr
 
 from fairens import LabelPostProcessor, ScorePostProcessor
 from fairens.datasets import multiclass as datasets
 from fairens.experiments import forests, scoring
 from fairens.experiments.scoring import given_class, mean_gap
 from fairens.lesson import Lesson, feedback, show, style
-from fairens.measure.counts import accuracy, mean_tdr
 from fairens.plots import multiclass as plots
 from fairens.postprocess.criteria import gap, objective
 from fairens.postprocess.program import solve

@@ -37,13 +37,13 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from fairens.measure.counts import accuracy
 from scipy import stats
 
 import fairens
 from fairens import LabelPostProcessor, ScorePostProcessor, studies, wording
 from fairens.experiments import trials
 from fairens.lesson import Lesson, feedback, findings, say, show, style
-from fairens.measure.counts import accuracy
 from fairens.plots import benefits, new_data
 from fairens.postprocess.criteria import Goal, gap
 

@@ -47,12 +47,13 @@ from pathlib import Path
 import pandas as pd
 
 import fairens
+from fairens.command import recorded
+from fairens.command.report import layout, opening, repair, source
+from fairens.intake import Reading
 from fairens.lesson import Lesson, say, show, style
 from fairens.paths import bundled
 from fairens.plots import benefits, calibration, diversity, thresholds
 from fairens.postprocess.criteria import Goal
-from fairens.reading import Reading, recorded
-from fairens.report import layout, opening, repair, source
 from fairens.wording import named_tasks, rows_of, verdict
 
 lesson = Lesson.of("audit", globals())

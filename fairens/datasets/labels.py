@@ -12,8 +12,8 @@ from fairens.datasets.dataset import binary
 from fairens.datasets.images.sources import Entry, read
 from fairens.errors import InputError, listed
 from fairens.inputs import name_key
-from fairens.reading.columns import rows, texts
-from fairens.reading.formats import open_table
+from fairens.intake.columns import rows, texts
+from fairens.intake.formats import open_table
 
 
 def read_labels(entry: Entry, columns: Sequence[str]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 from fairens.datasets.labels import check_values, random_split
 from fairens.errors import InputError, listed
 from fairens.inputs import positive_class, tidy
-from fairens.reading.columns import categories, texts
+from fairens.intake.columns import categories, texts
 
 _SPLITS = ["train", "test", "validation", "fairness"]
 

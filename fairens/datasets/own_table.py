@@ -13,8 +13,8 @@ from fairens.datasets.embedded import prepare
 from fairens.datasets.labels import check_values
 from fairens.errors import InputError, listed, note
 from fairens.inputs import MOST_GROUPS, name_key, value_key
-from fairens.reading import Reading, columns, truth
-from fairens.reading.formats import open_table
+from fairens.intake import Reading, columns, truth
+from fairens.intake.formats import open_table
 
 MOST_CATEGORIES = 50  # of one column get an input each: the commonest
 MOST_CLASSES = 20

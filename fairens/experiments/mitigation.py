@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairens.api.estimators import ScorePostProcessor
+from fairens.core.predictions import Predictions
 from fairens.errors import InputError, listed, note, summarised_notes, unknown
 from fairens.measure.calibration import Models
 from fairens.measure.calibration import calibration_tables as calibration_tables  # as released
 from fairens.measure.gaps import GAPS, widest_gaps
 from fairens.measure.task import KEYS, Task, tasks_of
 from fairens.measure.thresholds import decision_score, threshold_sweep
-from fairens.postprocess.estimators import ScorePostProcessor
-from fairens.predictions import Predictions
 
 _CLOSED_BY = {"spd": "demographic_parity", "eod": "equal_opportunity", "aod": "average_odds"}
 

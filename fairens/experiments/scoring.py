@@ -6,9 +6,9 @@ Confusion arrays have the axes (..., group, true class, decision), as in `fairen
 import numpy as np
 import pandas as pd
 
+from fairens.core.counts import accuracy, given_class, mean_tdr, rates
 from fairens.datasets import published
 from fairens.errors import unknown
-from fairens.measure.counts import accuracy, given_class, mean_tdr, rates
 
 PAPER_CRITERIA = ("term_by_term", "equalized_odds", "equal_opportunity", "demographic_parity")
 CRITERIA = PAPER_CRITERIA  # its name in the first release's notebooks

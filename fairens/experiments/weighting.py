@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit, softmax
 
+from fairens.core.predictions import Predictions
 from fairens.experiments.mitigation import judge, over_models, widest, with_validation
 from fairens.measure.gaps import GAPS
 from fairens.measure.task import Task
 from fairens.measure.thresholds import decision_score
-from fairens.predictions import Predictions
 
 TEMPERATURES = np.geomspace(1e-4, 1, 17)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from fairens import studies
+from fairens.core.predictions import Predictions
 from fairens.errors import InputError
+from fairens.intake import reader
 from fairens.lesson.outputs import Lesson
-from fairens.predictions import Predictions
-from fairens.reading import reader
 
 # A notebook's parameter, and the argument of `studies.load` that it sets.
 _OPTIONS = {

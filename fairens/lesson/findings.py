@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fairens.core.counts import THRESHOLD
+from fairens.core.predictions import Predictions
 from fairens.datasets import published
 from fairens.errors import InputError, note
-from fairens.measure.counts import THRESHOLD
 from fairens.measure.gaps import GAPS
 from fairens.measure.task import FEW_ROWS, KEYS
-from fairens.predictions import Predictions
 from fairens.wording import joined, metric_name, signed, task_names, title
 
 _SOURCES = {

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairens.core.counts import ratio
+from fairens.core.predictions import Predictions
 from fairens.errors import InputError, listed, note
 from fairens.measure import change, doubts, forecast, further
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.calibration import calibration_tables
-from fairens.measure.counts import ratio
 from fairens.measure.diversity import diversity_table, row_diversity
 from fairens.measure.setting import with_setting
 from fairens.measure.size import size_curves
 from fairens.measure.task import FEW_ROWS, KEYS, Task, tasks_of
 from fairens.measure.thresholds import threshold_curves
-from fairens.predictions import Predictions
 
 _LABELS, _SCORES, _PROBABILITIES = "true labels", "scores, not hard votes", "scores from 0 to 1"
 _TABLES = {  # each table, and what it needs
@@ -279,7 +279,7 @@ def audit(
         if form:
             note(f"Predictions hold their own labels and groups, so {listed(form)} had no effect.")
     else:
-        from fairens.reading.arguments import gather
+        from fairens.intake.arguments import gather
 
         study = [gather(scores, **form, **setting).predictions]
     tasks = list(tasks_of(study))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fairens.core.counts import ratio
 from fairens.measure.bootstrap import Bootstrap
-from fairens.measure.counts import ratio
 
 
 def placements(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:

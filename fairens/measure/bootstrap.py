@@ -16,7 +16,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 
-from fairens.measure.counts import Rates, ratio
+from fairens.core.counts import Rates, ratio
 from fairens.measure.task import Task
 
 MOST_BLOCKS = 2000  # which leaves a standard error uncertain by 1.6%

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from fairens.core.counts import ratio
+from fairens.core.predictions import Predictions
 from fairens.errors import InputError
-from fairens.measure.counts import ratio
 from fairens.measure.diversity import floored
-from fairens.predictions import Predictions
 
 BINS = 10
 

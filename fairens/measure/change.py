@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairens.core.counts import Rates, rates, ratio
 from fairens.measure import auroc
 from fairens.measure.bootstrap import Bootstrap
-from fairens.measure.counts import Rates, rates, ratio
 from fairens.measure.gaps import GAPS
 from fairens.measure.intervals import LEVEL, Evidence, compared, holm, spread
 from fairens.measure.task import KEYS, RATES_OF, Contrast, gap

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairens.core.predictions import Predictions
 from fairens.errors import InputError
 from fairens.measure import doubts
 from fairens.measure.audit import Audit, as_study
@@ -13,7 +14,6 @@ from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.change import summary_table
 from fairens.measure.decisions import Decisions
 from fairens.measure.task import Task, tasks_of
-from fairens.predictions import Predictions
 
 
 def compare(

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fairens.predictions import Predictions
+from fairens.core.predictions import Predictions
 
 
 @dataclass(frozen=True, eq=False)

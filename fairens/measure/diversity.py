@@ -6,10 +6,10 @@ Notebook 02 explains it. Equation numbers are the ensembles paper's.
 import numpy as np
 import pandas as pd
 
-from fairens.measure.counts import rates, ratio
+from fairens.core.counts import rates, ratio
+from fairens.core.predictions import Predictions
 from fairens.measure.intervals import spread
 from fairens.measure.task import Task
-from fairens.predictions import Predictions
 
 FLOOR = 1e-7  # stands in for a probability of exactly 0; about the spacing of float32 below 1
 

@@ -5,8 +5,8 @@ from itertools import compress
 
 import numpy as np
 
+from fairens.core.counts import THRESHOLD
 from fairens.errors import InputError, listed, note, unknown
-from fairens.measure.counts import THRESHOLD
 from fairens.measure.task import FEW_ROWS, Task
 
 MOST_RESAMPLES = 10_000

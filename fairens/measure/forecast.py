@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri, owens_t
 
-from fairens.measure.counts import given_class, rates, ratio
+from fairens.core.counts import given_class, rates, ratio
 from fairens.measure.task import Task
 
 _GROWTH = (2, 10)  # the audit forecasts ensembles so many times as large

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from fairens.core.counts import accuracy, rates, ratio
 from fairens.measure import auroc
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.change import by_group, columns
-from fairens.measure.counts import accuracy, rates, ratio
 from fairens.measure.intervals import Evidence
 from fairens.measure.task import FEW_ROWS, Task
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fairens import inputs
+from fairens.core.counts import accuracy, count, rates
+from fairens.core.predictions import checked_weights
 from fairens.errors import InputError, listed, note
-from fairens.measure.counts import accuracy, count, rates
-from fairens.predictions import checked_weights
 
 GAPS = ("spd", "eod", "aod")
 SIGNED = ("spd", "eod")  # AOD adds absolute differences, so it favours neither group

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri, stdtr, stdtrit
 
-from fairens.measure.counts import ratio
+from fairens.core.counts import ratio
 
 LEVEL = 0.95
 

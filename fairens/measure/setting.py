@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fairens.core.predictions import Predictions
 from fairens.errors import InputError, listed, note
-from fairens.predictions import Predictions
 
 
 def with_setting(

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
+from fairens.core.counts import accuracy, one_hot, rates, shared_votes
+from fairens.core.predictions import Predictions
 from fairens.measure.auroc import auroc
-from fairens.measure.counts import accuracy, one_hot, rates, shared_votes
 from fairens.measure.intervals import spread
 from fairens.measure.task import Task
-from fairens.predictions import Predictions
 
 _ORDERS = 20  # subsets averaged at each size
 _MOST_SIZES = 20

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fairens.measure.counts import Rates, count, rates, ratio
+from fairens.core.counts import Rates, count, rates, ratio
+from fairens.core.predictions import Predictions
 from fairens.measure.decisions import Decisions
 from fairens.measure.gaps import GAPS, judged_classes
-from fairens.predictions import Predictions
 
 KEYS = ["test_set", "target", "attribute"]
 FEW_ROWS = 30  # a rate on 30 rows is uncertain by up to ±0.18

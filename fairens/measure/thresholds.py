@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from fairens.core.counts import accuracy, balanced_accuracy, count, rates
+from fairens.core.predictions import Predictions
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.change import gap_change
-from fairens.measure.counts import accuracy, balanced_accuracy, count, rates
 from fairens.measure.intervals import Evidence, compared
 from fairens.measure.task import Task, gap
-from fairens.predictions import Predictions
 
 THRESHOLDS = np.arange(1, 50) / 50
 _MOST_STEPS = 25

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit
 
-from fairens.measure.counts import THRESHOLD
+from fairens.core.counts import THRESHOLD
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairens.core import counts as measure
 from fairens.errors import InputError, listed, unknown
-from fairens.measure import counts as measure
 from fairens.measure.gaps import judged_classes
 
 # What each criterion makes alike across groups, for a reader who has not met it.

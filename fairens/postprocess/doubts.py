@@ -4,8 +4,8 @@ from itertools import compress
 
 import numpy as np
 
+from fairens.core.counts import accuracy, ratio
 from fairens.errors import listed, note
-from fairens.measure.counts import accuracy, ratio
 from fairens.postprocess.rule import Rule
 
 # A rule is constant if, of the rows that its usual decision is wrong for, it could reach no more.

@@ -8,7 +8,7 @@ from textwrap import fill
 import numpy as np
 import pandas as pd
 
-from fairens.measure.counts import ratio
+from fairens.core.counts import ratio
 from fairens.measure.gaps import rate_table
 from fairens.postprocess import criteria, wishes, words
 from fairens.postprocess.cells import Ranges

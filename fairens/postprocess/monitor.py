@@ -17,12 +17,13 @@ import pandas as pd
 from scipy.special import ndtri
 
 from fairens import inputs
+from fairens.api.estimators import PostProcessor
+from fairens.core.counts import ratio
 from fairens.errors import InputError, listed
-from fairens.measure.counts import ratio
+from fairens.intake import rules as arguments
 from fairens.measure.gaps import judged_classes
-from fairens.postprocess import arguments, criteria, wishes, words
+from fairens.postprocess import criteria, wishes, words
 from fairens.postprocess.cells import Ranges
-from fairens.postprocess.estimators import PostProcessor
 from fairens.postprocess.grid import Tally
 from fairens.postprocess.rule import Rule
 

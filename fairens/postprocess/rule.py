@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fairens.measure.counts import accuracy, ratio
+from fairens.core.counts import accuracy, ratio
 from fairens.postprocess import criteria
 from fairens.postprocess.cells import Cells
 from fairens.postprocess.grid import Grid, Rows, Tally, positions

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairens.core.counts import count
 from fairens.errors import InputError
-from fairens.measure.counts import count
 from fairens.postprocess import criteria, smoothing, tilt, wishes
 from fairens.postprocess.cells import Cells, Labels, Ranges, Tilts
 from fairens.postprocess.criteria import Goal

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairens.predictions import Predictions
+from fairens.core.predictions import Predictions
 from fairens.training.ensembles import train
 from fairens.training.plan import Examples, Network, Seed
 from fairens.training.problem import Problem

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fairens.core.predictions import Predictions
 from fairens.datasets.dataset import Dataset
-from fairens.predictions import Predictions
 from fairens.training.plan import Examples, Network, Plan, Recipe
 
 

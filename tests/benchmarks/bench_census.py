@@ -22,7 +22,7 @@ from peers import Passthrough
 
 import fairens
 from fairens import paths
-from fairens.measure.counts import accuracy, count
+from fairens.core.counts import accuracy, count
 from fairens.postprocess.criteria import gap
 
 SPLITS = range(5)

@@ -25,7 +25,7 @@ from scipy.special import softmax
 
 import fairens
 from fairens import paths
-from fairens.measure.counts import accuracy
+from fairens.core.counts import accuracy
 from fairens.postprocess import program
 from fairens.postprocess.criteria import gap
 

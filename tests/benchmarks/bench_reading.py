@@ -18,7 +18,7 @@ from pyarrow import csv, parquet
 FLAGS = "--label y --group sex --group race --members model_*"
 READ = """
 import sys, time, pandas
-from fairens.reading.reader import load
+from fairens.intake.reader import load
 start = time.process_time()
 {call}
 print(time.process_time() - start)
@@ -62,7 +62,7 @@ def measure(folder):
                 seconds, _, peak = run("-c", READ.format(call=call), folder / f"{rows}.{kind}")
                 cells.append(f"{float(seconds):.2f} s, {peak:.2f} GB")
             print(f"| {rows:,} | {kind} | {' | '.join(cells)} |")
-    command = "import sys; from fairens.cli import main; sys.exit(main())"
+    command = "import sys; from fairens.command.cli import main; sys.exit(main())"
     for name in ("rows.npz", "line.csv.gz"):
         line = ["audit", folder / name, *FLAGS.split(), "--tables-only", "--out", folder / "out"]
         said, seconds, peak = run("-c", command, *line)

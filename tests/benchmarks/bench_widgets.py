@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nbformat import v4
 
-from fairens.run import pairs
+from fairens.command.run import pairs
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import browser

@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.model_selection import KFold
 
 from fairens import LabelPostProcessor, ScorePostProcessor, SmallSampleWarning
-from fairens.measure.counts import accuracy
+from fairens.core.counts import accuracy
 from fairens.postprocess.criteria import gap
 
 

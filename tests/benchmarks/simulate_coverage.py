@@ -19,8 +19,8 @@ from scipy.special import softmax
 from scipy.stats import binom
 from tqdm import tqdm
 
+from fairens.core.counts import accuracy
 from fairens.errors import InputError
-from fairens.measure.counts import accuracy
 from fairens.postprocess.confidence import SmallSampleWarning, warn_if_near_constant
 from fairens.postprocess.criteria import CRITERIA, Goal, gap
 from fairens.postprocess.grid import Rows

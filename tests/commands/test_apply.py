@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 import fairens
-from fairens.cli import main
-from fairens.reading import batch, delimited, reader, recorded
-from fairens.reading.options import Reading
+from fairens.command import batch, recorded
+from fairens.command.cli import main
+from fairens.intake import delimited, reader
+from fairens.intake.options import Reading
 
 RECORD = {"members": ["model_*"], "groups": ["region", "age"], "cuts": {"age": [40]}}
 

@@ -12,9 +12,9 @@ import pytest
 from fairlearn.metrics import demographic_parity_difference, equalized_odds_difference
 
 import fairens
-from fairens.cli import main
-from fairens.reading import reader
-from fairens.report import folder, repair, source
+from fairens.command.cli import main
+from fairens.command.report import folder, repair, source
+from fairens.intake import reader
 
 OUT = Path("out")
 NOTEBOOK = OUT / "08_audit_your_ensemble.ipynb"

@@ -7,9 +7,9 @@ import papermill
 import pytest
 import yaml
 
-from fairens.cli import main
+from fairens.command.cli import main
+from fairens.command.run import pairs, parameters
 from fairens.paths import bundled
-from fairens.run import pairs, parameters
 
 SCRIPTS = sorted(bundled("notebooks").glob("*.py"))
 each_notebook = pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)

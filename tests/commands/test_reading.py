@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from scipy.special import logit
 
 from fairens.errors import InputError
-from fairens.reading import columns, delimited, formats, reader
-from fairens.reading.options import Reading
+from fairens.intake import columns, delimited, formats, reader
+from fairens.intake.options import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from fairens.cli import main
+from fairens.command.cli import main
+from fairens.command.run import pairs, parameters
 from fairens.errors import InputError
-from fairens.run import pairs, parameters
 
 TINY = """\
 # %% [markdown]

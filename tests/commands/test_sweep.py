@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import fairens.run.batch
-from fairens.cli import main
-from fairens.run.sweep import grid
+import fairens.command.run.batch
+from fairens.command.cli import main
+from fairens.command.run.sweep import grid
 
 TINY = """\
 # %% tags=["parameters"]
@@ -93,7 +93,7 @@ def test_a_point_runs_again_when_its_notebook_parameters_version_or_outputs_chan
     assert not list(Path("out").rglob("a_constant.csv"))
     Path("out/size=1/figures/study/gaps.csv").unlink()
     assert sweep("--sweep size 1 -p tolerance 0.1")
-    monkeypatch.setattr(fairens.run.batch, "versions", lambda: "fairens==99")
+    monkeypatch.setattr(fairens.command.run.batch, "versions", lambda: "fairens==99")
     assert sweep("--sweep size 1 -p tolerance 0.1")
 
 

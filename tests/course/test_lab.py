@@ -3,8 +3,8 @@
 import browser
 import pytest
 
+from fairens.command.run import pairs
 from fairens.errors import Note
-from fairens.run import pairs
 
 pytestmark = [
     pytest.mark.browser,

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from jupytext import TextFileContentsManager
 from nbformat import v4
 
+from fairens.command.run import pairs
 from fairens.errors import InputError, Note
-from fairens.run import pairs
 
 SCRIPT, NOTEBOOK = Path("10_pair.py"), Path("10_pair.ipynb")
 LOSSY = [

@@ -10,7 +10,7 @@ from nbformat import v4
 from PIL import Image
 
 from fairens import InputError
-from fairens.run import pairs
+from fairens.command.run import pairs
 
 
 @pytest.fixture

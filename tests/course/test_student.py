@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from nbformat import v4
 
-from fairens.cli import main
+from fairens.command.cli import main
+from fairens.command.run import pairs
+from fairens.command.run.student import BLANK
 from fairens.paths import bundled
-from fairens.run import pairs
-from fairens.run.student import BLANK
 
 COPY = Path("student/notebooks/01_lesson.ipynb")
 

@@ -11,7 +11,7 @@ import miniatures
 import pytest
 
 from fairens import InputError
-from fairens.cli import main
+from fairens.command.cli import main
 from fairens.datasets import catalog, chexpert, download, fairface, utkface
 
 TABLE = b"a,b\n1,2\n3,4\n"

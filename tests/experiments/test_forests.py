@@ -7,10 +7,10 @@ import sklearn
 from pandas import Categorical
 
 from fairens import paths
+from fairens.core.counts import accuracy
 from fairens.datasets import multiclass as datasets
 from fairens.errors import InputError
 from fairens.experiments import forests
-from fairens.measure.counts import accuracy
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from scipy.special import softmax
 from sklearn.ensemble import RandomForestClassifier
 
 import fairens
+from fairens.intake import reader
 from fairens.lesson import Lesson
-from fairens.reading import reader
 
 N = 2400
 CHECKS_OF_THE_PACKAGE = ("Our function", "On the validation rows", "By hand", "The package's")

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binom
 
 from fairens import ScorePostProcessor, load_rule
-from fairens.cli import main
+from fairens.command.cli import main
 from fairens.postprocess.monitor import check
 
 REFERENCE = Path(__file__).parent / "reference"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fairens import LabelPostProcessor, ScorePostProcessor
-from fairens.measure.counts import accuracy
+from fairens.core.counts import accuracy
 from fairens.postprocess.criteria import CRITERIA, LOSSES, gap, objective
 
 

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 import fairens
 from fairens import InputError
-from fairens.reading import Reading, reader
-from fairens.reading.arguments import gather
+from fairens.intake import Reading, reader
+from fairens.intake.arguments import gather
 
 CASES = Path(__file__).parent.parent / "cases"
 CLEAN = dict(label="outcome", groups="sex", members="model_*")

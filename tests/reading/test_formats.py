@@ -16,9 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairens import InputError
-from fairens.reading import delimited, reader, scores
-from fairens.reading.formats import open_table
-from fairens.reading.writing import write_table
+from fairens.intake import delimited, reader, scores
+from fairens.intake.formats import open_table
+from fairens.intake.writing import write_table
 
 TEXT = "y,g,p\n1,España,0.9\n0,Zürich,0.2\n"
 CELLS = [["1", "España", "0.9"], ["0", "Zürich", "0.2"]]

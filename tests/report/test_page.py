@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from browser import CHROMIUM, NO_CHROMIUM, open_page
 
-from fairens.cli import main
+from fairens.command.cli import main
 
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason=NO_CHROMIUM)]
 

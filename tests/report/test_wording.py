@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fairens
-from fairens.report import layout
+from fairens.command.report import layout
 from fairens.wording import verdict
 
 

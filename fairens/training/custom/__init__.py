@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from fairens import cache
+from fairens.core.predictions import Predictions
 from fairens.errors import InputError, note
 from fairens.inputs import take
 from fairens.paths import cache_dir
-from fairens.predictions import Predictions
 from fairens.training import selection
 from fairens.training.custom import parcel, rows
 from fairens.training.custom.fingerprint import Fingerprint, UntrackableError

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fairens import inputs
+from fairens.core.predictions import TUNING_SPLITS, Predictions
 from fairens.errors import InputError, listed, note
-from fairens.predictions import TUNING_SPLITS, Predictions
 
 _TURNS = ["train", "test", "train", "validation", "train"]
 

@@ -1,0 +1,1 @@
+"""The public functions and estimators: each is the intake, and then the mathematics."""

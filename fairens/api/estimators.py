@@ -1,0 +1,255 @@
+"""The two post-processors, which check their inputs and follow scikit-learn's conventions."""
+
+import os
+import secrets
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from fairens import inputs
+from fairens.core.counts import THRESHOLD, decide
+from fairens.errors import InputError
+from fairens.intake import rules as arguments
+from fairens.postprocess import doubts, draws, rulefile
+from fairens.postprocess.explanation import Explanation
+from fairens.postprocess.rule import Rule
+
+
+@dataclass(eq=False, repr=False)
+class PostProcessor(BaseEstimator):
+    """The best rule, randomised if need be, whose gap between groups is within a tolerance.
+
+    Args:
+        criterion: What must agree across groups: "demographic_parity", "equal_opportunity",
+            "equalized_odds", "term_by_term", "average_odds" or "predictive_equality".
+        tolerance: The widest gap allowed between any two groups.
+        loss: "unweighted" maximises accuracy, "weighted" the mean detection rate over all
+            (group, class) pairs, and "balanced" the balanced accuracy.
+        confidence: With 0.95, say, the tolerance or ratio, the budget, the least recall and no
+            harm all hold in the population with that probability. With None, they hold on the
+            fitted rows only.
+        random_state: The seed of the decisions. Fitting itself is not random.
+        pos_label: The positive one of two classes, unless they are 0/1, −1/1, booleans or yes/no.
+        bound: How ``confidence`` is reached: "normal" is an approximation, and
+            "distribution_free" is proved but far more cautious.
+        costs: What to minimise: ``costs[true class][decision]``, in the order of ``classes_``.
+            Or a dict such as ``{"fn": 9}`` or ``{("ill", "well"): 9}``; other mistakes cost 1.
+        budget: The largest share of rows that may get the positive decision.
+        min_ratio: The least ratio of the lowest group's rate to the highest's, for each of the
+            criterion's rates. It replaces the tolerance.
+        min_recall: The least true positive rate of every group, and of every class beyond two.
+        no_harm: Whether each such rate must be at least the model's own.
+        blind: Whether the rule must decide without the group. It may use a ``proxy``: one or more
+            columns of numbers that hint at the group, such as each group's probability.
+        threshold: The model's own decision is positive above this. With any but 0.5, the scores
+            may be on any scale.
+        favourable: The class that a person would wish for. It changes only the rule's words.
+
+    Attributes:
+        classes_: The classes, sorted. They are the columns of `predict_proba`.
+        groups_: The groups, sorted.
+        rule_: The fitted `Rule`.
+        reading_: What a loaded rule recorded about how its input is read.
+    """
+
+    takes: ClassVar[str]
+
+    criterion: str = "term_by_term"
+    tolerance: float = 0.0
+    loss: str = "unweighted"
+    confidence: float | None = None
+    random_state: Any = 0
+    pos_label: Hashable | None = None
+    bound: str = "normal"
+    _: KW_ONLY
+    costs: Any = None
+    budget: float | None = None
+    min_ratio: float | None = None
+    min_recall: float | None = None
+    no_harm: bool = False
+    blind: bool = False
+    threshold: float = THRESHOLD
+    favourable: Hashable | None = None
+
+    def fit(
+        self,
+        predictions: Any,
+        y_true: Any,
+        *,
+        sensitive_features: Any,
+        sample_weight: Any = None,
+        proxy: Any = None,
+    ) -> Self:
+        """Fit the rule, best on rows that the model was not trained on."""
+        rows = (predictions, y_true, sensitive_features, sample_weight, proxy)
+        rule = arguments.to_fit(self.takes, self.get_params(), *rows).fit()
+        doubts.review(rule)
+        return self._adopt(rule)
+
+    @property
+    def needs_proxy(self) -> bool:
+        """Whether the rule was fitted with a proxy, and so needs one to decide."""
+        return self.rule_.grid.bands is not None
+
+    def predict_proba(
+        self, predictions: Any, *, sensitive_features: Any = None, proxy: Any = None
+    ) -> np.ndarray:
+        """The exact probability of each decision. Their argmax is *not* fair: use `predict`."""
+        probabilities = self._probabilities(predictions, sensitive_features, proxy)
+        return probabilities[:, [self.rule_.classes.index(name) for name in self.classes_.tolist()]]
+
+    def predict(
+        self,
+        predictions: Any,
+        *,
+        sensitive_features: Any = None,
+        proxy: Any = None,
+        keys: Any = None,
+    ) -> np.ndarray:
+        """Draw a decision for each row. A blind rule does not look at ``sensitive_features``.
+
+        With ``keys``, such as people's ids, a decision depends only on the rule, the seed, the
+        key and the row. Without, each call moves on through one random stream.
+        """
+        inputs.check_aligned(
+            predictions=predictions, sensitive_features=sensitive_features, proxy=proxy, keys=keys
+        )
+        probabilities = self._probabilities(predictions, sensitive_features, proxy)
+        self._follow_random_state()
+        if keys is None:
+            uniform = self._stream.random(len(probabilities))
+        else:
+            uniform = draws.keyed_uniform(keys, self._seed)
+        return _label_array(self.rule_.classes)[draws.sample(probabilities, uniform)]
+
+    def confusion(
+        self,
+        predictions: Any,
+        y_true: Any,
+        *,
+        sensitive_features: Any,
+        sample_weight: Any = None,
+        proxy: Any = None,
+    ) -> np.ndarray:
+        """The expected counts of (group, true class, decision) on any rows, with no sampling.
+
+        The axes follow ``groups_`` and ``classes_``, except that of two classes the positive one
+        is second, as `fairens.measure` expects.
+        """
+        check_is_fitted(self)
+        rows = (predictions, y_true, sensitive_features, sample_weight, proxy)
+        return arguments.to_judge(self.rule_, *rows).confusion()
+
+    def explain(
+        self,
+        predictions: Any = None,
+        y_true: Any = None,
+        *,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
+        proxy: Any = None,
+    ) -> Explanation:
+        """Describe the rule, and what it does to the rows given, or else to its fitted rows."""
+        check_is_fitted(self)
+        rows = (predictions, y_true, sensitive_features, sample_weight, proxy)
+        if all(column is None for column in rows):
+            return Explanation(self.rule_, self.rule_)
+        return Explanation(self.rule_, arguments.to_judge(self.rule_, *rows))
+
+    def save(self, path: str | os.PathLike, *, reading: Mapping[str, Any] | None = None) -> None:
+        """Write the rule as JSON, for `load_rule` and ``fairens apply``.
+
+        ``reading`` records how a table is read: ``members`` and ``groups`` list its columns, and
+        ``cuts`` maps a numeric group column to its cut points.
+        """
+        check_is_fitted(self)
+        self._follow_random_state()
+        reading = self.reading_ if reading is None else reading
+        rulefile.write(Path(path), self.rule_, self._seed, reading)
+
+    def _adopt(self, rule: Rule, reading: Mapping[str, Any] | None = None) -> Self:
+        self._restart_stream()
+        self.rule_, self.groups_, self.reading_ = rule, rule.groups, dict(reading or {})
+        self.classes_ = _label_array(inputs.encode(rule.classes, "classes")[1])
+        return self
+
+    def _restart_stream(self) -> None:
+        self._seed, self._seeded_by = _seed(self.random_state), self.random_state
+        self._stream = np.random.Generator(np.random.PCG64(self._seed))
+
+    def _follow_random_state(self) -> None:
+        """A new ``random_state`` takes effect without a new fit."""
+        if self.random_state != self._seeded_by:
+            self._restart_stream()
+
+    def _probabilities(self, predictions: Any, sensitive_features: Any, proxy: Any) -> np.ndarray:
+        check_is_fitted(self)
+        groups = None if self.rule_.goal.blind else sensitive_features
+        rows = arguments.to_apply(self.rule_, predictions, sensitive_features=groups, proxy=proxy)
+        return self.rule_.probabilities(rows)
+
+
+class LabelPostProcessor(PostProcessor):
+    """Repair predicted labels, of two classes or more. `PostProcessor` lists the options.
+
+    A label that the model never gave a group in fitting is left as it is, unless ``confidence``
+    is set, in which case the rule chooses for it with the same caution as for any other.
+
+    >>> rule = LabelPostProcessor("demographic_parity")
+    >>> rule = rule.fit([1, 1, 0, 1, 0], [1, 1, 0, 1, 0], sensitive_features=list("aaabb"))
+    >>> rule.predict_proba([0], sensitive_features=["b"]).round(2).tolist()
+    [[0.67, 0.33]]
+    """
+
+    takes = "labels"
+
+
+class ScorePostProcessor(PostProcessor):
+    """Repair scores. `PostProcessor` lists the options.
+
+    Scores of shape (n,) are the positive class's. Scores of shape (n, classes) are probabilities,
+    with a column for each class in sorted order, unless a DataFrame's columns name the classes.
+    """
+
+    takes = "scores"
+
+
+def load_rule(path: str | os.PathLike) -> PostProcessor:
+    """Read a rule that ``save`` wrote. It decides exactly as the freshly fitted one did."""
+    rule, seed, reading = rulefile.read(Path(path))
+    kind = LabelPostProcessor if rule.takes == "labels" else ScorePostProcessor
+    pos_label = rule.classes[1] if rule.n_classes == 2 else None
+    loaded = kind(**vars(rule.goal), random_state=seed, pos_label=pos_label)._adopt(rule, reading)
+    if loaded.costs is not None and loaded.classes_.tolist() != rule.classes:
+        loaded.costs = np.flip(loaded.costs).tolist()  # the positive class sorts first
+    return loaded
+
+
+def rule_input(rule: PostProcessor, ensemble: np.ndarray, classes: Sequence[Hashable]) -> Any:
+    """An ensemble's probabilities (row, class), as the labels or scores that a rule takes."""
+    if rule.takes == "scores":
+        return ensemble[:, 1] if len(classes) == 2 else pd.DataFrame(ensemble, columns=[*classes])
+    return pd.Categorical.from_codes(decide(ensemble, rule.threshold), classes)
+
+
+def _label_array(classes: Sequence[Hashable]) -> np.ndarray:
+    """An array of the classes, in which each keeps its value: [1, "a"] does not become text."""
+    array = np.array(classes)
+    return array if array.tolist() == list(classes) else np.array(classes, dtype=object)
+
+
+def _seed(random_state: Any) -> int:
+    if random_state is None:
+        return secrets.randbits(32)
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    if not isinstance(random_state, Integral) or not 0 <= int(random_state) < 2**64:
+        raise InputError(f"The seed must be a whole number from 0 up, not {random_state!r}.")
+    return int(random_state)

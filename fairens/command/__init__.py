@@ -1,0 +1,1 @@
+"""The `fairens` command: its flags, the report, and running notebooks."""

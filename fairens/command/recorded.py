@@ -1,0 +1,96 @@
+"""What a saved rule records about its input, so that a new file is read as the audited one was."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fairens.api.estimators import PostProcessor
+from fairens.errors import InputError, note
+from fairens.inputs import column_order, name_key
+from fairens.intake import columns
+from fairens.intake.members import Slot
+from fairens.intake.options import Reading
+
+# The options that a rule keeps. Those of the layout do not hold for other members than its own.
+_LAYOUT = ("logits", "member_column", "run_column", "class_column")
+_SETTING = ("key", "threshold", "combine", "weight", "cluster", "missing", "proxy")
+
+
+def save(
+    rule: PostProcessor, path: Path, names: list[str], reading: Reading, slots: list[Slot]
+) -> None:
+    """Save a rule with all that `fairens apply` needs to read a file like the audited one."""
+    first_run = [slot for slot in slots if slot.run == slots[0].run]
+    cuts = {name_key(name): points for name, points in reading.cut_points().items() if points}
+    flags = _only(reading, *_LAYOUT, *_SETTING)
+    record: dict[str, Any] = {
+        "groups": names,
+        "cuts": {name: cuts[name_key(name)] for name in names if name_key(name) in cuts},
+    }
+    if reading.is_long:
+        record["members"], flags = reading.members, replace(flags, classes=reading.classes)
+    else:
+        record["members"] = [slot.column for slot in first_run]
+        record["member_classes"] = [slot.of_class or "" for slot in first_run]
+    rule.save(path, reading=record | {"flags": flags.flags()})
+
+
+def merge(rule: PostProcessor, flags: Reading) -> Reading:
+    """What the rule recorded about its input, overridden by the flags that were given."""
+    recorded = rule.reading_
+    stored = Reading.from_flags(recorded.get("flags", ""))
+    fitted = rule.rule_.columns  # those of the DataFrames, if it was fitted in Python
+    names, groups = recorded.get("groups") or fitted["groups"], list(flags.groups)
+    parts = [part.strip() for group in groups for part in re.split("[+&]", group)]
+    groups = parts if len(parts) == len(names) else groups
+    renamed = {}  # so that a recorded cut follows its column to a new name
+    if len(groups) == len(names):
+        groups = [groups[i] for i in column_order(groups, names)]
+        renamed = dict(zip(names, groups, strict=True))
+
+    base = replace(
+        _only(stored, *_SETTING) if flags.members else stored,
+        members=recorded.get("members", ()),
+        proxy=stored.proxy or recorded.get("proxy") or fitted["proxy"],
+    )
+    reading = replace(replace(base, **flags.given()), groups=groups or names)
+    cuts = [
+        f"{renamed.get(name, name)}={','.join(map(repr, points))}"
+        for name, points in recorded.get("cuts", {}).items()
+        if any(name_key(renamed.get(name, name)) in name_key(group) for group in reading.groups)
+    ]
+    lacking = {
+        "--members": not reading.members,
+        "--group": not (reading.groups or rule.blind),
+        "--proxy": rule.needs_proxy and not reading.proxy,
+    }
+    if wanted := [flag for flag, lacks in lacking.items() if lacks]:
+        raise InputError(
+            f"This rule does not record which columns it reads. Give {' and '.join(wanted)}."
+        )
+    if stored.logits and not reading.logits:
+        note("The rule's own members gave logits. If these do too, give --logits.")
+    if reading.threshold is None and rule.threshold != 0.5:
+        reading = replace(reading, threshold=rule.threshold)
+    return replace(
+        reading, cuts=flags.cuts or cuts, proxy=reading.proxy if rule.needs_proxy else ()
+    )
+
+
+def slots(rule: PostProcessor, names: Sequence[str]) -> list[Slot]:
+    """The members' columns among ``names`` with their classes, if the rule recorded those."""
+    members, of_class = (rule.reading_.get(entry, []) for entry in ("members", "member_classes"))
+    if len(members) != len(of_class):
+        return []
+    found, seen = [], Counter[str]()
+    for column, name in zip(members, of_class, strict=True):
+        seen[name] += 1
+        found.append(Slot(columns.find(column, names), "", str(seen[name]), name or None))
+    return found
+
+
+def _only(reading: Reading, *options: str) -> Reading:
+    return Reading(**{option: getattr(reading, option) for option in options})

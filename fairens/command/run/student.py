@@ -1,0 +1,127 @@
+"""The students' copy of the notebooks and labs: the same source, without solutions or outputs."""
+
+import os
+import re
+import shutil
+from itertools import takewhile
+from pathlib import Path
+
+from nbformat import NotebookNode, v4
+
+from fairens.command.run import pairs, script, wheel
+from fairens.errors import InputError
+from fairens.files import atomic
+from fairens.paths import bundled
+
+BLANK = "answer = ..."
+
+_FIRST_CELL = """\
+# Run this first. It installs fairens where it is missing, as on Colab.
+import importlib.util, os, pathlib, subprocess, sys
+
+package = {package!r}
+nearby = [pathlib.Path(folder).resolve() for folder in (".", "..", "../..")]
+if not importlib.util.find_spec("fairens"):
+{locate}    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", package], check=True)
+    importlib.invalidate_caches()
+for folder in nearby:  # networks that were trained for you
+    if (folder / "fairens-cache").is_dir():
+        os.environ.setdefault("FAIRENS_CACHE", str(folder / "fairens-cache"))"""
+
+_LOCATE = """\
+    found = [folder / package for folder in nearby if (folder / package).is_file()]
+    if not found:
+        raise SystemExit(f"Put {package} beside this notebook. On Colab, upload it to Files.")
+    package = found[0]
+"""
+
+_README = """\
+Open a notebook of notebooks/ in Jupyter, and run its first cell. That installs fairens if it is
+missing, which needs a network. After that, everything works offline.
+
+With no Jupyter yet, run these in this folder, with Python 3.11 or newer:
+
+    python -m pip install -r requirements.txt
+    python -m jupyterlab notebooks
+"""
+
+
+def write_copy(out: Path, install: bool = False, package: str | None = None) -> dict[Path, bool]:
+    """Write each notebook under ``out/notebooks``, and say for each path whether it was written.
+
+    A notebook that is already there may hold a student's work, so it is never replaced. With
+    ``install``, each opens with a cell that installs ``package``, or a wheel of this very copy.
+    """
+    source, folder = pairs.source_folder(), out / "notebooks"
+    if folder.resolve() == source.resolve():
+        raise InputError(
+            f"{folder} holds the notebooks with their solutions. Choose another --out."
+        )
+    copies = _blanked_folder(source)
+    first = [_make_installable(out, package)] if install or package else []
+    written = {}
+    for name, notebook in copies.items():
+        path = folder / name
+        written[path] = not (os.path.lexists(path) or path.with_suffix(".py").exists())
+        if written[path]:
+            notebook.cells[:0] = first
+            pairs.save(notebook, path)
+    return written
+
+
+def blanked(notebook: NotebookNode, is_lab: bool = False) -> NotebookNode:
+    """Drop all outputs and the cells tagged "marking", and blank those tagged "solution".
+
+    Prose so tagged is an explanation, and goes too. In a lab it is the student's to write.
+    """
+    cells = []
+    for cell in notebook.cells:
+        tags, is_code = cell.metadata.get("tags", []), cell.cell_type == "code"
+        if "marking" in tags:
+            continue
+        if "solution" not in tags:
+            cells.append(v4.new_code_cell(cell.source, metadata=cell.metadata) if is_code else cell)
+        elif is_code:
+            cells.append(v4.new_code_cell(_prompt(cell.source)))
+        elif is_lab:
+            cells.append(v4.new_markdown_cell("*Write your answer here.*"))
+    return v4.new_notebook(cells=cells)
+
+
+def _prompt(code: str) -> str:
+    """A solution's opening comments, and a blank for each `name` in them that it defines."""
+    comments = list(takewhile(lambda line: line.startswith("#"), code.splitlines()))
+    asked = dict.fromkeys([*re.findall(r"`(\w+)[`(]", " ".join(comments)), "answer"])
+    defines = r"(?m)^(def {0}\(|class {0}\b|(\w+, )*{0}(, \w+)*(: .*)? = )"
+    names = [name for name in asked if re.search(defines.format(name), code)]
+    names = ["answer"] if "answer" in names else names
+    return "\n".join([*comments, *([f"{name} = ..." for name in names] or ["# Your code here."])])
+
+
+def _blanked_folder(folder: Path) -> dict[Path, NotebookNode]:
+    labs = pairs.within(folder / pairs.LABS)
+    return {
+        path.relative_to(folder): blanked(pairs.source(path), path in labs)
+        for path in [*pairs.find(folder), *labs]
+    }
+
+
+def _make_installable(out: Path, package: str | None) -> NotebookNode:
+    """Put in ``out`` what installing needs, and return the cell that does it."""
+    is_file = not package or os.path.isfile(package)
+    if not package:
+        packaged = _blanked_folder(bundled("notebooks")).items()
+        scripts = {name.with_suffix(".py"): script.text(copy.cells) for name, copy in packaged}
+        package = wheel.write(out, scripts).name
+    elif is_file:
+        with atomic(out / Path(package).name) as scratch:
+            shutil.copyfile(package, scratch)
+        package = Path(package).name
+    elif package.endswith(".whl") and "://" not in package:
+        raise InputError(f"There is no file {package}.")
+    requirement = f"./{package}" if is_file else package
+    out.mkdir(parents=True, exist_ok=True)
+    for name, text in {"README.txt": _README, "requirements.txt": f"{requirement}\n"}.items():
+        if not (out / name).exists():
+            (out / name).write_text(text, encoding="utf-8")
+    return v4.new_code_cell(_FIRST_CELL.format(package=package, locate=_LOCATE if is_file else ""))

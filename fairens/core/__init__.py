@@ -1,0 +1,1 @@
+"""The types that every other part shares. Nothing here reads a file."""

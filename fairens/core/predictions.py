@@ -1,0 +1,248 @@
+"""What an ensemble said: the one container between training and analysis."""
+
+from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fairens.core.counts import THRESHOLD, decide, one_hot, shared_votes
+from fairens.errors import InputError, counted, unknown
+
+TUNING_SPLITS = ("validation", "fairness")
+COMBINATIONS = ("mean", "logit", "vote")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictions:
+    """Every member's class probabilities for one target, with the truth about each row.
+
+    Attributes:
+        probabilities: Shape (run, member, row, class). A run is one ensemble.
+        labels: Each row's true class, as a position in ``classes``.
+        classes: The class names. Of two classes, the second is the positive one.
+        attributes: A categorical column for each protected attribute.
+        split: What each row is for. "validation" rows fit repairs, "fairness" rows weight
+            members, and any other value names a test set.
+        target: The name of what is predicted.
+        performance: "accuracy" or "auroc".
+        threshold: Of two classes, a score above this is a positive decision. Scores on another
+            scale, such as deciles, stand as given in the positive class's place, beside 1 − score.
+        combine: How members become an ensemble: "mean", "logit" or "vote".
+        weights: Each row's sampling weight, if rows do not count equally.
+        clusters: Each row's person or household, numbered from 0, if rows are not independent.
+        favourable: The class that a person would wish for, if known.
+        has_labels: False if the true classes are unknown. ``labels`` is then all 0.
+        member_names: What the members are called, run after run, if they have names.
+        randomised: True if each run is one random rule, such as a repair, and its probabilities
+            are the chances of each decision. Every measure is then an expected value.
+    """
+
+    probabilities: np.ndarray
+    labels: np.ndarray
+    classes: tuple[Hashable, ...]
+    attributes: pd.DataFrame
+    split: pd.Categorical
+    target: str = "target"
+    performance: str = "accuracy"
+    _: KW_ONLY
+    threshold: float = 0.5
+    combine: str = "mean"
+    weights: np.ndarray | None = None
+    clusters: np.ndarray | None = None
+    favourable: Hashable | None = None
+    has_labels: bool = True
+    member_names: tuple[str, ...] = ()
+    randomised: bool = False
+
+    def __post_init__(self) -> None:
+        shape, expected = self.probabilities.shape, (len(self.labels), len(self.classes))
+        if len(shape) != 4 or shape[2:] != expected:
+            raise InputError(
+                f"Probabilities need the shape (runs, members, {expected[0]} rows, "
+                f"{expected[1]} classes), but have {shape}."
+            )
+        if not len(self.attributes) == len(self.split) == len(self.labels):
+            raise InputError("Labels, attributes and split need one entry for each row.")
+        self._check_decisions()
+        if self.weights is not None:
+            object.__setattr__(self, "weights", checked_weights(self.weights, len(self.labels)))
+        if self.clusters is not None:
+            object.__setattr__(self, "clusters", _clusters(self.clusters, len(self.labels)))
+
+    def _check_decisions(self) -> None:
+        if self.combine not in COMBINATIONS:
+            raise unknown("way to combine members", self.combine, COMBINATIONS)
+        if not (isinstance(self.threshold, Real) and np.isfinite(self.threshold)):
+            raise InputError(f"The threshold must be a number, not {self.threshold!r}.")
+        if self.threshold != THRESHOLD and len(self.classes) > 2:
+            raise InputError(
+                f"A threshold needs two classes. Of {len(self.classes)}, the likeliest is chosen."
+            )
+        as_given = (1, "mean", THRESHOLD)
+        if self.randomised and (self.n_members, self.combine, self.threshold) != as_given:
+            raise InputError(
+                "Randomised predictions are decisions already, so they take one member in each "
+                'run, combine="mean" and threshold=0.5. To let random rules vote, draw their '
+                "decisions and give those as hard votes."
+            )
+
+    def __repr__(self) -> str:
+        *sizes, classes = self.probabilities.shape
+        axes = " × ".join(map(counted, sizes, ["run", "member", "row"]))
+        return f"Predictions of {self.target!r}: {axes} × {classes} classes"
+
+    @property
+    def n_runs(self) -> int:
+        return self.probabilities.shape[0]
+
+    @property
+    def n_members(self) -> int:
+        return self.probabilities.shape[1]
+
+    @property
+    def test_sets(self) -> list[str]:
+        """The names of the splits that results are reported on, in order of appearance."""
+        return [name for name in self.split.unique() if name not in TUNING_SPLITS]
+
+    @property
+    def has_scores(self) -> bool:
+        """False if the members cast hard votes: every probability is 0 or 1."""
+        first_rows = self.probabilities[:, :, :100]  # which nearly always settle it
+        return any(((p != 0) & (p != 1)).any() for p in (first_rows, *self.probabilities))
+
+    @property
+    def has_probabilities(self) -> bool:
+        """False for hard votes, and for scores on another scale than 0 to 1."""
+        return self.has_scores and self.probabilities.min() >= 0 and self.probabilities.max() <= 1
+
+    @property
+    def votes(self) -> bool:
+        """Whether the ensemble decides by a majority of its members' decisions."""
+        return not self.randomised and (self.combine == "vote" or not self.has_scores)
+
+    @property
+    def ensemble_threshold(self) -> float:
+        """The threshold for `ensemble`: one half if that is a share of votes."""
+        return THRESHOLD if self.votes else float(self.threshold)
+
+    def addends(self, probabilities: np.ndarray) -> np.ndarray:
+        """What `combine` averages in place of these probabilities: themselves, votes or logs."""
+        if self.votes:
+            return one_hot(decide(probabilities, self.threshold), len(self.classes))
+        if self.combine == "mean":
+            return probabilities
+        if not self.has_probabilities:
+            raise InputError(
+                'Combining by "logit" needs probabilities, and these scores do not lie from 0 to '
+                '1. Combine them by "mean" or "vote".'
+            )
+        # Clip at the precision that numbers have just below 1, so that both classes fare alike.
+        return np.log(np.maximum(probabilities, np.finfo(probabilities.dtype).epsneg), dtype=float)
+
+    def ensemble(self) -> np.ndarray:
+        """The members combined, shape (run, row, class).
+
+        That is their average (Eq. 1 of the ensembles paper), the softmax of their average logits,
+        or each class's share of their votes.
+        """
+        scores = self.addends(self.probabilities).mean(axis=1, dtype=np.float64)
+        if self.votes:
+            return scores
+        if self.combine == "logit":
+            scores = np.exp(scores)
+            scores /= scores.sum(axis=-1, keepdims=True)
+        if len(self.classes) == 2:  # rounding lifts the mean of 0.1, 0.1 and 0.1 above 0.1
+            cut = float(self.threshold)
+            runs, rows = np.nonzero(
+                (scores[..., 1] > cut) & (scores[..., 1] < cut + 1e-6 * abs(cut))
+            )
+            lifted = (self.probabilities[runs, :, rows, 1] <= cut).all(axis=1)
+            scores[runs[lifted], rows[lifted], 1] = cut
+        return scores
+
+    def member_decisions(self) -> np.ndarray:
+        """Each row's share in each decision, shape (run, member, row, class)."""
+        if self.randomised:
+            return self.probabilities
+        return one_hot(decide(self.probabilities, self.threshold), len(self.classes))
+
+    def ensemble_decisions(self) -> np.ndarray:
+        """The same for the ensemble, shape (run, row, class). Classes that tie share the row."""
+        scores = self.ensemble()
+        if self.randomised:
+            return scores
+        if self.votes:
+            return shared_votes(scores)
+        return one_hot(decide(scores, self.threshold), len(self.classes))
+
+    def groups(self, attribute: str) -> tuple[np.ndarray, list[Hashable]]:
+        """Each row's group as a position in the list of group names, and that list."""
+        if attribute not in self.attributes:
+            raise unknown("attribute", attribute, self.attributes)
+        column = self.attributes[attribute].cat.remove_unused_categories()
+        return column.cat.codes.to_numpy(np.intp), column.cat.categories.tolist()
+
+    def only(self, split: str) -> Self:
+        """The rows of one split."""
+        rows = np.asarray(self.split == split)
+        if not rows.any():
+            raise unknown("split", split, self.split.unique())
+        return self if rows.all() else self.take(rows)
+
+    def with_tuning_rows(self, *, fairness: bool = False, seed: int = 0) -> Self:
+        """Set rows aside for fitting, where the split has none.
+
+        Half of the rows become "validation", evenly in each class and group. With ``fairness``,
+        half of those then become "fairness", on which notebook 04 weights the members. The rows
+        of one cluster stay together.
+        """
+        strata = [column.cat.codes for _, column in self.attributes.items()]
+        shuffled = np.random.default_rng(seed).random(len(self.labels))
+        order = np.lexsort([shuffled, self.labels, *reversed(strata)])
+        person = np.arange(len(order)) if self.clusters is None else self.clusters
+        split = self.split.copy()
+        for new in ["validation", "fairness"] if fairness else ["validation"]:
+            if new not in split.unique():
+                pool = split.isin(["validation"] if new == "fairness" else self.test_sets)
+                split = split.set_categories(split.categories.union([new]))
+                people = pd.unique(person[order[pool[order]]])
+                split[pool & np.isin(person, people[::2])] = new
+        return replace(self, split=split)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The rows picked by a mask or by positions."""
+        rows = np.asarray(rows)
+        return replace(
+            self,
+            probabilities=self.probabilities[:, :, rows],
+            labels=self.labels[rows],
+            attributes=self.attributes.iloc[rows].reset_index(drop=True),
+            split=self.split[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            clusters=None if self.clusters is None else self.clusters[rows],
+        )
+
+
+def checked_weights(given: Any, n: int) -> np.ndarray:
+    """One weight for each of ``n`` rows, as floats."""
+    try:
+        weights = np.asarray(given, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Weights must be numbers: {error}.") from error
+    if weights.shape != (n,):
+        raise InputError(f"Weights need one number for each of {n:,} rows, not {weights.shape}.")
+    if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        raise InputError(f"Weights must be 0 or more, but row {bad[0]} has {weights[bad[0]]}.")
+    return weights
+
+
+def _clusters(given: np.ndarray, n: int) -> np.ndarray:
+    clusters = np.asarray(given)
+    if clusters.shape != (n,):
+        raise InputError(f"Clusters need one value for each of {n:,} rows, not {clusters.shape}.")
+    if len(bad := np.flatnonzero(pd.isna(given))):
+        raise InputError(f"Row {bad[0]} has no cluster. Give such a row a cluster of its own.")
+    return clusters if clusters.dtype.kind in "iu" else pd.factorize(clusters)[0]

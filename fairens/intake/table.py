@@ -1,0 +1,179 @@
+"""An opened table, and finding one in a grid of cells that may have a title and blank rows."""
+
+import lzma
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fairens.errors import InputError
+from fairens.inputs import name_key
+from fairens.intake.columns import find, rows, texts
+
+MOST_ROWS = 50_000_000
+MOST_COLUMNS = 250_000
+HEAD_ROWS = 60  # the header is among the first of these
+
+Row = tuple[int, list[Any]]
+Block = list[pd.DataFrame]  # consecutive rows, in one frame for each number of cells in a row
+
+
+@dataclass(frozen=True)
+class Table:
+    """An opened table. ``pieces`` streams every column that has one of some names."""
+
+    path: Path
+    columns: list[str]
+    pieces: Callable[[Collection[str]], Iterable[pd.DataFrame]]
+    n_rows: int = 0  # where the file says so without being read
+
+    def chunks(self, names: Iterable[str] | None = None) -> Iterator[pd.DataFrame]:
+        """The named columns, or all of them, a bounded number of rows at a time."""
+        wanted, present = list(names or []), dict.fromkeys(self.columns)
+        is_empty = True
+        with explained(self.path):
+            for piece in self.pieces({find(name, present) for name in wanted} or present):
+                if len(piece):
+                    is_empty = False
+                    yield select(piece, wanted) if wanted else piece
+        if is_empty:
+            raise InputError(f"{self.path} has a header but no rows.")
+
+    def read(self, names: Iterable[str] | None = None, most: int = MOST_ROWS) -> pd.DataFrame:
+        """The named columns, or all of them, unless there are more than ``most`` rows."""
+        found: list[pd.DataFrame] = []
+        stream, n_rows = self.chunks(names), 0
+        while max(n_rows, self.n_rows) <= most:
+            if (chunk := next(stream, None)) is None:
+                return pd.concat(found)
+            found.append(chunk)
+            n_rows += len(chunk)
+        raise InputError(
+            f"{self.path} has more than {most:,} rows, the limit for a table of this width. Use a "
+            f"random sample of them."
+        )
+
+
+def select(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Some columns, under the names as they are given. A repeated column must agree with itself."""
+    found = {}
+    for name in names:
+        column = table[find(name, table.columns)]
+        if isinstance(column, pd.DataFrame):
+            twins = [twin for _, twin in column.items()]
+            differs = np.any([(texts(t) != texts(twins[0])).to_numpy(bool) for t in twins], axis=0)
+            if differs.any():
+                raise InputError(
+                    f"{len(twins)} columns are called {name!r}, and they differ in "
+                    f"{rows(table.index, differs)}. Rename or remove one."
+                )
+            column = twins[0]
+        found[name] = column
+    return pd.DataFrame(found, copy=False)
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn the libraries' many errors about a damaged file into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except UnicodeError as error:
+        raise InputError(f"{path} is in another encoding. Name it with --encoding.") from error
+    except (
+        *(ValueError, LookupError, SyntaxError, OSError, EOFError, RuntimeError),
+        *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa.ArrowException),
+    ) as error:
+        raise InputError(f"{path} cannot be read as a table: {error}") from error
+
+
+def head_of(block: Block) -> list[Row]:
+    """The first rows that are not blank, each with its number."""
+    every = [row for part in block for row in zip(part.index, part.to_numpy(object), strict=True)]
+    filled = ((n, list(cells)) for n, cells in sorted(every, key=lambda r: r[0]) if _filled(cells))
+    return list(islice(filled, HEAD_ROWS))
+
+
+def fitness(head: list[Row], keys: set[str]) -> tuple[int, int, int]:
+    """How much some rows look like the table: names found, rows of equal width, that width."""
+    widths = Counter(len(cells) for _, cells in head if len(cells) > 1)
+    width, count = widths.most_common(1)[0] if widths else (1, 0)
+    return max((_hits(cells, keys) for _, cells in head), default=0), count, width
+
+
+def from_grid(
+    path: Path,
+    head: list[Row],
+    blocks: Callable[[], Iterable[Block]],
+    keys: set[str],
+    separator: str = "",
+) -> Table:
+    """The table below the row of ``head`` that has most of the expected ``keys``."""
+    if not head:
+        raise InputError(f"{path} is empty.")
+    fullest = max(_filled(cells) for _, cells in head)
+    start, header = max(head, key=lambda row: (_hits(row[1], keys), _filled(row[1]) > fullest / 2))
+    names = [str(cell).strip().lstrip("\ufeff") for cell in header]
+    body = [cells for number, cells in head if number > start]
+    if separator == "\t" and body and all(len(c) == len(names) + 1 and c[-1] for c in body):
+        names.insert(0, "")  # R gives its row names no heading
+    width = len(names)
+    needed = max(i for i, name in enumerate(names, 1) if name or i == 1) if separator else 0
+
+    def squared(part: pd.DataFrame, positions: list[int]) -> pd.DataFrame:
+        keep = (part.index > start) & ~_is_blank(part)
+        part = part if keep.all() else part[keep]
+        faulty = ~_is_blank(part.iloc[:, width:]) | (part.shape[1] < needed)
+        if faulty.any():
+            row = part[faulty].iloc[0]
+            raise InputError(
+                f"{path}, row {row.name}: the header in row {start} has {width} columns, "
+                f"but this row has {len(row)}. It starts with {str(row[0])[:40]!r}."
+            )
+        return part.reindex(columns=positions, fill_value="")
+
+    def pieces(wanted: Collection[str]) -> Iterator[pd.DataFrame]:
+        positions = [i for i, name in enumerate(names) if name in wanted]
+        for block in blocks():
+            parts = [squared(part, positions) for part in block]
+            piece = pd.concat([part for part in parts if len(part)] or parts[:1]).sort_index()
+            piece.columns = [names[i] for i in positions]
+            if len(positions) > 1 and (again := _spells(piece, list(piece.columns))).any():
+                raise InputError(
+                    f"{path} has its header again in {rows(piece.index, again)}. Delete it."
+                )
+            yield piece
+
+    return Table(path, names, pieces)
+
+
+def _spells(part: pd.DataFrame, cells: list[str]) -> np.ndarray:
+    """Which rows consist of these cells."""
+    alike = np.ones(len(part), dtype=bool)
+    for i, cell in enumerate(cells):
+        if not alike.any():
+            break
+        alike &= (texts(part.iloc[:, i]).str.strip() == cell).to_numpy(bool)
+    return alike
+
+
+def _is_blank(part: pd.DataFrame) -> np.ndarray:
+    return _spells(part, [""] * part.shape[1])
+
+
+def _filled(cells: Iterable[Any]) -> int:
+    return sum(bool(str(cell).strip()) for cell in cells)
+
+
+def _hits(cells: list[Any], keys: set[str]) -> int:
+    return len(keys.intersection(map(name_key, cells)))

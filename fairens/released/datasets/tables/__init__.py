@@ -1,0 +1,1 @@
+"""The first release's home of `fairens.intake.Reading`."""

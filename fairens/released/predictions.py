@@ -1,0 +1,7 @@
+"""The module that a pickled ``Predictions`` names."""
+
+import sys
+
+from fairens.core import predictions
+
+sys.modules[__name__] = predictions

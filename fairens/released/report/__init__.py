@@ -1,0 +1,1 @@
+"""What the released notebooks 08 import to write the report."""

@@ -1,0 +1,7 @@
+"""The released path of `fairens.command.report.layout`."""
+
+import sys
+
+from fairens.command.report import layout
+
+sys.modules[__name__] = layout

@@ -1,0 +1,7 @@
+"""The released path of `fairens.command.report.opening`."""
+
+import sys
+
+from fairens.command.report import opening
+
+sys.modules[__name__] = opening

@@ -1,0 +1,7 @@
+"""The released path of `fairens.command.report.repair`."""
+
+import sys
+
+from fairens.command.report import repair
+
+sys.modules[__name__] = repair
