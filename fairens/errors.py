@@ -3,8 +3,21 @@
 import difflib
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+Spelling = Callable[[str, Any], str]  # from an option's name and perhaps a value, to their text
+
+# A message names an option by its keyword. These go by other names as flags,
+_FLAGS = {
+    **{"y_true": "label", "sensitive_features": "group", "pos_label": "positive"},
+    **{"sample_weight": "weight", "clusters": "cluster", "keys": "key", "costs": "cost"},
+    **{"cuts": "cut", "uncut": "cut", "random_state": "seed"},
+}
+# and these are no keywords: in Python, pandas does their work.
+_IN_PANDAS = {"cuts": "pandas.cut", "uncut": '.astype("category")'}
 
 
 class InputError(ValueError):
@@ -17,6 +30,45 @@ class NotebookFailed(RuntimeError):
 
 class Note(UserWarning):
     """A doubt about the input or the result. The work goes on, and reports open with it."""
+
+
+def as_keyword(name: str, value: Any = None) -> str:
+    """An option as a function's argument, as in ``pos_label=`` or ``drop_missing=True``."""
+    return _IN_PANDAS.get(name) or f"{name}={'' if value is None else repr(value)}"
+
+
+def as_flag(name: str, value: Any = None) -> str:
+    """An option as the command takes it, as in ``--positive`` or ``--cut 'age=40'``."""
+    flag = "--" + _FLAGS.get(name, name).replace("_", "-")
+    return flag if value is None or value is True else f"{flag} {value!r}"
+
+
+def as_entry_of(parameter: str) -> Spelling:
+    """Options as entries of a notebook's dict, as in ``table_options={'cuts': 'age=40'}``."""
+
+    def spell(name: str, value: Any = None) -> str:
+        entry = "cuts" if name == "uncut" else name
+        return f"{parameter}={{{entry!r}: {'...' if value is None else repr(value)}}}"
+
+    return spell
+
+
+_spelling: ContextVar[Spelling] = ContextVar("spelling", default=as_keyword)
+
+
+@contextmanager
+def spelling(how: Spelling) -> Iterator[None]:
+    """Have the errors and notes of a block, or of a function, name options in this way."""
+    before = _spelling.set(how)
+    try:
+        yield
+    finally:
+        _spelling.reset(before)
+
+
+def option(name: str, value: Any = None) -> str:
+    """An option for a message, as the user of the present front end would write it."""
+    return _spelling.get()(name, value)
 
 
 def note(message: str) -> None:
@@ -47,6 +99,13 @@ def listed(values: Iterable[object], most: int = 8) -> str:
     quoted = [repr(value) for value in values]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def rows(index: Any, faulty: Any) -> str:
+    """Say where in a pandas index a mask is true, as in "rows 2, 5, 9"."""
+    found = index[faulty]
+    rest = f" and {len(found) - 5:,} more" if len(found) > 5 else ""
+    return f"row{'s' * (len(found) > 1)} {listed(found[:5].tolist())}{rest}"
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:

@@ -4,8 +4,6 @@ Every public function passes its arguments through here, so each kind of fault g
 Rows are counted from 0, and named by their index label too where pandas supplies one.
 """
 
-import re
-import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import compress
 from numbers import Real
@@ -14,37 +12,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairens.core.names import GROUP_SEPARATOR, sort_key
+from fairens.core.names import matched as match_groups
+from fairens.core.names import name_key as name_key
+from fairens.core.names import tidy as tidy
+from fairens.core.names import value_key as value_key
 from fairens.errors import InputError, listed, note
 
-GROUP_SEPARATOR = " & "
 MOST_GROUPS = 100  # of one attribute, in an audit
 MOST_CODES = 20  # a numeric attribute with more values than this is a measurement, to be cut
 
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # (negative, positive). 0 and 1 stand for False and True too, which equal them.
 _OBVIOUS_PAIRS = (
     *((0, 1), (-1, 1), ("0", "1"), ("-1", "1"), ("-1", "+1")),
     *(("no", "yes"), ("false", "true"), ("-", "+")),
 )
-
-
-def tidy(value: Any) -> str:
-    """A value as text, without stray spaces or invisible marks, and with 12.0 as 12."""
-    text = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", str(value))).split())
-    text = re.sub(r"^'(?=[=+\-@])", "", text)  # the apostrophe that keeps a formula text
-    if re.fullmatch(r"-?\d\.\d+[eE]\+0\d", text) and float(text).is_integer():
-        return str(int(float(text)))
-    return re.sub(r"^(-?\d+)[.,](0{1,2}|0{4,})$", r"\1", text)  # 1.000 may be a thousand
-
-
-def value_key(value: Any) -> str:
-    """What two spellings of one value share. Letter case and a final full stop do not count."""
-    return unicodedata.normalize("NFKC", tidy(value)).casefold().removesuffix(".")
-
-
-def name_key(name: Any) -> str:
-    """What two spellings of one column name share: "Model 1" is model_1."""
-    return value_key(name).replace(" ", "_")
 
 
 def check_aligned(**columns: Any) -> None:
@@ -131,18 +113,6 @@ def column_order(given: Sequence[str], fitted: Sequence[str]) -> list[int]:
             f"Give them the same names, or the same order."
         )
     return list(range(len(keys)))
-
-
-def match_groups(found: Sequence[Hashable], known: Sequence[Hashable]) -> list[Hashable]:
-    """Each group under its known name, if it is only spelt otherwise: "1 & a" for "1.0 & A"."""
-
-    def key(name: Hashable) -> tuple[str, ...]:
-        parts = map(value_key, str(name).split(GROUP_SEPARATOR))
-        return tuple({"false": "0", "true": "1"}.get(part, part) for part in parts)
-
-    keys = list(map(key, known))
-    spelt = {k: name for k, name in zip(keys, known, strict=True) if keys.count(k) == 1}
-    return [name if name in known else spelt.get(key(name), name) for name in found]
 
 
 def encode_labels(
@@ -251,11 +221,6 @@ def locate(faulty: np.ndarray, values: Any = None) -> str:
 
 def _is_pandas(values: Any) -> bool:
     return isinstance(values, pd.Series | pd.DataFrame)
-
-
-def sort_key(value: Any) -> tuple[bool, Any]:
-    """Sorts numbers by size, and then all else by its spelling."""
-    return (False, value) if isinstance(value, Real) else (True, str(value))
 
 
 def split_columns(values: Any) -> list[Any]:

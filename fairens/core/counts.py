@@ -8,7 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-THRESHOLD = 0.5
+
+class Default(float):
+    """A number that nobody chose. It equals the same number given on purpose, but can be told."""
+
+
+THRESHOLD = Default(0.5)
 
 
 class Rates(NamedTuple):

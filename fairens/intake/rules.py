@@ -63,6 +63,29 @@ def to_fit(
     return Sample(rows, replace(goal, costs=_costs(goal.costs, classes, found)))
 
 
+def rows_to_fit(
+    takes: str,
+    predictions: Any,
+    y_true: Any,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    proxy: Any = None,
+    clusters: Any = None,
+    *,
+    pos_label: Hashable | None = None,
+    threshold: float = THRESHOLD,
+) -> Rows:
+    """Learn the classes and groups from the rows."""
+    options = vars(Goal(threshold=threshold, blind=True)) | {"pos_label": pos_label}
+    given = (predictions, y_true, sensitive_features, sample_weight, proxy)
+    rows = to_fit(takes, options, *given).rows
+    if clusters is None:
+        return rows
+    inputs.check_aligned(predictions=predictions, clusters=clusters)
+    kept = slice(None) if sample_weight is None else _weights(sample_weight) > 0
+    return replace(rows, clusters=inputs.encode(clusters, "clusters")[0][kept])
+
+
 def to_apply(
     rule: Rule,
     predictions: Any,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import fairens
 from fairens.command.cli import apply, audit, check, data, notebooks
-from fairens.errors import InputError, NotebookFailed
+from fairens.errors import InputError, NotebookFailed, as_flag, spelling
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal cannot show
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that either signal cleans up
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), spelling(as_flag):
             warnings.showwarning = lambda message, *_: print(f"Note: {message}", file=sys.stderr)
             return arguments.command(arguments) or 0
     except (InputError, NotebookFailed, OSError) as error:

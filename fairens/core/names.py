@@ -1,0 +1,74 @@
+"""When two spellings are one name: of a group, a class or a column."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+from fairens.errors import note
+
+GROUP_SEPARATOR = " & "
+# "NA" and "None" are good names for groups, so only a cell like these is never a value.
+BLANKS = {"", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+NOT_AVAILABLE = {"na", "n/a", "nan", "null", "none", "<na>", "?", "-"}
+
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+
+
+def tidy(value: Any) -> str:
+    """A value as text, without stray spaces or invisible marks, and with 12.0 as 12."""
+    text = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", str(value))).split())
+    text = re.sub(r"^'(?=[=+\-@])", "", text)  # the apostrophe that keeps a formula text
+    if re.fullmatch(r"-?\d\.\d+[eE]\+0\d", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return re.sub(r"^(-?\d+)[.,](0{1,2}|0{4,})$", r"\1", text)  # 1.000 may be a thousand
+
+
+def value_key(value: Any) -> str:
+    """What two spellings of one value share. Letter case and a final full stop do not count."""
+    return unicodedata.normalize("NFKC", tidy(value)).casefold().removesuffix(".")
+
+
+def name_key(name: Any) -> str:
+    """What two spellings of one column name share: "Model 1" is model_1."""
+    return value_key(name).replace(" ", "_")
+
+
+def sort_key(value: Any) -> tuple[bool, Any]:
+    """Sorts numbers by size, and then all else by its spelling."""
+    return (False, value) if isinstance(value, Real) else (True, str(value))
+
+
+def commonest(
+    spellings: Sequence[Any], counts: Iterable[int], absent: Collection[str], column: Any
+) -> dict[str, Any]:
+    """One name for each `value_key`, bar blanks and the ``absent``: its commonest spelling."""
+    chosen: dict[str, Any] = {}
+    merged = {}
+    ranked = sorted(
+        zip(counts, spellings, strict=True), key=lambda s: (-s[0], tidy(s[1]), len(str(s[1])))
+    )
+    for _, spelling in ranked:
+        key = value_key(spelling)
+        if key not in BLANKS and key not in absent and chosen.setdefault(key, spelling) != spelling:
+            merged[spelling] = f"{spelling!r} as {chosen[key]!r}"
+    if merged:
+        note(f"Column {column!r}: read {', '.join(sorted(merged.values())[:8])}.")
+    return chosen
+
+
+def matched(found: Iterable[Hashable], known: Sequence[Hashable]) -> list[Hashable]:
+    """Each name as it is known, if it is only spelt otherwise: "1 & a" for "1.0 & A"."""
+
+    def key(name: Hashable) -> tuple[str, ...]:
+        parts = map(value_key, str(name).split(GROUP_SEPARATOR))
+        return tuple({"false": "0", "true": "1"}.get(part, part) for part in parts)
+
+    names = list(found)
+    if (exact := set(known)).issuperset(names):
+        return names
+    uses = Counter(map(key, known))
+    spelt = {key(name): name for name in known if uses[key(name)] == 1}
+    return [name if name in exact else spelt.get(key(name), name) for name in names]
