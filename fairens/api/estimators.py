@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -14,16 +14,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fairens import inputs
-from fairens.core.counts import THRESHOLD, decide
+from fairens.core.counts import decide
 from fairens.errors import InputError
 from fairens.intake import rules as arguments
 from fairens.postprocess import doubts, draws, rulefile
 from fairens.postprocess.explanation import Explanation
+from fairens.postprocess.goal import Options
 from fairens.postprocess.rule import Rule
 
 
 @dataclass(eq=False, repr=False)
-class PostProcessor(BaseEstimator):
+class PostProcessor(Options, BaseEstimator):
     """The best rule, randomised if need be, whose gap between groups is within a tolerance.
 
     Args:
@@ -61,22 +62,9 @@ class PostProcessor(BaseEstimator):
 
     takes: ClassVar[str]
 
-    criterion: str = "term_by_term"
-    tolerance: float = 0.0
-    loss: str = "unweighted"
-    confidence: float | None = None
     random_state: Any = 0
     pos_label: Hashable | None = None
     bound: str = "normal"
-    _: KW_ONLY
-    costs: Any = None
-    budget: float | None = None
-    min_ratio: float | None = None
-    min_recall: float | None = None
-    no_harm: bool = False
-    blind: bool = False
-    threshold: float = THRESHOLD
-    favourable: Hashable | None = None
 
     def fit(
         self,

@@ -24,7 +24,7 @@ from scipy.special import ndtri
 
 from fairens.errors import Note, listed
 from fairens.postprocess import criteria, program, wishes
-from fairens.postprocess.criteria import Goal
+from fairens.postprocess.goal import Goal
 from fairens.postprocess.grid import Grid, Tally
 from fairens.postprocess.rule import Rule
 

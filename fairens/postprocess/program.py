@@ -23,7 +23,7 @@ from scipy import sparse
 
 from fairens.errors import InputError
 from fairens.postprocess import criteria, wishes
-from fairens.postprocess.criteria import Goal
+from fairens.postprocess.goal import Goal
 
 # Leaving every prediction alone is worth this much accuracy: enough to break ties, and no more.
 TIE_BREAK = 1e-8

@@ -12,8 +12,8 @@ import numpy as np
 from fairens import files
 from fairens.errors import InputError, unknown
 from fairens.postprocess.cells import Cells, Labels, Ranges, Tilts
-from fairens.postprocess.criteria import Goal
 from fairens.postprocess.explanation import Explanation
+from fairens.postprocess.goal import Goal
 from fairens.postprocess.grid import Bands, Grid, Tally
 from fairens.postprocess.rule import VERSION, Rule
 

@@ -12,7 +12,7 @@ from fairens.core.counts import count
 from fairens.errors import InputError
 from fairens.postprocess import criteria, smoothing, tilt, wishes
 from fairens.postprocess.cells import Cells, Labels, Ranges, Tilts
-from fairens.postprocess.criteria import Goal
+from fairens.postprocess.goal import Goal
 from fairens.postprocess.grid import Bands, Grid, Rows, Tally, positions
 from fairens.postprocess.rule import Rule
 

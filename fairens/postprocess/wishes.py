@@ -8,9 +8,8 @@ import numpy as np
 
 from fairens.errors import InputError
 from fairens.postprocess import criteria
-from fairens.postprocess.criteria import Goal
+from fairens.postprocess.goal import WISH, Goal
 
-LOOSEST = {"tolerance": 1, "min_ratio": 0, "budget": 1, "min_recall": 0}
 STEPS = 10_000  # the nearest value that can be met is found to four decimals
 
 
@@ -40,13 +39,14 @@ class Floor(NamedTuple):
 
 def floors(goal: Goal, n_classes: int) -> list[Floor]:
     """Spell out a goal's wishes, except the one that compares groups."""
-    recall, found = criteria.terms("equal_opportunity", n_classes), []
-    if goal.budget is not None:  # a floor under the negative decisions
-        found.append(Floor("budget", np.ones((1, 2)), np.array([0]), 1 - goal.budget, pooled=True))
-    if goal.min_recall is not None:
-        found.append(Floor("min_recall", recall.among, recall.decision, goal.min_recall))
-    if goal.no_harm:
-        found.append(Floor("no_harm", recall.among, recall.decision, 0, relative=True))
+    found = []
+    for name in goal.wishes[1:]:
+        wish = WISH[name]
+        among, decision, _ = criteria.terms(wish.limits, n_classes)
+        level = 0 if wish.relative else getattr(goal, name)
+        if wish.at_most:  # a floor under the other decision
+            decision, level = 1 - decision, 0 if wish.relative else 1 - level
+        found.append(Floor(name, among, decision, level, wish.pooled, wish.relative))
     return found
 
 
@@ -90,15 +90,16 @@ def _with(goal: Goal, option: str, value: Any) -> Goal:
 def _without(goal: Goal, wish: str) -> Goal:
     if wish == goal.wishes[0]:
         return replace(goal, tolerance=1, min_ratio=None)
-    return _with(goal, wish, False if wish == "no_harm" else None)
+    return _with(goal, wish, getattr(Goal, wish))
 
 
 def _ways_out(goal: Goal, wishes: list[str], can_meet: Callable[[Goal], bool]) -> list[str]:
     """For each wish that can end the conflict alone, its nearest value, found by bisection."""
     ways = []
     for wish in wishes:
-        if wish in LOOSEST and can_meet(_with(goal, wish, LOOSEST[wish])):
-            met, unmet = LOOSEST[wish] * STEPS, round(getattr(goal, wish) * STEPS)
+        loosest = WISH[wish].loosest
+        if not isinstance(loosest, bool) and can_meet(_with(goal, wish, loosest)):
+            met, unmet = round(loosest * STEPS), round(getattr(goal, wish) * STEPS)
             while abs(met - unmet) > 1:
                 middle = (met + unmet) // 2
                 if can_meet(_with(goal, wish, middle / STEPS)):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairens.postprocess.cells import Ranges
-from fairens.postprocess.criteria import MEANINGS
+from fairens.postprocess.goal import CRITERION, WISH
 from fairens.postprocess.rule import Rule
 
 MOST_MOVES = 4  # that are named for one group
@@ -14,33 +14,16 @@ MOST_MOVES = 4  # that are named for one group
 
 def wish(rule: Rule, name: str) -> str:
     """One wish, as a clause."""
-    goal, (no, yes) = rule.goal, map(repr, rule.classes[:2])
-    ratio, least = _percent(goal.min_ratio or 0), _percent(goal.min_recall or 0)
-    recall, rates = (
-        "recall of any class (the share of its true cases found)",
-        MEANINGS[goal.criterion],
-    )
-    by_ratio = ""
-    if rule.n_classes == 2:
-        recall = f"recall (the share of truly {yes} people who get {yes})"
-        alarms = f"false alarm rate (the share of truly {no} people who get {yes})"
-        rates = {
-            "demographic_parity": f"the share who get {yes}",
-            "equal_opportunity": recall,
-            "predictive_equality": alarms,
-            "average_odds": f"{recall} and {alarms}, on average",
-        }.get(goal.criterion, f"{recall} or in {alarms}")
-        if goal.criterion == "demographic_parity":
-            by_ratio = (
-                f"every group gets {yes} at least {ratio} as often as the group that gets it most"
-            )
-    return {
-        "tolerance": f"no two groups differ by more than {goal.tolerance:g} in {rates}",
-        "min_ratio": by_ratio or f"no group is below {ratio} of the highest in {rates}",
-        "budget": f"at most {_percent(goal.budget or 0)} of people get {yes}",
-        "min_recall": f"no group's {recall} is below {least}",
-        "no_harm": f"no group's {recall} falls below the model's own",
-    }[name]
+    record, (no, yes) = WISH[name], map(repr, rule.classes[:2])
+    value = getattr(rule.goal, name)
+    about = rates(record.limits or rule.goal.criterion, rule.classes)
+    return record.words.format(value=value, percent=_percent(value), rates=about, yes=yes, no=no)
+
+
+def rates(criterion: str, classes: Sequence[Hashable]) -> str:
+    """What a criterion compares, as a phrase."""
+    record, (no, yes) = CRITERION[criterion], map(repr, classes[:2])
+    return record.of_two.format(no=no, yes=yes) if len(classes) == 2 else record.meaning
 
 
 def promise(rule: Rule) -> str:

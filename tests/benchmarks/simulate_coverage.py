@@ -22,7 +22,8 @@ from tqdm import tqdm
 from fairens.core.counts import accuracy
 from fairens.errors import InputError
 from fairens.postprocess.confidence import SmallSampleWarning, warn_if_near_constant
-from fairens.postprocess.criteria import CRITERIA, Goal, gap
+from fairens.postprocess.criteria import gap
+from fairens.postprocess.goal import CRITERION, Goal
 from fairens.postprocess.grid import Rows
 from fairens.postprocess.sample import Sample
 
@@ -62,7 +63,7 @@ def real(n_groups, n_classes, reference):
     return scores, labels, pd.factorize(gender if n_groups == 2 else race, sort=True)[0]
 
 
-def simulate(population, shares, n, takes, fits, seed, criteria=CRITERIA, bound="normal"):
+def simulate(population, shares, n, takes, fits, seed, criteria=CRITERION, bound="normal"):
     """Fit every criterion to each of many samples. A refused sample is replaced, and counted."""
     scores, labels, groups = population
     n_classes, n_groups = scores.shape[1], len(shares)
@@ -116,7 +117,7 @@ def run(setting, fits, seed, reference):
     population = real(*size, reference) if source == "real" else synthetic(*size)
     # With two classes, term-by-term and equalized odds are the same program. Predictive equality
     # is left to simulate_promises.py.
-    criteria = [name for name in CRITERIA[:5] if classes > 2 or name != "term_by_term"]
+    criteria = [name for name in [*CRITERION][:5] if classes > 2 or name != "term_by_term"]
     seed = [seed, zlib.crc32(repr(setting).encode())]
     found = simulate(population, SHARES[layout], n, takes, fits, seed, criteria)
     return pd.DataFrame([setting | record for record in found])

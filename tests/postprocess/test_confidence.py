@@ -8,7 +8,8 @@ from scipy.stats import binom, norm
 
 from fairens import LabelPostProcessor, ScorePostProcessor
 from fairens.postprocess.confidence import SmallSampleWarning
-from fairens.postprocess.criteria import CRITERIA, gap
+from fairens.postprocess.criteria import gap
+from fairens.postprocess.goal import CRITERION
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +67,7 @@ def test_the_distribution_free_margin_is_hoeffdings():
 
 @pytest.mark.filterwarnings("ignore::fairens.postprocess.confidence.SmallSampleWarning")
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("criterion", CRITERIA[:5])  # these rows' FPRs are alike already
+@pytest.mark.parametrize("criterion", [*CRITERION][:5])  # these rows' FPRs are alike already
 def test_more_caution_costs_accuracy_and_narrows_the_gap(draw, criterion, classes):
     scores, y, g = draw(6000, classes)
     found = []

@@ -9,7 +9,8 @@ from sklearn.exceptions import NotFittedError
 
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor
 from fairens.postprocess.cells import Ranges
-from fairens.postprocess.criteria import CRITERIA, gap
+from fairens.postprocess.criteria import gap
+from fairens.postprocess.goal import CRITERION
 
 
 @pytest.fixture(params=[LabelPostProcessor, ScorePostProcessor])
@@ -23,7 +24,7 @@ def chances(rule, x, y, g):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("criterion", CRITERION)
 def test_sampled_decisions_meet_the_constraint(draw, criterion, classes):
     scores, y, g = draw(1500, classes, groups=3)
     rule = ScorePostProcessor(criterion, 0.02).fit(scores, y, sensitive_features=g)

@@ -6,7 +6,8 @@ import pytest
 
 from fairens import LabelPostProcessor, ScorePostProcessor
 from fairens.core.counts import accuracy
-from fairens.postprocess.criteria import CRITERIA, LOSSES, gap, objective
+from fairens.postprocess.criteria import gap, objective
+from fairens.postprocess.goal import CRITERION, LOSSES
 
 
 def fitted(rule, x, y, g):
@@ -14,7 +15,7 @@ def fitted(rule, x, y, g):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("criterion", CRITERION)
 def test_scores_are_exactly_fair_and_beat_labels(draw, criterion, loss):
     scores, y, g = draw(1500, classes=3, groups=3)
     labels = fitted(LabelPostProcessor(criterion, 0, loss), scores.argmax(axis=1), y, g)

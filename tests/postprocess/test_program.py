@@ -12,7 +12,8 @@ from hypothesis.extra.numpy import arrays
 
 from fairens import InputError, ScorePostProcessor
 from fairens.postprocess import program
-from fairens.postprocess.criteria import CRITERIA, LOSSES, gap, objective
+from fairens.postprocess.criteria import gap, objective
+from fairens.postprocess.goal import CRITERION, LOSSES
 
 REFERENCE = Path(__file__).parent / "reference"
 OPTIMA = json.loads((REFERENCE / "multiclass_optima.json").read_text())
@@ -44,7 +45,7 @@ def test_score_optima_match_error_parity(shared):
         assert correct.mean() == pytest.approx(case.accuracy, abs=1e-5)
 
 
-@given(tables, st.sampled_from(CRITERIA), st.sampled_from(LOSSES), st.floats(0, 0.5))
+@given(tables, st.sampled_from([*CRITERION]), st.sampled_from(LOSSES), st.floats(0, 0.5))
 def test_rules_are_valid_and_fair_and_never_gain_from_a_tighter_tolerance(
     counts, criterion, loss, tolerance
 ):
@@ -58,7 +59,7 @@ def test_rules_are_valid_and_fair_and_never_gain_from_a_tighter_tolerance(
 
 @given(tables)
 def test_gaps_match_their_definitions_pair_by_pair(counts):
-    widest = dict.fromkeys(CRITERIA, 0.0)
+    widest = dict.fromkeys(CRITERION, 0.0)
     classes = [1] if len(counts[0]) == 2 else range(len(counts[0]))
     for a, b in combinations(counts, 2):
         for c in classes:
@@ -68,8 +69,8 @@ def test_gaps_match_their_definitions_pair_by_pair(counts):
             fdr = abs(rest_a[:, c].sum() / rest_a.sum() - rest_b[:, c].sum() / rest_b.sum())
             tdr = entries[c]
             found = (pr, tdr, max(tdr, fdr), entries.max(), (tdr + fdr) / 2, fdr)
-            widest = {k: max(widest[k], v) for k, v in zip(CRITERIA, found, strict=True)}
-    assert {name: gap(counts, name) for name in CRITERIA} == pytest.approx(widest)
+            widest = {k: max(widest[k], v) for k, v in zip(CRITERION, found, strict=True)}
+    assert {name: gap(counts, name) for name in CRITERION} == pytest.approx(widest)
 
 
 def test_the_tolerance_binds_every_pair_not_only_neighbours():
@@ -92,7 +93,7 @@ def test_balanced_loss_predicts_a_rare_class_that_accuracy_gives_up():
 
 def test_ties_leave_predictions_alone():
     coin_flips = np.full((2, 3, 3), 7)
-    for criterion in CRITERIA:
+    for criterion in CRITERION:
         assert (program.solve(coin_flips, criterion=criterion) == np.eye(3)).all()
 
 

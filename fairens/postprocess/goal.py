@@ -1,0 +1,253 @@
+"""What a rule can be asked for: one record for each criterion, and one field for each option.
+
+The program, the margins, the verification, the words, the check, the estimators' parameters and
+the command's flags are all read from here. Words are templates, which `words.wish` fills.
+"""
+
+from argparse import Namespace
+from collections.abc import Callable, Hashable
+from dataclasses import KW_ONLY, dataclass, field, fields
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fairens.core.counts import THRESHOLD
+from fairens.errors import InputError, listed, unknown
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """Rates that must agree across groups. A rate is the share of some rows that get a decision.
+
+    Attributes:
+        among: From a decision and the set of all classes, the true classes of each rate's rows.
+        rates: The nearest of an audit's rates: "pr", "tpr" and "fpr".
+        meaning: The rates in words, for any number of classes.
+        of_two: The same for two classes, ``{no}`` and ``{yes}``.
+        averaged: Whether the mean of two rates' gaps is limited, in place of each gap.
+    """
+
+    among: Callable[[int, set[int]], list[set[int]]]
+    rates: tuple[str, ...]
+    meaning: str
+    of_two: str
+    averaged: bool = False
+
+
+_RECALL = "recall (the share of truly {yes} people who get {yes})"
+_ALARMS = "false alarm rate (the share of truly {no} people who get {yes})"
+
+CRITERION = {
+    "demographic_parity": Criterion(
+        among=lambda decision, every: [every],
+        rates=("pr",),
+        meaning="how often each decision is made",
+        of_two="the share who get {yes}",
+    ),
+    "equal_opportunity": Criterion(
+        among=lambda decision, every: [{decision}],
+        rates=("tpr",),
+        meaning="how often true cases are recognised",
+        of_two=_RECALL,
+    ),
+    "equalized_odds": Criterion(
+        among=lambda decision, every: [{decision}, every - {decision}],
+        rates=("tpr", "fpr"),
+        meaning="how often true cases are recognised and how often false alarms are raised",
+        of_two=f"{_RECALL} or in {_ALARMS}",
+    ),
+    "term_by_term": Criterion(
+        among=lambda decision, every: [{true} for true in sorted(every)],
+        rates=("tpr", "fpr"),
+        meaning="how often each true class gets each decision",
+        of_two=f"{_RECALL} or in {_ALARMS}",
+    ),
+    "average_odds": Criterion(
+        among=lambda decision, every: [{decision}, every - {decision}],
+        rates=("tpr", "fpr"),
+        meaning="the average of the two kinds of error",
+        of_two=f"{_RECALL} and {_ALARMS}, on average",
+        averaged=True,
+    ),
+    "predictive_equality": Criterion(
+        among=lambda decision, every: [every - {decision}],
+        rates=("fpr",),
+        meaning="how often false alarms are raised",
+        of_two=_ALARMS,
+    ),
+}
+LOSSES = ("unweighted", "weighted", "balanced")
+BOUNDS = ("normal", "distribution_free")
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A limit on some rates, which the rule then promises.
+
+    Attributes:
+        words: The promise as a clause, about the ``{rates}`` and the ``{value}`` asked for.
+        loosest: The value that asks for the least.
+        limits: The criterion whose rates may not go below the value. With None, the wish
+            compares the goal's own criterion between groups.
+        at_most: Whether they may not go above it instead, which needs two classes.
+        pooled: Whether the limit is on all the rows together, and not on each group.
+        relative: Whether the limit is the model's own rate.
+    """
+
+    words: str
+    loosest: float | bool
+    limits: str | None = None
+    at_most: bool = False
+    pooled: bool = False
+    relative: bool = False
+
+
+def _option(default: Any, flag: str, text: str, wish: Wish | None = None, kind: Any = float) -> Any:
+    """A field with a flag, given as "--name METAVAR". With no metavar, it flips the default."""
+    name, _, metavar = flag.partition(" ")
+    switch = dict(action="store_const", const=not default)
+    how = dict(type=kind, metavar=metavar) if metavar else switch
+    return field(default=default, metadata={"flag": name, "how": how, "help": text, "wish": wish})
+
+
+@dataclass(eq=False, repr=False)
+class Options:
+    """What `Goal` and the post-processors have in common. `PostProcessor` describes each."""
+
+    criterion: str = _option("term_by_term", "--criterion NAME", ", ".join(CRITERION), kind=str)
+    tolerance: float = _option(
+        0.0,
+        "--tolerance X",
+        "the widest gap allowed",
+        Wish("no two groups differ by more than {value:g} in {rates}", loosest=1),
+    )
+    loss: str = _option("unweighted", "--loss NAME", ", ".join(LOSSES), kind=str)
+    confidence: float | None = _option(
+        None, "--confidence X", "such as 0.95: keep the promises on new data too"
+    )
+    _: KW_ONLY
+    costs: Any = None
+    min_ratio: float | None = _option(
+        None,
+        "--min-ratio R",
+        "of the lowest group's rate to the highest's",
+        Wish("no group is below {percent} of the highest in {rates}", loosest=0),
+    )
+    budget: float | None = _option(
+        None,
+        "--budget SHARE",
+        "at most this share is decided positive",
+        Wish(
+            "at most {percent} of people get {yes}",
+            loosest=1,
+            limits="demographic_parity",
+            at_most=True,
+            pooled=True,
+        ),
+    )
+    min_recall: float | None = _option(
+        None,
+        "--min-recall R",
+        "the least true positive rate of any group",
+        Wish("no group is below {percent} in {rates}", loosest=0, limits="equal_opportunity"),
+    )
+    no_harm: bool = _option(
+        False,
+        "--no-harm",
+        "no group's true positive rate falls",
+        Wish(
+            "no group falls below the model's own level in {rates}",
+            loosest=False,
+            limits="equal_opportunity",
+            relative=True,
+        ),
+    )
+    blind: bool = _option(False, "--blind", "decide without a person's group")
+    threshold: float = THRESHOLD
+    favourable: Hashable | None = None
+
+
+WISH: dict[str, Wish] = {f.name: wish for f in fields(Options) if (wish := f.metadata.get("wish"))}
+
+
+@dataclass
+class Goal(Options):
+    """The options of a fit. Making one checks them, so change one only by `dataclasses.replace`.
+
+    Only ``costs`` and ``favourable`` wait for the classes. In a fit, ``costs`` is a matrix in the
+    order of the counts.
+    """
+
+    bound: str = "normal"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.loss, str):
+            raise InputError(f"loss is one of {listed(LOSSES)}. Give a matrix of costs as costs=.")
+        for name, choices in {"criterion": CRITERION, "loss": LOSSES, "bound": BOUNDS}.items():
+            if str(getattr(self, name)) not in choices:
+                raise unknown(name, getattr(self, name), choices)
+        for option in fields(self):
+            name, value = option.name, getattr(self, option.name)
+            if isinstance(option.default, bool):
+                if not isinstance(value, bool | np.bool_):
+                    raise InputError(f"{name} must be True or False, not {value!r}.")
+            elif name in WISH and value is not option.default and not _is_within(value, 0, 1):
+                raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
+        if not (_is_within(self.threshold, -np.inf, np.inf) and np.isfinite(self.threshold)):
+            raise InputError(f"threshold must be a number, not {self.threshold!r}.")
+        if self.min_ratio is not None and CRITERION[self.criterion].averaged:
+            raise InputError(
+                f"{self.criterion} averages two differences, so it has no ratio. For min_ratio, "
+                f"choose another criterion: the four-fifths rule is about demographic_parity."
+            )
+        if self.confidence is not None:
+            self._check_confidence()
+
+    def _check_confidence(self) -> None:
+        if not _is_within(self.confidence, 0.5, 1) or self.confidence == 1:
+            raise InputError(
+                f"confidence must be at least 0.5 and below 1, like 0.95, not {self.confidence!r}."
+            )
+        if self.band == (1, 0):
+            room = "a tolerance above 0" if self.min_ratio is None else "a min_ratio below 1"
+            raise InputError(
+                f"confidence needs {room}: no sample can show that a gap is exactly 0."
+            )
+        unproved = [*self.wishes[1:], "blind"] if self.blind else self.wishes[1:]
+        if self.bound == "distribution_free" and unproved:
+            raise InputError(
+                f"The distribution_free bound is not proved for {unproved[0]}. Use bound='normal'."
+            )
+
+    @property
+    def band(self) -> tuple[float, float]:
+        """(ratio, tolerance): every group's term is at least ratio × the highest − tolerance."""
+        return (1, self.tolerance) if self.min_ratio is None else (self.min_ratio, 0)
+
+    @property
+    def wishes(self) -> list[str]:
+        """The options that constrain the rule. The first is the one that compares groups."""
+        given = {name: getattr(self, name) for name, wish in WISH.items() if wish.limits}
+        asked = [name for name, value in given.items() if value or _is_within(value, 0, 1)]
+        return ["tolerance" if self.min_ratio is None else "min_ratio", *asked]
+
+    @staticmethod
+    def add_flags(parser: Any, **defaults: Any) -> None:
+        """Offer the options as flags. One that is not given is None, or as in ``defaults``."""
+        for option in fields(Options):
+            if about := option.metadata:
+                default = defaults.get(option.name)
+                text = about["help"] if default is None else f"{about['help']} ({default})"
+                named = dict(dest=option.name, default=default, help=text)
+                parser.add_argument(about["flag"], **named, **about["how"])
+
+    @staticmethod
+    def from_flags(arguments: Namespace) -> dict[str, Any]:
+        """The options that `add_flags` was given, by name."""
+        given = {f.name: getattr(arguments, f.name) for f in fields(Options) if f.metadata}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+def _is_within(value: Any, low: float, high: float) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) <= high
