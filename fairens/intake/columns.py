@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
@@ -11,12 +12,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairens.errors import InputError, listed, note, unknown
-from fairens.inputs import name_key, tidy, value_key
+from fairens.core.names import BLANKS, NOT_AVAILABLE, commonest, name_key, tidy, value_key
+from fairens.errors import InputError, listed, option, rows, unknown
 
-# "NA" and "None" are good names for groups, so only a cell like these is never a value.
-BLANKS = {"", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-NOT_AVAILABLE = {"na", "n/a", "nan", "null", "none", "<na>", "?", "-"}
+_THOUSANDS = r"-?[1-9]\d{0,2}([.,]\d{3})+"
 
 
 def find(name: str, names: Collection[str], kind: str = "column") -> str:
@@ -46,19 +45,50 @@ def codes(missing: Sequence[str], name: Any, genuine: tuple[float, float] = (1, 
     return found
 
 
-def rows(index: pd.Index, faulty: np.ndarray) -> str:
-    """Say where a mask is true, as in "rows 2, 5 and 9"."""
-    found = index[faulty].tolist()
-    return f"row{'s' * (len(found) > 1)} {listed(found, 5)}"
+def plain(column: pd.Series) -> pd.Series:
+    """A column of ordinary values. Decimals, bytes, lists, UUIDs and the like become their text."""
+    kind = getattr(column.dtype, "pyarrow_dtype", None)
+    if kind is not None and pa.types.is_dictionary(kind):
+        return plain(column.astype(pd.ArrowDtype(kind.value_type)))
+    if kind == pa.float16() or column.dtype == np.float16:
+        return column.astype("float32[pyarrow]").astype("float32")
+    if column.dtype == object:
+        first = column.head(1_000).dropna().tolist()
+        is_odd = any(isinstance(v, Decimal | bytes | list | dict | np.ndarray) for v in first)
+    else:
+        is_odd = kind is not None and column.dtype.kind not in "biufmMU"
+    return texts(column) if is_odd else column
 
 
 def texts(column: pd.Series) -> pd.Series:
     """A column of any type as text, with "" where it has no value."""
-    if column.dtype.kind not in "iuU" and not isinstance(column.dtype, pd.StringDtype):
-        values = column.astype(object)
-        column = values.where(values.notna(), "").map(str).astype(object)
-    text = pc.fill_null(pa.array(column).cast(pa.string()), "")
-    return pd.Series(pd.arrays.ArrowExtensionArray(text), column.index, name=column.name)
+    if column.dtype.kind in "iuU" or isinstance(column.dtype, pd.StringDtype):
+        cells = pa.array(column)
+    else:
+        cells = pa.array(["" if pd.isna(v) is True else _text(v) for v in _values(column)], "str")
+    text = pd.arrays.ArrowExtensionArray(pc.fill_null(cells.cast(pa.string()), ""))
+    found = pd.Series(text, column.index, name=column.name)
+    found.attrs = column.attrs
+    return found
+
+
+def _values(column: pd.Series) -> list[Any]:
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column.astype(object).tolist()
+    cells = pa.array(column)
+    is_pandas = getattr(cells.type, "extension_name", "").startswith("pandas.")  # a Period, say
+    return cells.to_pandas().tolist() if is_pandas else cells.to_pylist()
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        with suppress(UnicodeError):
+            if value.decode().isprintable():
+                return value.decode()
+        return value.hex()
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return str(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
 def numbers(
@@ -67,29 +97,40 @@ def numbers(
     """A column as floats, NaN where it has no value or one in ``absent``.
 
     Decimal commas and "12%" are understood. If the values ``may_be_large``, then "1,234" could
-    mean two things, and is refused.
+    mean two things, and is refused. So is "1.234", where a point seems to mark thousands.
     """
     if column.dtype.kind in "biuf":
         values = column.to_numpy(dtype=float, na_value=np.nan)
     else:
         text = texts(column)
+        if may_be_large:
+            _refuse_thousands(text.str.strip())
         try:
             values = np.asarray(pa.array(text).cast(pa.float64()))
         except pa.ArrowInvalid:
-            values = _typed_numbers(text.str.strip(), absent, may_be_large)
+            values = _typed_numbers(text.str.strip(), absent)
     marks = [value for value in map(number, absent) if value is not None]
     return np.where(np.isin(values, marks), np.nan, values) if marks else values
 
 
-def _typed_numbers(text: pd.Series, absent: Collection[str], may_be_large: bool) -> np.ndarray:
-    if may_be_large:
-        doubtful = text.str.fullmatch(r"[1-9]\d{0,2}(,\d{3})+").to_numpy(bool)
-        if doubtful.any() and doubtful.sum() == text.str.contains(",", regex=False).sum():
+def _refuse_thousands(text: pd.Series) -> None:
+    for mark, name in {",": "comma", ".": "point"}.items():
+        marked = text[text.str.contains(mark, regex=False).to_numpy(bool)]
+        if marked.empty or not all(
+            m.str.fullmatch(_THOUSANDS).all() for m in (marked.head(99), marked)
+        ):
+            continue
+        # Three decimals are usual, but not beside "987" or "9,5", or in a file of decimal commas.
+        is_beside = text.str.fullmatch(r"-?[1-9]\d\d|.*,.*").any()
+        if mark == "," or is_beside or text.attrs.get("decimal") == ",":
             raise InputError(
-                f"Column {text.name!r} has {text[doubtful].iloc[0]!r} in "
-                f"{rows(text.index, doubtful)}. Does the comma mark thousands or decimals? "
-                f"Save the numbers without it."
+                f"Column {text.name!r} has {marked.iloc[0]!r} in "
+                f"{rows(marked.index, slice(None))}. Does the {name} mark thousands or decimals? "
+                f"Save the numbers with no mark for thousands, or with four decimals."
             )
+
+
+def _typed_numbers(text: pd.Series, absent: Collection[str]) -> np.ndarray:
     pointed = pc.replace_substring(pa.array(text), ",", ".")
     is_plain = pc.match_substring_regex(pointed, r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$")
     values = np.asarray(pc.if_else(is_plain, pointed, None).cast(pa.float64())).copy()
@@ -100,7 +141,7 @@ def _typed_numbers(text: pd.Series, absent: Collection[str], may_be_large: bool)
         raise InputError(
             f"Column {text.name!r} needs numbers, but has {others[faulty].iloc[0][:40]!r} in "
             f"{rows(others.index, faulty)}. Save numbers without units or marks for thousands. "
-            f"If it means no value, give it as a missing code, in the option “missing”."
+            f"If it means no value, give it with {option('missing')}."
         )
     values[~np.asarray(is_plain)] = np.array(read, dtype=float)[positions]
     return values
@@ -133,22 +174,12 @@ def categories(column: pd.Series, absent: Collection[str] = ()) -> pd.Categorica
     Spellings of one value are merged into the commonest. If all the values are whole numbers, or
     all are true or false, they get that type, as they would in pandas.
     """
-    try:
-        positions, uniques = pd.factorize(column)
-    except (TypeError, pa.ArrowException) as error:
-        raise InputError(f"Column {column.name!r} needs one plain value in each row.") from error
+    positions, uniques = pd.factorize(plain(column))
     spellings = [tidy(v if v == v else "") if v is not pd.NA else "" for v in uniques.tolist()]
     if {"0.000", "0,000", "-1.000", "-1,000"}.intersection(spellings):  # these are not thousands
         spellings = [re.sub(r"^(-?\d)[.,]000$", r"\1", spelling) for spelling in spellings]
     counts = np.bincount(positions + 1, minlength=len(spellings) + 1)[1:]
-    chosen: dict[str, str] = {}
-    for _, spelling in sorted(zip(-counts, spellings, strict=True)):
-        if (key := value_key(spelling)) not in BLANKS and key not in absent:
-            chosen.setdefault(key, spelling)
-    if merged := sorted({s for s in spellings if chosen.get(value_key(s), s) != s}):
-        found = ", ".join(f"{s!r} as {chosen[value_key(s)]!r}" for s in merged[:8])
-        note(f"Column {column.name!r}: read {found}.")
-
+    chosen = commonest(spellings, counts, absent, column.name)
     names: dict[str, Any] = chosen
     if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", key) for key in chosen):
         names = {key: int(key) for key in chosen}

@@ -1,10 +1,14 @@
 """CSV and its kin. charset_normalizer names the encoding, and pyarrow parses every cell as text."""
 
+import csv
 import io
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import islice
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,14 +16,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from charset_normalizer import from_bytes
-from pyarrow import csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from fairens.errors import InputError, note
-from fairens.intake.table import MOST_COLUMNS, Block, Table, fitness, from_grid, head_of
+from fairens.intake.table import Block, Table, fitness, from_grid, head_of, limit_columns
 
 BLOCK = 2**23  # characters that are parsed at a time
 LONGEST_ROW = 2**24
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+_LINE_END = r"\r\n?|\n"
 _QUOTED = r'"(?:[^"]++|"")*+'  # a quoted cell, up to its closing quote
 
 
@@ -31,8 +36,8 @@ def open_text(path: Path, opener: Callable[[], IO[bytes]], keys: set[str], encod
         with io.TextIOWrapper(opener(), encoding, newline="") as stream:
             yield from _whole_rows(stream, path)
 
-    top = "".join(islice(io.StringIO(next(texts(), "\n")[: 2**20], newline=""), 500))
-    heads = {separator: head_of(_parse(top, separator, 1)) for separator in ",;\t|"}
+    top = next(texts(), "\n")
+    heads = {separator: head_of(enumerate(_split(top, separator), 1)) for separator in ",;\t|"}
     separator = max(heads, key=lambda s: fitness(heads[s], keys))
     width = fitness(heads[separator], keys)[2]
 
@@ -41,12 +46,33 @@ def open_text(path: Path, opener: Callable[[], IO[bytes]], keys: set[str], encod
         for text in texts():
             block = _parse(text, separator, width)
             n_rows = sum(map(len, block))
-            if '"' in text and max(text.count("\n"), text.count("\r")) > n_rows:
-                _refuse_open_quote(text, separator, width, done, path)
+            if '"' in text and (text.count('"') % 2 or _count_lines(text) > n_rows):
+                mended = _without_stray_quotes(text, separator, width, done, path)
+                block = block if mended == text else _parse(mended, separator, width)
+                n_rows = sum(map(len, block))
             yield [part.set_axis(part.index + done) for part in block]
             done += n_rows
 
-    return from_grid(path, heads[separator], blocks, keys, separator)
+    def exceeds(most: int) -> bool:
+        """Counting lines is far quicker than reading them. The top shows how many make a row."""
+        lines_a_row = top.encode(encoding).count(b"\n") / len(next(table.chunks()))
+        with opener() as stream:
+            counts = (part.count(b"\n") for part in iter(partial(stream.read, 2**20), b""))
+            return any(lines > 1.2 * most * lines_a_row for lines in accumulate(counts))
+
+    table = from_grid(path, heads[separator], blocks, keys, separator)
+    return replace(table, exceeds=exceeds)
+
+
+def _count_lines(text: str) -> int:
+    return max(text.count("\n"), text.count("\r")) + (text[-1] not in "\r\n")
+
+
+def _split(text: str, separator: str) -> Iterator[list[str]]:
+    """Rows one by one, for a look at a few of them."""
+    csv.field_size_limit(max(csv.field_size_limit(), 4 * LONGEST_ROW))
+    lines = (line[0] for line in re.finditer(rf"[^\r\n]*+({_LINE_END})|.+", text))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _encoding(path: Path, opener: Callable[[], IO[bytes]]) -> str:
@@ -68,7 +94,7 @@ def _encoding(path: Path, opener: Callable[[], IO[bytes]]) -> str:
         preemptive_behaviour=False,
     ).best()
     if found is None:
-        raise InputError(f"{path} is not text, or is in another encoding. Name it with --encoding.")
+        raise UnicodeError
     if found.encoding == "cp1252":
         note(f"{path.name} was read as Windows-1252. If names look wrong, give --encoding.")
     return found.encoding
@@ -101,16 +127,15 @@ def _parse(text: str, separator: str, width: int) -> Block:
         return "skip"
 
     def cells(text: str, width: int) -> pd.DataFrame:
-        if width > MOST_COLUMNS:
-            raise ValueError(f"a row has {width:,} cells, and the limit is {MOST_COLUMNS:,}.")
+        limit_columns(width)
         data, names = text.encode(), list(map(str, range(width)))
-        table = csv.read_csv(
+        table = read_csv(
             pa.py_buffer(data),
-            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            csv.ParseOptions(
+            ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            ParseOptions(
                 delimiter=separator, ignore_empty_lines=False, invalid_row_handler=set_aside
             ),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
         return table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(range(width), axis=1)
 
@@ -121,9 +146,38 @@ def _parse(text: str, separator: str, width: int) -> Block:
     return [usual.set_axis(numbers), *others]
 
 
-def _refuse_open_quote(text: str, separator: str, width: int, done: int, path: Path) -> None:
-    """A quote that is never closed would take the rows below it into one cell."""
-    for cell in re.finditer(rf'[{separator}\r\n] *{_QUOTED}("(?![^{separator}\r\n]))?', text):
-        if not cell[1]:
-            before = _parse(f"{text[: cell.start() + 1]}x", separator, width)
-            raise InputError(f"{path}, row {done + sum(map(len, before))}: a stray quote.")
+def _without_stray_quotes(text: str, separator: str, width: int, done: int, path: Path) -> str:
+    """A stray quote would take the rows below it into one cell, up to the next quote or the end.
+
+    It is kept as text if it is a ditto mark, or if the lines that it takes are plainly rows.
+    """
+    inside, lines = f"[^{separator}\r\n]", re.split(_LINE_END, text)
+    quoted = re.compile(rf'(?<!{inside})(?=( *"{inside}*)) *{_QUOTED}(" *(?!{inside}))?')
+    starts = [0, *(end.end() for end in re.finditer(_LINE_END, text))]
+    parts, copied, at, row = [], 0, 0, done + 1
+    while cell := quoted.search(text, at):
+        at, own, is_closed = cell.end(), cell[1], cell[2]
+        first, last = bisect(starts, cell.start()) - 1, bisect(starts, at) - 1
+        if first == last and (is_closed or at < len(text)):
+            continue
+        where = f"{path.name}, row {row + first}"
+        taken = [line for line in lines[first : last + 1] if line.strip()]
+        cut = [re.sub(rf'(?<!{inside})"[^"]+"(?!{inside})', "x", t).split(separator) for t in taken]
+        alike = [cells for cells in cut if len(cells) == width] if width > 1 else []
+        is_numeric = (
+            all(re.fullmatch(r" *-?[\d.,]*\d *", c) for c in column)
+            for column in zip(*alike, strict=True)
+        )
+        if (len(alike) == len(cut) > 1 and any(is_numeric)) if is_closed else own.strip() == '"':
+            note(f"{where}: a stray quote was read as text.")
+            parts += [text[copied : cell.start()], '"' + own.strip().replace('"', '""') + '"']
+            at = copied = cell.start() + len(own)
+            continue
+        if not is_closed:
+            raise InputError(f"{where}: a stray quote. Delete it.")
+        if len(alike) > max(1, len(cut) / 2):
+            note(
+                f"{where}: a cell in quotes holds lines like rows. If they are, delete the quotes."
+            )
+        row -= last - first
+    return "".join([*parts, text[copied:]])

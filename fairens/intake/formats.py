@@ -6,9 +6,11 @@ and categories of them. The index is the row number that a spreadsheet would sho
 
 import bz2
 import gzip
+import io
 import lzma
 import math
 import re
+import shutil
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -19,12 +21,22 @@ from typing import IO, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from fairens.core.names import name_key
 from fairens.errors import InputError, listed
-from fairens.inputs import name_key
 from fairens.intake.columns import find
 from fairens.intake.delimited import open_text
-from fairens.intake.table import MOST_COLUMNS, Block, Table, explained, fitness, from_grid, head_of
+from fairens.intake.table import (
+    Block,
+    Row,
+    Table,
+    explained,
+    fitness,
+    from_grid,
+    head_of,
+    limit_columns,
+)
 
 CHUNK_CELLS = 2_000_000
 
@@ -57,15 +69,13 @@ def open_table(
     if not (path.is_file() or path.is_dir()):
         raise InputError(f"{path} is a pipe or a device, not a file. Save the table to a file.")
     with explained(path):
-        if path.is_dir():
-            return _parquet_folder(path)
         opener: Callable[..., Any] = partial(open, path, "rb")
-        start = _start(opener)
-        if start.startswith(b"PAR1"):
+        if path.is_dir() or (start := _start(opener)).startswith(b"PAR1"):
             return _parquet(path)
         if start.startswith(b"PK\x03\x04"):
             with zipfile.ZipFile(path) as archive:
                 names = archive.namelist()
+            limit_columns(len(names))
             if all(name.endswith(".npy") for name in names):
                 return _npz(path, keys)
             if "[Content_Types].xml" in names:
@@ -112,21 +122,26 @@ def _xlsx(path: Path, keys: set[str], sheet: str) -> Table:
             return str(cell.value).zfill(len(cell.number_format))
         return "" if cell.value is None else cell.value
 
-    def blocks(title: str) -> Iterator[Block]:
-        with path.open("rb") as stream:
-            page = _workbook(stream)[title]
-            page.reset_dimensions()  # some programs store a wrong size
-            rows = ((n, list(map(shown, row))) for n, row in enumerate(page.iter_rows(), 1))
-            filled = (row for row in rows if any(cell != "" for cell in row[1]))
-            while batch := dict(islice(filled, 2_000)):
-                width = max(map(len, batch.values()))
-                padded = [cells + [""] * (width - len(cells)) for cells in batch.values()]
-                yield [pd.DataFrame(padded, list(batch), dtype=object)]
+    def filled(title: str) -> Iterator[Row]:
+        page = book[title]
+        page.reset_dimensions()  # some programs store a wrong size
+        rows = ((n, list(map(shown, row))) for n, row in enumerate(page.iter_rows(), 1))
+        return (row for row in rows if any(cell != "" for cell in row[1]))
 
-    with path.open("rb") as stream:
-        titles = [page.title for page in _workbook(stream).worksheets]
+    def blocks(title: str) -> Iterator[Block]:
+        rows = filled(title)
+        while batch := dict(islice(rows, 2_000)):
+            width = max(map(len, batch.values()))
+            padded = [cells + [""] * (width - len(cells)) for cells in batch.values()]
+            yield [pd.DataFrame(padded, list(batch), dtype=object)]
+
+    book = _workbook(path.read_bytes())
+    if not book.worksheets:
+        book = _workbook(_as_ordinary(path))
+    if not (titles := [page.title for page in book.worksheets]):
+        raise _unread(path, "a workbook with no sheet of cells")
     titles = [find(sheet, titles, "sheet")] if sheet else titles
-    heads = {title: head_of(next(blocks(title), [])) for title in titles}
+    heads = {title: head_of(filled(title)) for title in titles}
     fits = {title: fitness(head, keys) for title, head in heads.items()}
     best = max(titles, key=fits.__getitem__)
     rivals = [title for title in titles if fits[title][0] == fits[best][0] > 0]
@@ -135,45 +150,72 @@ def _xlsx(path: Path, keys: set[str], sheet: str) -> Table:
     return from_grid(path, heads[best], partial(blocks, best), keys)
 
 
-def _workbook(stream: IO[bytes]) -> Any:
+def _workbook(content: bytes) -> Any:
     import openpyxl
 
     with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
-        return openpyxl.load_workbook(stream, read_only=True, data_only=True)
+        return openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+
+
+def _as_ordinary(path: Path) -> bytes:
+    """A Strict Open XML workbook differs only in the namespaces at the top of each of its parts."""
+    strict = rb"purl\.oclc\.org/ooxml/(spreadsheetml|officeDocument)/"
+    with (
+        zipfile.ZipFile(path) as given,
+        zipfile.ZipFile(made := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as copy,
+    ):
+        for name in given.namelist():
+            with given.open(name) as part, copy.open(name, "w", force_zip64=True) as stream:
+                stream.write(
+                    re.sub(strict, rb"schemas.openxmlformats.org/\1/2006/", part.read(2**16))
+                )
+                shutil.copyfileobj(part, stream)
+    return made.getvalue()
 
 
 def _parquet(path: Path) -> Table:
-    from pyarrow.parquet import ParquetFile
+    from pyarrow import dataset, parquet
 
-    with ParquetFile(path) as file:
-        names, n_rows = file.schema_arrow.names, file.metadata.num_rows
+    pa.array(pd.PeriodIndex([], freq="D"))  # pandas now tells Arrow of its periods and intervals
+    if path.is_dir():
+        parts = dataset.dataset(path, format="parquet", partitioning="hive")
+        if not parts.files:
+            raise InputError(f"{path} is a folder, but holds no Parquet files.")
+        limit_columns(len(parts.schema))
+        names, n_rows = parts.schema.names, parts.count_rows()
+    else:
+        about = parquet.read_metadata(path)
+        limit_columns(about.num_columns)
+        names, n_rows = about.schema.to_arrow_schema().names, about.num_rows
+
+    def batches(chosen: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        if path.is_dir():
+            yield from parts.to_batches(columns=chosen, batch_size=size)
+            return
+        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            yield from file.iter_batches(size, columns=chosen)
 
     def pieces(wanted: Collection[str]) -> Iterator[pd.DataFrame]:
         chosen, done = [name for name in dict.fromkeys(names) if name in wanted], 0
-        with ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            for batch in file.iter_batches(max(1, CHUNK_CELLS // len(chosen)), columns=chosen):
-                yield _numbered(batch, done)
-                done += len(batch)
+        for batch in batches(chosen, max(1, CHUNK_CELLS // len(chosen))):
+            batch = batch.cast(pa.schema(map(_without_views, batch.schema)))
+            piece = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+            yield piece.set_axis(range(done + 1, done + 1 + len(piece)))
+            done += len(piece)
 
     return Table(path, names, pieces, n_rows)
 
 
-def _parquet_folder(path: Path) -> Table:
-    from pyarrow.dataset import dataset
-
-    parts = dataset(path, format="parquet", partitioning="hive")
-    if not parts.files:
-        raise InputError(f"{path} is a folder, but holds no Parquet files.")
-
-    def pieces(wanted: Collection[str]) -> Iterator[pd.DataFrame]:
-        yield _numbered(parts.to_table([name for name in parts.schema.names if name in wanted]), 0)
-
-    return Table(path, parts.schema.names, pieces, parts.count_rows())
-
-
-def _numbered(batch: Any, done: int) -> pd.DataFrame:
-    piece = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-    return piece.set_axis(range(done + 1, done + 1 + len(piece)))
+def _without_views(field: pa.Field) -> pa.Field:
+    """Arrow cannot pick rows from its newer types for text."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_without_views, kind)))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        make = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return field.with_type(make(_without_views(kind.value_field)))
+    older = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
+    return field.with_type(older.get(str(kind), kind))
 
 
 def _npz(path: Path, keys: set[str]) -> Table:
@@ -189,8 +231,7 @@ def _npz(path: Path, keys: set[str]) -> Table:
         if n_rows in shape:
             axis = shape.index(n_rows)
             others = shape[:axis] + shape[axis + 1 :]
-            if math.prod(others) > MOST_COLUMNS:
-                raise InputError(f"{path}: {name} {shape} has over {MOST_COLUMNS:,} values a row.")
+            limit_columns(len(places) + math.prod(others))
             for index in np.ndindex(others):
                 place = ",".join(map(str, [*index[:axis], ":", *index[axis:]]))
                 at = (*index[:axis], slice(None), *index[axis:])

@@ -1,13 +1,13 @@
 """An opened table, and finding one in a grid of cells that may have a title and blank rows."""
 
 import lzma
+import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairens.errors import InputError
-from fairens.inputs import name_key
-from fairens.intake.columns import find, rows, texts
+from fairens.core.names import name_key
+from fairens.errors import InputError, rows
+from fairens.intake.columns import find, plain, texts
 
 MOST_ROWS = 50_000_000
 MOST_COLUMNS = 250_000
@@ -35,13 +35,15 @@ class Table:
     columns: list[str]
     pieces: Callable[[Collection[str]], Iterable[pd.DataFrame]]
     n_rows: int = 0  # where the file says so without being read
+    exceeds: Callable[[int], bool] = lambda _: False  # whether a quick count finds far more rows
+    labels: Sequence[str] = ()  # the columns, with a name like pandas' for those that have none
 
     def chunks(self, names: Iterable[str] | None = None) -> Iterator[pd.DataFrame]:
         """The named columns, or all of them, a bounded number of rows at a time."""
-        wanted, present = list(names or []), dict.fromkeys(self.columns)
+        wanted, present = list(names or []), dict.fromkeys([*self.columns, *self.labels])
         is_empty = True
         with explained(self.path):
-            for piece in self.pieces({find(name, present) for name in wanted} or present):
+            for piece in self.pieces({find(name, present) for name in wanted} or {*self.columns}):
                 if len(piece):
                     is_empty = False
                     yield select(piece, wanted) if wanted else piece
@@ -51,12 +53,17 @@ class Table:
     def read(self, names: Iterable[str] | None = None, most: int = MOST_ROWS) -> pd.DataFrame:
         """The named columns, or all of them, unless there are more than ``most`` rows."""
         found: list[pd.DataFrame] = []
-        stream, n_rows = self.chunks(names), 0
+        stream, n_rows, is_counted = self.chunks(names), 0, False
         while max(n_rows, self.n_rows) <= most:
             if (chunk := next(stream, None)) is None:
                 return pd.concat(found)
             found.append(chunk)
             n_rows += len(chunk)
+            if n_rows > most / 20 and not is_counted:
+                with explained(self.path):
+                    if self.exceeds(most):
+                        break
+                is_counted = True
         raise InputError(
             f"{self.path} has more than {most:,} rows, the limit for a table of this width. Use a "
             f"random sample of them."
@@ -77,8 +84,16 @@ def select(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
                     f"{rows(table.index, differs)}. Rename or remove one."
                 )
             column = twins[0]
-        found[name] = column
-    return pd.DataFrame(found, copy=False)
+        found[name] = plain(column)
+    chosen = pd.DataFrame(found, table.index, copy=False)
+    chosen.attrs = table.attrs
+    return chosen
+
+
+def limit_columns(count: int) -> None:
+    """Refuse too wide a table, as soon as its width is known. For use under `explained`."""
+    if count > MOST_COLUMNS:
+        raise ValueError(f"it has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
 
 @contextmanager
@@ -89,7 +104,9 @@ def explained(path: Path) -> Iterator[None]:
     except InputError:
         raise
     except UnicodeError as error:
-        raise InputError(f"{path} is in another encoding. Name it with --encoding.") from error
+        raise InputError(
+            f"{path} is not text, or is in another encoding. Name it with --encoding."
+        ) from error
     except (
         *(ValueError, LookupError, SyntaxError, OSError, EOFError, RuntimeError),
         *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa.ArrowException),
@@ -97,11 +114,15 @@ def explained(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be read as a table: {error}") from error
 
 
-def head_of(block: Block) -> list[Row]:
-    """The first rows that are not blank, each with its number."""
-    every = [row for part in block for row in zip(part.index, part.to_numpy(object), strict=True)]
-    filled = ((n, list(cells)) for n, cells in sorted(every, key=lambda r: r[0]) if _filled(cells))
-    return list(islice(filled, HEAD_ROWS))
+def head_of(every: Iterable[Row]) -> list[Row]:
+    """The first rows that are not blank. Of a very wide table, only a few."""
+    head: list[Row] = []
+    for number, cells in every:
+        limit_columns(len(cells))
+        head += [(number, cells)] if _filled(cells) else []
+        if len(head) == HEAD_ROWS or len(head) * len(cells) > MOST_COLUMNS:
+            break
+    return head
 
 
 def fitness(head: list[Row], keys: set[str]) -> tuple[int, int, int]:
@@ -127,8 +148,14 @@ def from_grid(
     body = [cells for number, cells in head if number > start]
     if separator == "\t" and body and all(len(c) == len(names) + 1 and c[-1] for c in body):
         names.insert(0, "")  # R gives its row names no heading
-    width = len(names)
+    width, heading, taken = len(names), names, set(names)
+    labels = [n or f"Unnamed: {i}{'.1' * (f'Unnamed: {i}' in taken)}" for i, n in enumerate(names)]
     needed = max(i for i, name in enumerate(names, 1) if name or i == 1) if separator else 0
+    names = [
+        n or (label if name_key(label) in keys else "")
+        for n, label in zip(names, labels, strict=True)
+    ]
+    decimal = _decimal_mark(body, separator)
 
     def squared(part: pd.DataFrame, positions: list[int]) -> pd.DataFrame:
         keep = (part.index > start) & ~_is_blank(part)
@@ -143,18 +170,35 @@ def from_grid(
         return part.reindex(columns=positions, fill_value="")
 
     def pieces(wanted: Collection[str]) -> Iterator[pd.DataFrame]:
-        positions = [i for i, name in enumerate(names) if name in wanted]
+        chosen = {
+            i: n
+            for i, pair in enumerate(zip(labels, names, strict=True))
+            for n in pair
+            if n in wanted
+        }
+        headings = [heading[i] for i in chosen]
         for block in blocks():
-            parts = [squared(part, positions) for part in block]
+            parts = [squared(part, list(chosen)) for part in block]
             piece = pd.concat([part for part in parts if len(part)] or parts[:1]).sort_index()
-            piece.columns = [names[i] for i in positions]
-            if len(positions) > 1 and (again := _spells(piece, list(piece.columns))).any():
+            piece.columns, piece.attrs = list(chosen.values()), {"decimal": decimal}
+            if _filled(headings) > 1 and (again := _spells(piece, headings)).any():
                 raise InputError(
                     f"{path} has its header again in {rows(piece.index, again)}. Delete it."
                 )
             yield piece
 
-    return Table(path, names, pieces)
+    return Table(path, names, pieces, labels=labels)
+
+
+def _decimal_mark(body: list[list[Any]], separator: str) -> str:
+    """The mark in those numbers that cannot be thousands. Semicolons go with decimal commas."""
+    cells = (
+        re.fullmatch(r" *-?(?:0([.,])\d+|\d+([.,])(?!\d{3}\b)\d+) ?%? *", str(c))
+        for r in body
+        for c in r
+    )
+    marks = Counter(hit[1] or hit[2] for hit in cells if hit)
+    return "," if marks[","] + (separator == ";") > marks["."] else "."
 
 
 def _spells(part: pd.DataFrame, cells: list[str]) -> np.ndarray:
@@ -176,4 +220,4 @@ def _filled(cells: Iterable[Any]) -> int:
 
 
 def _hits(cells: list[Any], keys: set[str]) -> int:
-    return len(keys.intersection(map(name_key, cells)))
+    return len(keys.intersection(map(name_key, set(map(str, cells)))))

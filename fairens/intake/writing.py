@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from fairens.errors import InputError, note
 from fairens.files import atomic, defuse
-from fairens.intake.columns import texts
+from fairens.intake.columns import plain, texts
 
 # Narrower than files.defuse: ids such as "-x3" or "+44 20" must pass through unchanged.
 _FORMULA = r"\s*(=|[-+@].*[(|!])"
@@ -55,7 +55,7 @@ def _text(chunks: Iterable[pd.DataFrame], path: Path) -> None:
 
 def _defused(column: pd.Series) -> pd.Series:
     if column.dtype.kind in "biufmM":
-        return column
+        return plain(column)
     text = texts(column)
     if (risky := text.str.match(_FORMULA).to_numpy(bool)).any():
         note(
@@ -109,10 +109,19 @@ def _xlsx(chunks: Iterable[pd.DataFrame], path: Path) -> None:
                     f"A sheet holds {_SHEET_ROWS:,} rows of {_SHEET_COLUMNS:,} columns. Write CSV "
                     f"or Parquet."
                 )
-            for row in chain(header, chunk.astype(object).itertuples(index=False, name=None)):
+            for row in chain(
+                header, zip(*(_cells(column) for _, column in chunk.items()), strict=True)
+            ):
                 sheet.append(list(map(cell, chunk.columns, row)))
     finally:
         book.save(path)  # also after a fault, because only this removes openpyxl's scratch file
+
+
+def _cells(column: pd.Series) -> pd.Series:
+    """A column's values if a sheet has their type, or else their text."""
+    kind = getattr(column.dtype, "pyarrow_dtype", pa.null())
+    is_held = pa.types.is_decimal(kind) or pa.types.is_time(kind)
+    return (column if is_held else plain(column)).astype(object)
 
 
 def _for_sheet(value: Any) -> Any:
