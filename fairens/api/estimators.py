@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -13,14 +13,21 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fairens import inputs
 from fairens.core.counts import decide
-from fairens.errors import InputError
+from fairens.core.names import sort_key
+from fairens.errors import InputError, note, option
 from fairens.intake import rules as arguments
+from fairens.intake.goal import goal_for
+from fairens.intake.values import check_aligned
 from fairens.postprocess import doubts, draws, rulefile
 from fairens.postprocess.explanation import Explanation
-from fairens.postprocess.goal import Options
+from fairens.postprocess.goal import Goal, Options
+from fairens.postprocess.grid import Rows
+from fairens.postprocess.places import cap
 from fairens.postprocess.rule import Rule
+from fairens.postprocess.sample import Sample
+
+FEW_DRAWS = 100  # in a call, which then looks like one request of many
 
 
 @dataclass(eq=False, repr=False)
@@ -49,6 +56,10 @@ class PostProcessor(Options, BaseEstimator):
         no_harm: Whether each such rate must be at least the model's own.
         blind: Whether the rule must decide without the group. It may use a ``proxy``: one or more
             columns of numbers that hint at the group, such as each group's probability.
+        chance: With False, the rule is the best that draws no lots: for two classes, one cut for
+            each group or band.
+        shrink: Whether to pull each group's labels towards the calibrated scores, the more so the
+            smaller it is. The rule then fits less noise, and its promise is an estimate.
         threshold: The model's own decision is positive above this. With any but 0.5, the scores
             may be on any scale.
         favourable: The class that a person would wish for. It changes only the rule's words.
@@ -74,11 +85,16 @@ class PostProcessor(Options, BaseEstimator):
         sensitive_features: Any,
         sample_weight: Any = None,
         proxy: Any = None,
+        clusters: Any = None,
     ) -> Self:
-        """Fit the rule, best on rows that the model was not trained on."""
-        rows = (predictions, y_true, sensitive_features, sample_weight, proxy)
-        rule = arguments.to_fit(self.takes, self.get_params(), *rows).fit()
-        doubts.review(rule)
+        """Fit the rule, best on rows that the model was not trained on.
+
+        ``clusters`` names each row's person or household, for ``confidence`` to allow for.
+        """
+        columns = (predictions, y_true, sensitive_features, sample_weight, proxy, clusters)
+        sample = sample_for(self, *columns)
+        rule = sample.fit()
+        doubts.review(rule, sample)
         return self._adopt(rule)
 
     @property
@@ -90,7 +106,8 @@ class PostProcessor(Options, BaseEstimator):
         self, predictions: Any, *, sensitive_features: Any = None, proxy: Any = None
     ) -> np.ndarray:
         """The exact probability of each decision. Their argmax is *not* fair: use `predict`."""
-        probabilities = self._probabilities(predictions, sensitive_features, proxy)
+        rows = self._rows(predictions, sensitive_features, proxy)
+        probabilities = self.rule_.probabilities(rows)
         return probabilities[:, [self.rule_.classes.index(name) for name in self.classes_.tolist()]]
 
     def predict(
@@ -100,22 +117,38 @@ class PostProcessor(Options, BaseEstimator):
         sensitive_features: Any = None,
         proxy: Any = None,
         keys: Any = None,
+        places: int | None = None,
     ) -> np.ndarray:
         """Draw a decision for each row. A blind rule does not look at ``sensitive_features``.
 
         With ``keys``, such as people's ids, a decision depends only on the rule, the seed, the
         key and the row. Without, each call moves on through one random stream.
+
+        ``places`` caps the positive decisions of this call. If the rule would choose more, each
+        group or band keeps its share, its highest scores get them, and a note says what is left
+        of the promises.
         """
-        inputs.check_aligned(
+        check_aligned(
             predictions=predictions, sensitive_features=sensitive_features, proxy=proxy, keys=keys
         )
-        probabilities = self._probabilities(predictions, sensitive_features, proxy)
+        rows = self._rows(predictions, sensitive_features, proxy)
+        probabilities = self.rule_.probabilities(rows)
         self._follow_random_state()
-        if keys is None:
-            uniform = self._stream.random(len(probabilities))
-        else:
+        if keys is not None:
             uniform = draws.keyed_uniform(keys, self._seed)
-        return _label_array(self.rule_.classes)[draws.sample(probabilities, uniform)]
+        else:
+            uniform = self._stream.random(len(probabilities))
+            if self._is_reloaded and len(uniform) < FEW_DRAWS and (self.rule_.table % 1).any():
+                note(
+                    f"A rule starts its draws afresh whenever it is loaded. If it is loaded for "
+                    f"each request, everybody gets the same draw, and nothing is repaired. Give "
+                    f"each person's id as {option('keys')}."
+                )
+            self._is_reloaded = False
+        decided = draws.sample(probabilities, uniform)
+        if places is not None:
+            decided = cap(self.rule_, rows, decided, uniform, places)
+        return _label_array(self.rule_.classes)[decided]
 
     def confusion(
         self,
@@ -162,10 +195,14 @@ class PostProcessor(Options, BaseEstimator):
         reading = self.reading_ if reading is None else reading
         rulefile.write(Path(path), self.rule_, self._seed, reading)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_is_reloaded": True})
+
     def _adopt(self, rule: Rule, reading: Mapping[str, Any] | None = None) -> Self:
         self._restart_stream()
         self.rule_, self.groups_, self.reading_ = rule, rule.groups, dict(reading or {})
-        self.classes_ = _label_array(inputs.encode(rule.classes, "classes")[1])
+        self.classes_ = _label_array(sorted(rule.classes, key=sort_key))
+        self._is_reloaded = reading is not None
         return self
 
     def _restart_stream(self) -> None:
@@ -177,11 +214,10 @@ class PostProcessor(Options, BaseEstimator):
         if self.random_state != self._seeded_by:
             self._restart_stream()
 
-    def _probabilities(self, predictions: Any, sensitive_features: Any, proxy: Any) -> np.ndarray:
+    def _rows(self, predictions: Any, sensitive_features: Any, proxy: Any) -> Rows:
         check_is_fitted(self)
         groups = None if self.rule_.goal.blind else sensitive_features
-        rows = arguments.to_apply(self.rule_, predictions, sensitive_features=groups, proxy=proxy)
-        return self.rule_.probabilities(rows)
+        return arguments.to_apply(self.rule_, predictions, sensitive_features=groups, proxy=proxy)
 
 
 class LabelPostProcessor(PostProcessor):
@@ -218,6 +254,14 @@ def load_rule(path: str | os.PathLike) -> PostProcessor:
     if loaded.costs is not None and loaded.classes_.tolist() != rule.classes:
         loaded.costs = np.flip(loaded.costs).tolist()  # the positive class sorts first
     return loaded
+
+
+def sample_for(rule: PostProcessor, *columns: Any, **changes: Any) -> Sample:
+    """What a post-processor would be fitted to: `fit`'s columns, in order, and its own options."""
+    goal = Goal(**{field.name: getattr(rule, field.name) for field in fields(Goal)} | changes)
+    scale = dict(pos_label=rule.pos_label, threshold=rule.threshold)
+    rows = arguments.rows_to_fit(rule.takes, *columns, **scale)
+    return Sample(rows, goal_for(rows, goal))
 
 
 def rule_input(rule: PostProcessor, ensemble: np.ndarray, classes: Sequence[Hashable]) -> Any:

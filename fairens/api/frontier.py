@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairens.api.estimators import PostProcessor
+from fairens.api.estimators import PostProcessor, sample_for
 from fairens.errors import InputError, listed, note
 from fairens.intake import rules as arguments
 from fairens.postprocess import criteria
@@ -27,6 +27,7 @@ def frontier(
     held_out: float | tuple[Any, ...] | None = 0.3,
     sample_weight: Any = None,
     proxy: Any = None,
+    clusters: Any = None,
 ) -> pd.DataFrame:
     """Fit ``rule`` at each tolerance, and measure it on its own rows and on held-out ones.
 
@@ -38,6 +39,7 @@ def frontier(
         held_out: The share of each group and class to hold out, drawn with the rule's seed; or
             None for no rows; or other rows, as ``(predictions, y_true, sensitive_features)``,
             to which a dict of their ``sample_weight`` and ``proxy`` may be added.
+        clusters: As in ``fit``. A cluster is held out whole or not at all.
 
     Returns:
         A row for each ``tolerance`` and ``split`` ("in sample", "held out"), with the expected
@@ -55,11 +57,14 @@ def frontier(
     def limit(tolerance: float) -> dict[str, Any]:
         return {"tolerance": tolerance} | ({"min_ratio": 1 - tolerance} if by_ratio else {})
 
-    columns = (predictions, y_true, sensitive_features, sample_weight, proxy)
-    sample = arguments.to_fit(rule.takes, rule.get_params() | limit(1.0), *columns)
+    columns = (predictions, y_true, sensitive_features, sample_weight, proxy, clusters)
+    sample = sample_for(rule, *columns, **limit(1.0))
     test: Rows | None = None
     if held_out is not None and not isinstance(held_out, tuple | list):
         out = hold_out(sample.rows.codes, sample.rows.labels, held_out, rule.random_state)
+        if (cluster := sample.rows.clusters) is not None:  # each goes where its first row does
+            _, first, cluster = np.unique(cluster, return_index=True, return_inverse=True)
+            out = out[first][cluster]
         sample, test = Sample(sample.rows.take(~out), sample.goal), sample.rows.take(out)
     unconstrained = sample.fit(confidence=None)
     if isinstance(held_out, tuple | list):

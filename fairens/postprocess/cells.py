@@ -5,7 +5,7 @@ Each kind says which cell a row is in (``locate``), what the model itself decide
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import ClassVar, Self
 
@@ -73,10 +73,32 @@ class Ranges:
         return cls._before(scores, starts[starts < len(scores)], threshold)
 
     @classmethod
+    def of_cases(cls, scores: np.ndarray, cases: np.ndarray, most: int, threshold: float) -> Self:
+        """An edge just below each of some rows, or below ``most`` that are evenly spaced."""
+        starts = np.searchsorted(scores, scores[cases[:: len(cases) // most + 1]])
+        return cls._before(scores, starts[starts > 0], threshold)
+
+    @classmethod
     def _before(cls, scores: np.ndarray, starts: np.ndarray, threshold: float) -> Self:
+        """Each edge is midway between two scores, to six digits or as many as keep it between."""
         lower, upper = scores[starts - 1], scores[starts]
-        midway = (lower + upper) / 2  # of two neighbouring floats, this may round to the upper
-        return cls(np.union1d(np.where(midway < upper, midway, lower), [threshold]), threshold)
+        edges, open_ = lower.copy(), np.arange(len(lower))
+        for digits in range(6, 18):
+            rounded = to_digits((lower[open_] + upper[open_]) / 2, digits)
+            fits = (lower[open_] < rounded) & (rounded < upper[open_])
+            edges[open_[fits]], open_ = rounded[fits], open_[~fits]
+        return cls(np.union1d(edges, [threshold]), threshold)
+
+    def union(self, *others: Self) -> Self:
+        """The ranges that these edges and the others' make together."""
+        return replace(self, edges=np.unique(np.hstack([self.edges, *(o.edges for o in others)])))
+
+    def steps(self, chances: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The same rule, without the edges between ranges that it treats alike."""
+        kept = np.flatnonzero(
+            (np.abs(np.diff(chances[:, 1])) > 1e-9) | (self.edges == self.threshold)
+        )
+        return replace(self, edges=self.edges[kept]), chances[[0, *kept + 1]]
 
     @property
     def tops(self) -> np.ndarray:
@@ -106,8 +128,9 @@ class Ranges:
         return np.searchsorted(self.edges, scores, side="left")
 
     def describe(self, classes: Sequence[Hashable]) -> list[str]:
-        inner = [f"{low:.6g} < score ≤ {high:.6g}" for low, high in pairwise(self.edges)]
-        return [f"score ≤ {self.edges[0]:.6g}", *inner, f"score > {self.edges[-1]:.6g}"]
+        edges = list(map(in_full, self.edges))
+        inner = [f"{low} < score ≤ {high}" for low, high in pairwise(edges)]
+        return [f"score ≤ {edges[0]}", *inner, f"score > {edges[-1]}"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +170,16 @@ class Tilts:
 
 
 Cells = Labels | Ranges | Tilts
+
+
+def to_digits(numbers: np.ndarray, digits: int = 6) -> np.ndarray:
+    """Round to significant digits, so that what a rule uses can be printed."""
+    return np.reshape([float(f"{x:.{digits}g}") for x in numbers.ravel().tolist()], numbers.shape)
+
+
+def in_full(number: float) -> str:
+    """The shortest text that is exactly this number."""
+    return repr(float(number)).removesuffix(".0")
 
 
 def _favoured(scores: np.ndarray, power: float, payoff: np.ndarray) -> np.ndarray:

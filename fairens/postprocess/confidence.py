@@ -45,7 +45,8 @@ class SmallSampleWarning(Note):
 @lru_cache(maxsize=32)
 def _program(shape: program.Shape, bound: str) -> program.Program:
     terms = criteria.terms(shape.criterion, shape.n_classes)
-    rule, rates, constraints = program.unknowns(shape)
+    rule, constraints = program.unknowns(shape)
+    rates = program.compared_rates(rule, shape)
     decided, position = np.unique(terms.decision, return_inverse=True)
     spread = _spread(rule[:, decided], shape.n_groups, constraints)[:, position]
     reach = cp.multiply(cp.Parameter(rates.shape, name="radius"), spread)
@@ -106,15 +107,40 @@ def solve(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray 
     return program.tidy(rule.reshape(gain.shape).round(6), crumb=min(1e-4, _slack(goal) / 1000))
 
 
+def margin(floor: wishes.Floor, rule: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> Any:
+    """What a given rule's shares must have to spare, by (group, rate), as in `_above`.
+
+    A gap's margin is split between its two groups, in proportion to their standard errors.
+    """
+    n_classes, rows, squares = rule.shape[2], floor.rows(tally.counts), floor.rows(tally.squares)
+    values = floor.values(rule.reshape(-1, n_classes), grid.unadjusted).reshape(rows.shape)
+    sizes, spread = rows.sum(axis=1) ** 2 / squares.sum(axis=1), np.ptp(values, axis=1)
+    if not goal.confidence:
+        return np.zeros(sizes.shape)
+    if goal.bound == "distribution_free":
+        return _radius(sizes, goal, n_classes) * spread
+    z = _floor_critical_values(sizes, goal, grid, n_classes)
+    if floor.wish == goal.wishes[0]:
+        pairs, z = _pairs(len(sizes), goal.band[0]), np.zeros(sizes.shape)
+        errors = goal.band[0] * sizes[pairs[0]] ** -0.5, sizes[pairs[1]] ** -0.5
+        split = _critical_values(sizes, goal, grid, n_classes)[0] * np.hypot(*errors) / sum(errors)
+        for side in pairs:
+            np.maximum.at(z, side, split)
+    deviations = values - np.average(values, axis=1, weights=rows, keepdims=True)
+    error = np.sqrt((squares * deviations**2).sum(axis=1)) / rows.sum(axis=1)
+    skew = z / (sizes + z**2) / 2 * spread
+    return z * (np.maximum(error, skew) + skew)
+
+
 def warn_if_near_constant(rule: Rule) -> None:
     """Warn if some group's rule follows its predictions far less than the plain rule does."""
     goal, grid, counts = rule.goal, rule.grid, rule.tally.counts
     sizes = _sizes(rule.tally, goal)
     if goal.bound == "normal":
-        margin = np.multiply(*_critical_values(sizes, goal, grid, rule.n_classes)).max()
+        widest = np.multiply(*_critical_values(sizes, goal, grid, rule.n_classes)).max()
     else:
-        margin = np.sort(_radius(sizes, goal, rule.n_classes), axis=0)[-2:].sum(axis=0).max()
-    if margin <= _slack(goal):
+        widest = np.sort(_radius(sizes, goal, rule.n_classes), axis=0)[-2:].sum(axis=0).max()
+    if widest <= _slack(goal):
         return
     plain = program.optimum(criteria.gains(counts, goal), counts, goal, grid.unadjusted, grid.run)
     expected = 0 if plain is None else _response(plain, counts)
@@ -126,7 +152,7 @@ def warn_if_near_constant(rule: Rule) -> None:
     by_class = rows[group].sum(axis=1)
     among = np.flatnonzero(criteria.terms(goal.criterion, rule.n_classes).among[rate])
     rarest = int(among[by_class[among].argmin()])
-    needed = float(f"{rows.sum() * (margin / _slack(goal)) ** 2:.2g}")
+    needed = float(f"{rows.sum() * (widest / _slack(goal)) ** 2:.2g}")
     wish = goal.wishes[0]
     warnings.warn(
         f"Too few rows for {wish} {getattr(goal, wish):g} with confidence {goal.confidence:g}: the "
@@ -146,10 +172,10 @@ def _above(
     rows, squares = floor.rows(tally.counts), floor.rows(tally.squares)
     values, totals = floor.values(rule, grid.unadjusted), rows.sum(axis=1, keepdims=True)
     sizes = totals[:, 0] ** 2 / squares.sum(axis=1)
-    z = -ndtri(_risk(goal) * _trusted(sizes, grid, rule.shape[1]) / sizes.size)
+    z = _floor_critical_values(sizes, goal, grid, rule.shape[1])
 
     mean = cp.Variable(sizes.shape)
-    averages = program.averages(values, (rows / totals).reshape(values.shape), len(rows))
+    averages = program.averages_of(floor, rule, tally.counts, grid.unadjusted)
     constraints: list[cp.Constraint] = [mean == averages]
     weight = (np.sqrt(squares) / totals).reshape(values.shape)
     error = _standard_error(values, mean, weight, constraints)
@@ -201,6 +227,11 @@ def _trusted(rows: np.ndarray, grid: Grid, n_classes: int) -> np.ndarray:
     """The share of its risk that a rate on so many rows may spend. See `HALF_TRUSTED`."""
     n_parts = len(grid.cells) if grid.blind else 1
     return rows / (rows + HALF_TRUSTED * n_classes * (n_classes - 1)) / n_parts
+
+
+def _floor_critical_values(sizes: np.ndarray, goal: Goal, grid: Grid, n_classes: int) -> np.ndarray:
+    """For each (group, rate) of a floor, z. They share its risk equally."""
+    return -ndtri(_risk(goal) * _trusted(sizes, grid, n_classes) / sizes.size)
 
 
 def _critical_values(

@@ -1,6 +1,5 @@
 """What a rule does, as tables and in words."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from textwrap import fill
@@ -12,10 +11,12 @@ from fairens.core.counts import ratio
 from fairens.measure.gaps import rate_table
 from fairens.postprocess import criteria, wishes, words
 from fairens.postprocess.cells import Ranges
+from fairens.postprocess.goal import Goal
+from fairens.postprocess.grid import Tally
 from fairens.postprocess.rule import Rule
 
-# The most unknowns for which a rule without chance is searched for: of ordered cells, and others.
-SEARCHABLE_RANGES, SEARCHABLE_OTHERS = 2_500, 150
+# The most unknowns for which a rule without chance is searched for, unless each group has a cut.
+SEARCHABLE = 150
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +32,7 @@ class Explanation:
     judged: Rule
 
     @property
-    def goal(self) -> criteria.Goal:
+    def goal(self) -> Goal:
         return self.fitted.goal
 
     @cached_property
@@ -51,15 +52,12 @@ class Explanation:
         """
         rule, tables = self.fitted, []
         for cells, chances in zip(rule.grid.cells, rule.chances, strict=True):
-            if isinstance(cells, Ranges):  # drop the edges between ranges that are treated alike
-                steps = np.abs(np.diff(chances[:, 1])) > 1e-9
-                kept = np.flatnonzero(steps | (cells.edges == cells.threshold))
-                cells, chances = replace(cells, edges=cells.edges[kept]), chances[[0, *kept + 1]]
+            if isinstance(cells, Ranges):
+                cells, chances = cells.steps(chances)
             tables.append(pd.DataFrame(chances, cells.describe(rule.classes), rule.classes))
         names = words.bands(rule) if rule.goal.blind else rule.groups
-        return pd.concat(tables, keys=names, names=["group", "cell"]).rename_axis(
-            columns="decision"
-        )
+        table = pd.concat(tables, keys=names, names=["group", "cell"])
+        return table.rename_axis(columns="decision")
 
     @cached_property
     def rates(self) -> pd.DataFrame:
@@ -101,20 +99,41 @@ class Explanation:
     def without_chance(self) -> pd.DataFrame:
         """The measures of "the rule", and of two that use no chance.
 
-        "rounded" takes each cell's likeliest decision. "refitted" is the best that a bounded
-        search finds among those that keep the promise; it is left out where there is none, or the
-        rule is too large to search. ``keeps_promise`` is judged on the fitted rows, with no margin.
+        "rounded" takes each cell's likeliest decision. "refitted" is the best found on the rule's
+        own cells that keeps the promise; it is left out where there is none, or the rule is too
+        large to search. If it is of little use, "loosened" is the useful one at the nearest
+        tolerance or ratio. ``keeps_promise`` is judged on the fitted rows, with no margin.
         """
-        rule, (counts, _) = self.fitted, self.fitted.tally
+        rule = self.fitted
         rounded = np.eye(rule.n_classes)[rule.table.argmax(axis=2)]
         tables = {"the rule": rule.table, "rounded": rounded}
-        if rule.changed()["randomised"].any() and (refitted := _refitted(rule)) is not None:
-            tables["refitted"] = refitted
+        tables |= {name: other.table for name, other in self._refitted.items()}
         confusions = self.judged.tally.counts @ np.array(list(tables.values()))
         keeps = [
-            wishes.are_met(rule.goal, counts, t, rule.grid.unadjusted) for t in tables.values()
+            wishes.are_met(rule.goal, rule.basis, t, rule.grid.unadjusted) for t in tables.values()
         ]
         return pd.DataFrame(rule.measures(confusions) | {"keeps_promise": keeps}, list(tables))
+
+    @cached_property
+    def _refitted(self) -> dict[str, Rule]:
+        rule, grid = self.fitted, self.fitted.grid
+        unknowns = len(grid.cells) * grid.width * rule.n_classes
+        is_searchable = (grid.run and not grid.blind) or unknowns <= SEARCHABLE
+        if not (is_searchable and rule.changed()["randomised"].any()):
+            return {}
+        from fairens.postprocess import cuts  # applying a rule needs no solver
+
+        def attempt(goal: Goal) -> Rule | None:
+            tally = Tally(rule.basis, rule.basis)
+            table = cuts.best(criteria.gains(rule.basis, goal), tally, goal, grid)
+            return None if table is None else replace(rule, goal=goal, chances=grid.by_part(table))
+
+        refitted = attempt(replace(rule.goal, chance=False, confidence=None))
+        found = {
+            "refitted": refitted,
+            "loosened": refitted and cuts.nearest_useful(refitted, attempt),
+        }
+        return {name: other for name, other in found.items() if other}
 
     @cached_property
     def words(self) -> list[str]:
@@ -125,7 +144,7 @@ class Explanation:
             *words.effects(self.judged, self.people),
         ]
         if self.people["by_chance"].any():
-            sentences += words.without_chance(self.fitted, self.without_chance)
+            sentences += words.without_chance(self.fitted, self.without_chance, self._refitted)
         return sentences
 
     def __repr__(self) -> str:
@@ -140,20 +159,3 @@ class Explanation:
         )
         figures = "\n".join(lines)
         return f"{sentences}\n\nOn these rows:\n{figures}\n\n{self.rates.round(3).to_string()}"
-
-
-def _refitted(rule: Rule) -> np.ndarray | None:
-    """Search for the best rule on the same cells whose every probability is 0 or 1."""
-    grid, goal, counts = rule.grid, rule.goal, rule.tally.counts
-    unknowns = len(grid.cells) * grid.width * rule.n_classes
-    if unknowns > (SEARCHABLE_RANGES if grid.run and not grid.blind else SEARCHABLE_OTHERS):
-        return None
-    from fairens.postprocess import program  # late: applying a rule needs no solver
-
-    with warnings.catch_warnings(action="ignore"):  # that the search was cut short
-        gain = criteria.gains(counts, goal)
-        found = program.optimum(gain, counts, goal, grid.unadjusted, grid.run, chance=False)
-    if found is None:
-        return None
-    found = np.eye(rule.n_classes)[found.argmax(axis=2)]
-    return found if wishes.are_met(goal, counts, found, grid.unadjusted) else None

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fairens.core.counts import THRESHOLD
-from fairens.errors import InputError, listed, unknown
+from fairens.errors import InputError, listed, option, unknown
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,15 @@ class Criterion:
     averaged: bool = False
 
 
-_RECALL = "recall (the share of truly {yes} people who get {yes})"
-_ALARMS = "false alarm rate (the share of truly {no} people who get {yes})"
+_RECALL = "recall (the share of truly {yes} cases that get {yes})"
+_ALARMS = "false alarm rate (the share of truly {no} cases that get {yes})"
 
 CRITERION = {
     "demographic_parity": Criterion(
         among=lambda decision, every: [every],
         rates=("pr",),
         meaning="how often each decision is made",
-        of_two="the share who get {yes}",
+        of_two="the share of cases that get {yes}",
     ),
     "equal_opportunity": Criterion(
         among=lambda decision, every: [{decision}],
@@ -139,7 +139,7 @@ class Options:
         "--budget SHARE",
         "at most this share is decided positive",
         Wish(
-            "at most {percent} of people get {yes}",
+            "at most {percent} of cases get {yes}",
             loosest=1,
             limits="demographic_parity",
             at_most=True,
@@ -164,6 +164,8 @@ class Options:
         ),
     )
     blind: bool = _option(False, "--blind", "decide without a person's group")
+    chance: bool = _option(True, "--no-chance", "decide by plain cut-offs, and never by lot")
+    shrink: bool = _option(False, "--shrink", "trust the scores where a group's labels are few")
     threshold: float = THRESHOLD
     favourable: Hashable | None = None
 
@@ -183,16 +185,16 @@ class Goal(Options):
 
     def __post_init__(self) -> None:
         if not isinstance(self.loss, str):
-            raise InputError(f"loss is one of {listed(LOSSES)}. Give a matrix of costs as costs=.")
+            raise InputError(f"loss is one of {listed(LOSSES)}. Give costs as {option('costs')}.")
         for name, choices in {"criterion": CRITERION, "loss": LOSSES, "bound": BOUNDS}.items():
             if str(getattr(self, name)) not in choices:
                 raise unknown(name, getattr(self, name), choices)
-        for option in fields(self):
-            name, value = option.name, getattr(self, option.name)
-            if isinstance(option.default, bool):
+        for each in fields(self):
+            name, value = each.name, getattr(self, each.name)
+            if isinstance(each.default, bool):
                 if not isinstance(value, bool | np.bool_):
                     raise InputError(f"{name} must be True or False, not {value!r}.")
-            elif name in WISH and value is not option.default and not _is_within(value, 0, 1):
+            elif name in WISH and value is not each.default and not _is_within(value, 0, 1):
                 raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
         if not (_is_within(self.threshold, -np.inf, np.inf) and np.isfinite(self.threshold)):
             raise InputError(f"threshold must be a number, not {self.threshold!r}.")
@@ -213,6 +215,11 @@ class Goal(Options):
             room = "a tolerance above 0" if self.min_ratio is None else "a min_ratio below 1"
             raise InputError(
                 f"confidence needs {room}: no sample can show that a gap is exactly 0."
+            )
+        if self.shrink:
+            raise InputError(
+                f"{option('shrink', True)} trusts the model where rows are few, so no confidence "
+                f"can be given for it. Choose one or the other."
             )
         unproved = [*self.wishes[1:], "blind"] if self.blind else self.wishes[1:]
         if self.bound == "distribution_free" and unproved:
@@ -235,11 +242,11 @@ class Goal(Options):
     @staticmethod
     def add_flags(parser: Any, **defaults: Any) -> None:
         """Offer the options as flags. One that is not given is None, or as in ``defaults``."""
-        for option in fields(Options):
-            if about := option.metadata:
-                default = defaults.get(option.name)
+        for each in fields(Options):
+            if about := each.metadata:
+                default = defaults.get(each.name)
                 text = about["help"] if default is None else f"{about['help']} ({default})"
-                named = dict(dest=option.name, default=default, help=text)
+                named = dict(dest=each.name, default=default, help=text)
                 parser.add_argument(about["flag"], **named, **about["how"])
 
     @staticmethod

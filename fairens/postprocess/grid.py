@@ -9,12 +9,12 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from fairens.postprocess.cells import Cells, Ranges
+from fairens.postprocess.cells import Cells, Ranges, to_digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,7 @@ class Rows:
         codes: Each row's group, as a position in ``groups``.
         proxy: Numbers that hint at each row's group, by (row, column).
         columns: The names of the columns of the "groups" and the "proxy", where known.
+        clusters: Each row's person or household, numbered from 0, if rows are not independent.
     """
 
     predictions: np.ndarray
@@ -37,6 +38,12 @@ class Rows:
     weights: np.ndarray | None = None
     proxy: np.ndarray | None = None
     columns: dict[str, list[str]] = field(default_factory=dict)
+    clusters: np.ndarray | None = None
+
+    @property
+    def mass(self) -> np.ndarray:
+        """The weights, or 1 for each row."""
+        return np.ones(len(self.codes)) if self.weights is None else self.weights
 
     def take(self, chosen: np.ndarray) -> Self:
         """The rows at these positions, or under this mask."""
@@ -45,7 +52,11 @@ class Rows:
 
 
 class Tally(NamedTuple):
-    """Rows by (group, true class, cell): the sums of their weights, and of the weights' squares."""
+    """Rows by (group, true class, cell): the sums of their weights, and of the weights' squares.
+
+    In a cluster, a row's square is its weight times the cluster's. By Cauchy and Schwarz, a
+    variance made of those is exact if a cluster's rows move as one, and otherwise too large.
+    """
 
     counts: np.ndarray
     squares: np.ndarray
@@ -70,13 +81,11 @@ class Bands(NamedTuple):
         # Rows are taken evenly from a sorted order, so nothing depends on the order they came in.
         order = (proxy * np.sqrt(np.arange(proxy.shape[1]) + np.pi)).sum(axis=1).argsort()
         some = proxy[order[:: math.ceil(len(order) / 5000)]]
-        scale, centres = (
-            np.where(np.ptp(some, axis=0), some.std(axis=0), 1),
-            np.unique(some, axis=0),
-        )
+        scale = to_digits(np.where(np.ptp(some, axis=0), some.std(axis=0), 1))
+        centres = np.unique(some, axis=0)
         if len(centres) > n_bands:
             means = KMeans(n_bands, n_init=1, random_state=0).fit(some / scale).cluster_centers_
-            centres = np.unique(means.round(6) * scale, axis=0)
+            centres = np.unique(to_digits(means.round(6) * scale), axis=0)
         return cls(centres[np.unique(cls(centres, scale).locate(some))], scale)
 
     def locate(self, proxy: np.ndarray) -> np.ndarray:
@@ -147,12 +156,15 @@ class Grid:
     def count_parts(self, parts: Sequence[Rows]) -> Tally:
         """Count rows that are already sorted into parts."""
         shape = (self.n_groups if self.blind else 1, len(parts[0].classes), self.width)
-        tallies = []
+        tallies, totals = [], None
+        if parts[0].clusters is not None:
+            clusters: list[Any] = [rows.clusters for rows in parts]
+            totals = np.bincount(np.hstack(clusters), np.hstack([rows.mass for rows in parts]))
         for cells, rows in zip(self.cells, parts, strict=True):
             kind = rows.codes * shape[1] + rows.labels if self.blind else rows.labels
             where = kind * self.width + cells.locate(rows.predictions)
             counts = squares = np.bincount(where, rows.weights, math.prod(shape))
-            if rows.weights is not None:
-                squares = np.bincount(where, rows.weights**2, math.prod(shape))
+            if (company := rows.weights if totals is None else totals[rows.clusters]) is not None:
+                squares = np.bincount(where, rows.mass * company, math.prod(shape))
             tallies.append(np.reshape([counts, squares], (2, *shape)))
         return Tally(*np.concatenate(tallies, axis=3 if self.blind else 1, dtype=float))

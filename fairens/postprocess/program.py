@@ -13,6 +13,7 @@ One band for each term bounds every pair of groups, without listing the pairs. C
 gains, each further wish is one more constraint, and a blind rule is one table for all groups.
 """
 
+import warnings
 from functools import lru_cache
 from threading import Lock
 from typing import Any, NamedTuple
@@ -27,7 +28,6 @@ from fairens.postprocess.goal import Goal
 
 # Leaving every prediction alone is worth this much accuracy: enough to break ties, and no more.
 TIE_BREAK = 1e-8
-MOST_NODES = 100  # of the search for a rule without chance
 
 _in_use = Lock()  # compiled programs are shared, so threads take turns
 # cp.sum learns its shape by adding up uninitialised memory, which can make NumPy warn at random.
@@ -59,27 +59,35 @@ class Program(NamedTuple):
 
 
 @_quietly
-def unknowns(
-    shape: Shape, boolean: bool = False
-) -> tuple[cp.Expression, cp.Expression, list[cp.Constraint]]:
-    """The rule, with a row for each (group, cell); its rates by group; and what makes it a rule."""
+def unknowns(shape: Shape, boolean: bool = False) -> tuple[cp.Expression, list[cp.Constraint]]:
+    """The rule, with a row for each (group, cell), and what makes it a rule."""
     size = (shape.n_cells * (1 if shape.blind else shape.n_groups), shape.n_classes)
     free = cp.Variable(size, nonneg=not boolean, boolean=boolean)
     constraints: list[cp.Constraint] = [cp.sum(free, axis=1) == 1]
     if shape.run:  # within a part, a higher score never lowers the chance of a positive decision
         positive = cp.reshape(free[:, 1], (size[0] // shape.run, shape.run), order="C")
         constraints.append(positive[:, 1:] >= positive[:, :-1])
-    rule = cp.vstack([free] * shape.n_groups) if shape.blind else free
+    return cp.vstack([free] * shape.n_groups) if shape.blind else free, constraints
 
+
+def compared_rates(rule: cp.Expression, shape: Shape) -> cp.Expression:
+    """The criterion's rates by group, with each cell's share of their rows as a parameter."""
     decision = criteria.terms(shape.criterion, shape.n_classes).decision
     share = cp.Parameter((rule.shape[0], len(decision)), name="share")
-    return rule, averages(rule[:, decision], share, shape.n_groups), constraints
+    return _by_group(shape.n_groups, rule.shape[0]) @ cp.multiply(share, rule[:, decision])
 
 
-def averages(values: cp.Expression, share: Any, n_groups: int) -> cp.Expression:
-    """Average each column over each group's cells, weighting a cell by its share of the rows."""
-    sum_by_group = sparse.kron(sparse.eye(n_groups), np.ones((1, values.shape[0] // n_groups)))
-    return sum_by_group @ cp.multiply(share, values)
+def averages_of(floor: wishes.Floor, rule: Any, counts: np.ndarray, unadjusted: np.ndarray) -> Any:
+    """A floor's shares by (group, rate), under a rule of numbers or unknowns."""
+    values, rows = floor.values(rule, unadjusted), floor.rows(counts)
+    share = (rows / rows.sum(axis=1, keepdims=True)).reshape(values.shape)
+    multiply: Any = np.multiply if isinstance(rule, np.ndarray) else cp.multiply
+    return _by_group(len(rows), len(share)) @ multiply(share, values)
+
+
+def _by_group(n_groups: int, n_rows: int) -> Any:
+    """The matrix that adds up each group's rows."""
+    return sparse.kron(sparse.eye(n_groups), np.ones((1, n_rows // n_groups)))
 
 
 @_quietly
@@ -90,10 +98,11 @@ def maximise_gain(rule: cp.Expression, constraints: list[cp.Constraint]) -> Prog
 
 
 @lru_cache(maxsize=64)
-def _program(shape: Shape, boolean: bool) -> Program:
+def _program(shape: Shape) -> Program:
     """State the program for one size. The data are parameters, so it is compiled only once."""
-    rule, rates, constraints = unknowns(shape, boolean)
-    return maximise_gain(rule, constraints + _band(rates, shape, cp.Parameter(name="tolerance")))
+    rule, constraints = unknowns(shape)
+    band = _band(compared_rates(rule, shape), shape, cp.Parameter(name="tolerance"))
+    return maximise_gain(rule, constraints + band)
 
 
 def _band(rates: cp.Expression, shape: Shape, tolerance: Any) -> list[cp.Constraint]:
@@ -128,8 +137,10 @@ def solve(
     n_groups, n_classes, n_cells = counts.shape
     if unadjusted is None and n_cells != n_classes:
         raise InputError("The cells are not the classes, so unadjusted= must name their decisions.")
-    if goal.confidence or np.shape(goal.costs) not in ((), (n_classes, n_classes)):
-        raise InputError("solve takes costs as a square matrix, and takes no confidence.")
+    if np.shape(goal.costs) not in ((), (n_classes, n_classes)):
+        raise InputError("solve takes costs as a square matrix.")
+    if goal.confidence or goal.shrink or not goal.chance:
+        raise InputError("confidence, shrink and chance=False need a post-processor, not solve.")
     criteria.check_defined(counts.sum(axis=2), goal, range(n_groups), range(n_classes))
     own = np.arange(n_cells) if unadjusted is None else unadjusted
     own, gain = np.broadcast_to(own, (n_groups, n_cells)), criteria.gains(counts, goal)
@@ -148,35 +159,37 @@ def optimum(
     goal: Goal,
     unadjusted: np.ndarray,
     run: int,
-    chance: bool = True,
     also_fair_on: np.ndarray | None = None,
 ) -> np.ndarray | None:
-    """The best rule for checked counts, or None if no rule meets the wishes.
+    """The best rule for checked counts, verified on them, or None if no rule meets the wishes.
 
-    Without ``chance`` this is a search, which stops at `MOST_NODES` with the best rule found.
     The groups must agree in the counts ``also_fair_on`` as well, if there are any.
     """
     shape, n_classes = Shape.of(counts, goal, run), counts.shape[1]
-    program, further = _program(shape, not chance), []
+    program, further = _program(shape), []
     if also_fair_on is not None:
-        values = program.rule[:, criteria.terms(goal.criterion, n_classes).decision]
-        rates = averages(values, shares(also_fair_on, goal)[0].reshape(values.shape), len(counts))
+        rates = averages_of(
+            wishes.compared(goal, n_classes), program.rule, also_fair_on, unadjusted
+        )
         further += _band(rates, shape, goal.band[1])
     for floor in wishes.floors(goal, n_classes):
-        values, rows = floor.values(program.rule, unadjusted), floor.rows(counts)
-        share = (rows / rows.sum(axis=1, keepdims=True)).reshape(values.shape)
-        further.append(averages(values, share, len(rows)) >= floor.level)
+        further.append(averages_of(floor, program.rule, counts, unadjusted) >= floor.level)
 
-    cell_size = counts.sum(axis=1)[..., None] / counts.sum()
-    gain = gain + TIE_BREAK * np.where(cell_size, cell_size, 1e-4) * np.eye(n_classes)[unadjusted]
     # The gains are scaled up until the tie-break stands clear of the solver's tolerance.
-    data = {"gain": 1e5 * gain, "share": shares(counts, goal)[0], "tolerance": goal.band[1]}
+    gain = 1e5 * with_tie_break(gain, counts, unadjusted)
+    data = {"gain": gain, "share": shares(counts, goal)[0], "tolerance": goal.band[1]}
     exact = dict(presolve="off", primal_feasibility_tolerance=1e-9, dual_feasibility_tolerance=1e-9)
-    options = exact if chance else dict(mip_max_nodes=MOST_NODES)
-    rule = execute(program, further, data, solver=cp.HIGHS, **options)
-    if rule is None:
+    if (rule := execute(program, further, data, solver=cp.HIGHS, **exact)) is None:
         return None
-    return tidy(rule.reshape(gain.shape), crumb=1e-11) if chance else rule.reshape(gain.shape)
+    rule = tidy(rule.reshape(gain.shape), crumb=1e-11)
+    return rule if wishes.are_met(goal, counts, rule, unadjusted) else None
+
+
+def with_tie_break(gain: np.ndarray, counts: np.ndarray, unadjusted: np.ndarray) -> np.ndarray:
+    """Add a little to the gain of the model's own decision, even in an empty cell."""
+    cell_size = counts.sum(axis=1)[..., None] / counts.sum()
+    own = np.eye(counts.shape[1])[unadjusted]
+    return gain + TIE_BREAK * np.where(cell_size, cell_size, 1e-4) * own
 
 
 def shares(counts: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
@@ -194,20 +207,23 @@ def execute(
     problem = program.problem
     if further:
         problem = cp.Problem(problem.objective, problem.constraints + further)
-    with _in_use:
+    with _in_use, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Solution may be inaccurate")  # that is checked below
         parameters = problem.param_dict
         for name, parameter in parameters.items():
             parameter.value = np.asarray(data[name], float).reshape(parameter.shape)
         # Compiling for reuse takes memory quadratic in the data, so large programs do without.
-        once = bool(further) or parameters["share"].size > 4000
+        once = bool(further) or "share" not in parameters or parameters["share"].size > 4000
         try:  # A warm start would make the answer depend on the problem solved before.
             problem.solve(warm_start=False, ignore_dpp=once, **options)
-        except cp.SolverError:
-            # A solver may give up on the very edge of what can be met, and so may a search.
-            if further or problem.is_mixed_integer():
-                return None
-            raise
-        return None if program.rule.value is None else np.array(program.rule.value)
+        except (cp.SolverError, ValueError):  # it gave up, as on the very edge of what can be met
+            return None
+        if program.rule.value is None:
+            return None
+        # A solver that stopped early hands back its last guess, which may break any constraint.
+        faults = (np.max(constraint.violation()) for constraint in problem.constraints)
+        is_sound = problem.status == cp.OPTIMAL or all(f <= wishes.ROUNDING for f in faults)
+        return np.array(program.rule.value) if is_sound else None
 
 
 def tidy(rule: np.ndarray, crumb: float) -> np.ndarray:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fairens.core.counts import accuracy, ratio
-from fairens.postprocess import criteria
+from fairens.postprocess import criteria, wishes
 from fairens.postprocess.cells import Cells
 from fairens.postprocess.grid import Grid, Rows, Tally, positions
 
-VERSION = 2  # of the rule file
+VERSION = 3  # of the rule file
 
 
 class GroupRule(NamedTuple):
@@ -35,6 +35,8 @@ class Rule:
         any_scale: Whether the scores may lie outside 0 to 1.
         columns: As in `Rows`.
         version: That of the file that the rule came from.
+        clustered: Whether the tally allows for clusters.
+        shrunk: Under ``shrink``, the counts that the rule was fitted to.
     """
 
     goal: criteria.Goal
@@ -46,6 +48,8 @@ class Rule:
     any_scale: bool = False
     columns: dict[str, list[str]] = field(default_factory=lambda: {"groups": [], "proxy": []})
     version: int = VERSION
+    clustered: bool = False
+    shrunk: np.ndarray | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Open a pickle. One of the first release has a `GroupRule` for each group."""
@@ -63,6 +67,11 @@ class Rule:
     @property
     def takes(self) -> str:
         return "labels" if self.grid.cells[0].kind == "labels" else "scores"
+
+    @property
+    def basis(self) -> np.ndarray:
+        """The counts on which a fitted rule keeps its promises."""
+        return self.tally.counts if self.shrunk is None else self.shrunk
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -84,7 +93,8 @@ class Rule:
 
     def recounted(self, rows: Rows) -> Self:
         """The same rule with the counts of other rows, which its summaries then describe."""
-        return replace(self, tally=self.grid.count(rows))
+        clustered = rows.clusters is not None
+        return replace(self, tally=self.grid.count(rows), clustered=clustered, shrunk=None)
 
     def confusion(self) -> np.ndarray:
         """The expected counts of (group, true class, decision) under the rule."""
@@ -93,6 +103,10 @@ class Rule:
     def confusion_before(self) -> np.ndarray:
         """The counts of (group, true class, decision) under the model's own decisions."""
         return self.tally.counts @ self.table_before
+
+    def reached(self) -> dict[str, wishes.Reached]:
+        """How each wish fares on the tally's rows."""
+        return wishes.reached(self.goal, self.confusion_before(), self.confusion())
 
     def changed(self) -> dict[str, np.ndarray]:
         """By group, the rows that are expected to be changed, and those left to chance."""
@@ -115,10 +129,8 @@ class Rule:
 
     def summary(self) -> dict[str, float]:
         """The `measures` before and after, and the shares changed and left to chance."""
-        found = {}
-        for name, both in self.measures(
-            np.array([self.confusion_before(), self.confusion()])
-        ).items():
+        found, confusions = {}, np.array([self.confusion_before(), self.confusion()])
+        for name, both in self.measures(confusions).items():
             found[f"{name}_before"], found[f"{name}_after"] = both.tolist()
         for name, rows in self.changed().items():
             found[name] = float(ratio(rows.sum(), self.tally.counts.sum()))

@@ -18,23 +18,30 @@ from fairens.postprocess.grid import Bands, Grid, Tally
 from fairens.postprocess.rule import VERSION, Rule
 
 FORMAT = "fairens rule"
+_LATER_KEYS = ("any_scale", "columns", "version", "clustered")  # which version 1 may lack
 
 
 def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None:
     """Write a rule, the seed of its decisions, and how its input is read."""
     grid, favourable = rule.grid, rule.goal.favourable
     favourable = None if favourable is None else _name(favourable)
+    goal = asdict(rule.goal) | {"favourable": favourable}
+    is_plain = rule.goal.chance and not rule.goal.shrink and not rule.clustered
+    if is_plain:  # as version 2, so that a server with the previous release can still apply it
+        del goal["chance"], goal["shrink"]
     document = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 2 if is_plain else VERSION,
         "words": Explanation(rule, rule).words,
-        "goal": asdict(rule.goal) | {"favourable": favourable},
+        "goal": goal,
         "seed": seed,
         "reading": _check_reading(reading),
         "columns": rule.columns,
         "any_scale": rule.any_scale,
         "classes": [_name(name) for name in rule.classes],
     }
+    if not is_plain:
+        document["clustered"] = rule.clustered
     parts = [
         {**vars(cells), "cells": cells.kind, "probabilities": chances}
         for cells, chances in zip(grid.cells, rule.chances, strict=True)
@@ -48,6 +55,8 @@ def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None
         tally = {"counts": counts, "squares": squares}
         if np.array_equal(*rule.tally) and not (counts % 1).any():
             tally = {"counts": counts.astype(int)}
+        if rule.shrunk is not None:
+            tally["shrunk"] = rule.shrunk[group][:, used]
         groups.append({"name": _name(rule.groups[group]), **own, **tally})
     document = json.loads(json.dumps(document, default=lambda array: array.tolist()))
     with files.atomic(path) as scratch:
@@ -72,7 +81,7 @@ def read(path: Path) -> tuple[Rule, int, dict[str, Any]]:
             f"version {VERSION}: upgrade it."
         )
     try:
-        _require(version in (1, VERSION), "its version is not a known one")
+        _require(version in range(1, VERSION + 1), "its version is not a known one")
         rule, reading = _parse(document), _check_reading(document["reading"])
         _require(isinstance(document["seed"], int), "its seed is not a whole number")
         stated = document.pop("sha256")
@@ -101,13 +110,14 @@ def _parse(document: dict[str, Any]) -> Rule:
         chances.append(_array(part, "probabilities", (length, len(classes))))
         valid = (chances[-1] >= 0).all() and np.allclose(chances[-1].sum(axis=1), 1)
         _require(valid, f"the probabilities{_owner(part)} do not add up to 1")
-    tally = Tally(*np.zeros((2, len(groups), len(classes), grid.unadjusted.shape[1])))
+    tables = np.zeros((3, len(groups), len(classes), grid.unadjusted.shape[1]))
     for group, (entry, used) in enumerate(zip(entries, _used(grid), strict=True)):
-        for table, key in zip(tally, Tally._fields, strict=True):
+        for table, key in zip(tables, ("counts", "squares", "shrunk"), strict=True):
             stored = key if key in entry else "counts"
             table[group][:, used] = _array(entry, stored, (len(classes), int(used.sum())))
-    later = {key: document[key] for key in ("any_scale", "columns", "version") if key in document}
-    return Rule(goal, classes, groups, grid, chances, tally, **later)
+    later = {key: document[key] for key in _LATER_KEYS if key in document}
+    shrunk = tables[2] if goal.shrink else None
+    return Rule(goal, classes, groups, grid, chances, Tally(*tables[:2]), **later, shrunk=shrunk)
 
 
 def _used(grid: Grid) -> np.ndarray:

@@ -21,6 +21,8 @@ from fairens.postprocess.rule import Rule
 CAUTIOUS_CUTS = np.arange(1, 31) / 31
 BLIND_CUTS = np.sin(np.arange(1, 62) / 62 * np.pi / 2) ** 2
 RECORDED_CUTS = np.arange(1, 100) / 100
+# A rule without chance picks among these, the ROC hull's corners, and cuts below positive rows.
+CANDIDATE_CUTS, CANDIDATE_CASES = np.arange(1, 1000) / 1000, 300
 
 FEWEST_ROWS = 3  # for a cell of multiclass scores; a smaller one would only learn its rows' labels
 FEWEST_ROWS_WITH_CONFIDENCE = 20
@@ -44,39 +46,56 @@ class Sample:
         return rule
 
     def attempt(self, **changes: Any) -> Rule | None:
-        """Find the best rule that meets the goal, if there is one."""
-        # Late, since applying a rule needs no solver.
-        from fairens.postprocess import confidence, program
-
+        """Find the best rule that meets the goal, if there is one. Every rule is verified here."""
         goal, rows = replace(self.goal, **changes), self.rows
         criteria.check_defined(self._origins.sum(axis=0), goal, rows.groups, rows.classes)
+        if goal.shrink:
+            if (rule := self._shrunk.attempt(**changes | {"shrink": False})) is None:
+                return None
+            return replace(rule.recounted(rows), goal=goal, shrunk=rule.tally.counts)
         grid, tally = self._cut(goal)
-        gain = criteria.gains(self._likely_labels(goal, grid, tally), goal)
-        if goal.confidence:
-            solution = confidence.solve(gain, tally, goal, grid)
-        else:
-            problem, solution = (gain, tally.counts, goal, grid.unadjusted, grid.run), None
-            if grid.bands and rows.predictions.dtype.kind == "f":
-                # Among so many cells, a gap can be closed by picking those where a small group's
-                # rows happen to lie. So the rule is held to the expected groups too, if it can be.
-                expected = smoothing.groups_by_cell(grid, tally, grid.bands)
-                solution = program.optimum(*problem, also_fair_on=expected)
-            if solution is None:
-                solution = program.optimum(*problem)
-        if solution is None:
+        if (solution := self._solve(goal, grid, tally)) is None:
             return None
         chances = grid.by_part(solution)
-        if grid.run and not goal.blind:  # finer cells show drift, and where a sharp cut could go
-            coarse: Any = grid.cells
+        if grid.run and not (grid.bands or (goal.blind and goal.chance)):
+            grid, tally, chances = self._recorded(goal, grid.cells, chances)
+        parts = (goal, rows.classes, rows.groups, grid, chances, tally)
+        rule = Rule(*parts, self._any_scale, rows.columns, clustered=rows.clusters is not None)
+        return rule if wishes.are_met(goal, tally.counts, rule.table, grid.unadjusted) else None
+
+    def _solve(self, goal: Goal, grid: Grid, tally: Tally) -> np.ndarray | None:
+        from fairens.postprocess import confidence, cuts, program  # applying a rule needs no solver
+
+        gain = criteria.gains(self._likely_labels(goal, grid, tally), goal)
+        if not goal.chance:
+            return cuts.best(gain, tally, goal, grid)
+        if goal.confidence:
+            return confidence.solve(gain, tally, goal, grid)
+        problem = (gain, tally.counts, goal, grid.unadjusted, grid.run)
+        if grid.bands and self.rows.predictions.dtype.kind == "f":
+            # Among so many cells, a gap can be closed by picking those where a small group's
+            # rows happen to lie. So the rule is held to the expected groups too, if it can be.
+            expected = smoothing.groups_by_cell(grid, tally, grid.bands)
+            if (solution := program.optimum(*problem, also_fair_on=expected)) is not None:
+                return solution
+        return program.optimum(*problem)
+
+    def _recorded(
+        self, goal: Goal, cells: Sequence[Any], chances: list[np.ndarray]
+    ) -> tuple[Grid, Tally, list[np.ndarray]]:
+        """The same rule on about a hundred ranges, which show drift and where a cut could go."""
+        if goal.chance:
             grid, tally = self._recorded_quantiles if goal.confidence else self._recorded_hulls
-            fine: Any = grid.cells
-            chances = [p[a.locate(b.tops)] for p, a, b in zip(chances, coarse, fine, strict=True)]
-        return Rule(
-            goal, rows.classes, rows.groups, grid, chances, tally, self._any_scale, rows.columns
-        )
+        else:
+            grid, tally = self._refined(
+                [a.steps(p)[0] for a, p in zip(cells, chances, strict=True)]
+            )
+        fine: Any = grid.cells
+        parts = zip(chances, cells, fine, strict=True)
+        return grid, tally, [p[a.locate(b.tops)] for p, a, b in parts]
 
     def _likely_labels(self, goal: Goal, grid: Grid, tally: Tally) -> np.ndarray:
-        if grid.run and (goal.confidence or goal.blind):
+        if grid.run and (goal.confidence or (goal.blind and goal.chance)):
             return smoothing.labels_by_curve(grid, tally)
         if grid.bands and self.rows.predictions.ndim == 2:
             return smoothing.labels_by_scores(grid, tally, self._parts, self._calibrations)
@@ -91,6 +110,8 @@ class Sample:
         if self.rows.predictions.dtype.kind == "i":
             return self._labels
         if self.rows.predictions.ndim == 1:
+            if not (goal.chance or self._bands):
+                return self._candidates
             if goal.confidence:
                 return self._cautious
             return self._shared_quantiles if goal.blind else self._hulls
@@ -105,14 +126,17 @@ class Sample:
     def _tilts(self, goal: Goal, fewest_rows: int) -> Counted:
         origins = self._origins
         if self._bands:
-            origins = smoothing.groups_by_band(origins.transpose(1, 2, 0), self._bands).transpose(
-                2, 0, 1
-            )
+            by_band = smoothing.groups_by_band(origins.transpose(1, 2, 0), self._bands)
+            origins = by_band.transpose(2, 0, 1)
         payoffs = tilt.payoffs(self._calibrations, origins, self._before, goal)
         parts = zip(self._parts, self._calibrations, payoffs, strict=True)
         return self._count(
             [Tilts.seen_in(r.predictions, fit.power, pay, fewest_rows) for r, fit, pay in parts]
         )
+
+    @cached_property
+    def _shrunk(self) -> "Sample":
+        return Sample(smoothing.shrunk(self.rows), self.goal)
 
     @cached_property
     def _calibrations(self) -> list[tilt.Calibration]:
@@ -136,7 +160,7 @@ class Sample:
     def _parts(self) -> list[Rows]:
         parts = [self.rows.take(at) for at in positions(self.rows, self.goal.blind, self._bands)]
         is_binary = self.rows.predictions.dtype.kind == "f" and self.rows.predictions.ndim == 1
-        return list(map(_by_score, parts)) if is_binary and not self.goal.blind else parts
+        return list(map(_by_score, parts)) if is_binary and not self._bands else parts
 
     @cached_property
     def _origins(self) -> np.ndarray:
@@ -171,6 +195,16 @@ class Sample:
         return self._count(self._quantiles(CAUTIOUS_CUTS))
 
     @cached_property
+    def _candidates(self) -> Counted:
+        cells, own = [], self.goal.threshold
+        for rows in self._parts:
+            scores, cases = rows.predictions, np.flatnonzero(rows.labels)
+            hull = Ranges.of_roc_hull(scores, rows.labels, rows.weights, own)
+            below = Ranges.of_cases(scores, cases, CANDIDATE_CASES, own)
+            cells.append(hull.union(below, Ranges.of_quantiles(scores, CANDIDATE_CUTS, own)))
+        return self._count(cells)
+
+    @cached_property
     def _recorded_hulls(self) -> Counted:
         return self._refined(self._hulls[0].cells)
 
@@ -180,20 +214,19 @@ class Sample:
 
     def _refined(self, cells: Sequence[Any]) -> Counted:
         pairs = zip(cells, self._quantiles(RECORDED_CUTS), strict=True)
-        return self._count([replace(a, edges=np.union1d(a.edges, b.edges)) for a, b in pairs])
+        return self._count([a.union(b) for a, b in pairs])
 
     def _quantiles(self, cuts: np.ndarray) -> list[Ranges]:
         """Each group's own, or for a blind rule those of all the rows."""
         own = self.goal.threshold
         if self.goal.blind:
-            return [Ranges.of_quantiles(np.sort(self.rows.predictions), cuts, own)] * len(
-                self._parts
-            )
+            shared = Ranges.of_quantiles(np.sort(self.rows.predictions), cuts, own)
+            return [shared] * len(self._parts)
         return [Ranges.of_quantiles(rows.predictions, cuts, own) for rows in self._parts]
 
     def _count(self, cells: Sequence[Cells]) -> Counted:
         grid = Grid(cells, len(self.rows.groups), self.goal.blind, self._bands)
-        if grid.run and not grid.blind and self.rows.weights is None:
+        if grid.run and not grid.blind and _are_plain(self.rows):
             counts = grid.by_group(list(map(_count_sorted, cells, self._parts))).transpose(0, 2, 1)
             return grid, Tally(counts, counts)
         return grid, grid.count_parts(self._parts)
@@ -211,6 +244,10 @@ def hold_out(codes: np.ndarray, labels: np.ndarray, share: Any, seed: Any) -> np
     return (strata.rank(method="first") <= quota).to_numpy()
 
 
+def _are_plain(rows: Rows) -> bool:
+    return rows.weights is None and rows.clusters is None
+
+
 def _count_sorted(cells: Any, rows: Rows) -> np.ndarray:
     """Count sorted rows by (range, true class), without looking each one up."""
     ends = np.append(0, rows.predictions.searchsorted(cells.tops, side="right"))
@@ -219,8 +256,8 @@ def _count_sorted(cells: Any, rows: Rows) -> np.ndarray:
 
 
 def _by_score(rows: Rows) -> Rows:
-    """Sort one group's rows. A float from 0 up sorts as its bits do, which can save an argsort."""
-    if rows.weights is not None or rows.predictions.min() < 0:
+    """Sort one part's rows. A float from 0 up sorts as its bits do, which can save an argsort."""
+    if not _are_plain(rows) or rows.predictions.min() < 0 or np.ptp(rows.codes):
         return rows.take(rows.predictions.argsort())
     packed = np.sort(rows.predictions.view(np.uint64) << 1 | rows.labels.view(np.uint64))
     return replace(

@@ -1,4 +1,4 @@
-"""The wishes beyond fairness, each as a floor under some rates; and what to say when they clash."""
+"""A goal's wishes as floors under some rates, whether a rule keeps them, and why none can."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairens.errors import InputError
+from fairens.errors import InputError, option
 from fairens.postprocess import criteria
 from fairens.postprocess.goal import WISH, Goal
 
 STEPS = 10_000  # the nearest value that can be met is found to four decimals
+ROUNDING = 1e-6  # how far a rate may miss its promise
 
 
 class Floor(NamedTuple):
@@ -37,8 +38,21 @@ class Floor(NamedTuple):
         return rule[:, self.decision] - own * float(self.relative)
 
 
+class Reached(NamedTuple):
+    """The worst group's level in a wish's own terms, which is NaN if a rate has no rows."""
+
+    level: float
+    kept: bool
+
+
+def compared(goal: Goal, n_classes: int) -> Floor:
+    """The rates that the first wish compares between groups, in the form of a floor."""
+    among, decision, _ = criteria.terms(goal.criterion, n_classes)
+    return Floor(goal.wishes[0], among, decision, 0)
+
+
 def floors(goal: Goal, n_classes: int) -> list[Floor]:
-    """Spell out a goal's wishes, except the one that compares groups."""
+    """Spell out a goal's other wishes."""
     found = []
     for name in goal.wishes[1:]:
         wish = WISH[name]
@@ -50,63 +64,80 @@ def floors(goal: Goal, n_classes: int) -> list[Floor]:
     return found
 
 
+def reached(goal: Goal, before: np.ndarray, after: np.ndarray) -> dict[str, Reached]:
+    """Each wish, recomputed from the model's confusion array and the rule's, with no solver."""
+    if goal.min_ratio is None:
+        level = float(criteria.gap(after, goal.criterion))
+        excess = level - goal.tolerance
+    else:
+        level = float(criteria.lowest_ratio(after, goal.criterion))
+        rates = criteria.compared_rates(after, goal.criterion)
+        excess = (goal.min_ratio * rates.max(axis=0) - rates).max()
+    found = {goal.wishes[0]: Reached(level, bool(excess <= ROUNDING))}
+    for name in goal.wishes[1:]:
+        wish, both = WISH[name], np.array([before, after])
+        both = both.sum(axis=1, keepdims=True) if wish.pooled else both
+        own, rates = criteria.compared_rates(both, str(wish.limits))
+        rates, limit = (rates - own, 0) if wish.relative else (rates, getattr(goal, name))
+        level = float(rates.max() if wish.at_most else rates.min())
+        excess = level - limit if wish.at_most else limit - level
+        found[name] = Reached(level, bool(excess <= ROUNDING))
+    return found
+
+
 def are_met(goal: Goal, counts: np.ndarray, rule: np.ndarray, unadjusted: np.ndarray) -> bool:
-    """Whether ``rule[group, cell, decision]`` meets every wish on these counts."""
-    (ratio, tolerance), n_classes = goal.band, counts.shape[1]
-    mix = criteria.terms(goal.criterion, n_classes).mix
-    terms = criteria.compared_rates(counts @ rule, goal.criterion) @ mix
-    surpluses = [terms + tolerance - ratio * terms.max(axis=0)]
-    for floor in floors(goal, n_classes):
-        rows = floor.rows(counts)
-        values = floor.values(rule.reshape(-1, n_classes), unadjusted).reshape(rows.shape)
-        surpluses.append(np.average(values, axis=1, weights=rows) - floor.level)
-    return all((surplus > -1e-6).all() for surplus in surpluses)
+    """Whether ``rule[group, cell, decision]`` is a rule, and keeps every wish on these counts."""
+    before = counts @ np.eye(counts.shape[1])[unadjusted]
+    is_rule = (rule >= 0).all() and np.allclose(rule.sum(axis=-1), 1)
+    return bool(is_rule) and all(kept for _, kept in reached(goal, before, counts @ rule).values())
 
 
 def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:
     """The error for a goal that no rule meets: a smallest set of wishes at fault, and ways out."""
     core, clashing = goal, []
     for wish in goal.wishes:
-        if can_meet(_without(core, wish)):
+        if can_meet(loosened(core, wish)):
             clashing.append(wish)
         else:
-            core = _without(core, wish)
-    ways, rest = _ways_out(goal, clashing, can_meet), ""
-    if not ways:
-        ways = _ways_out(core, clashing, can_meet)
-        rest = " The remaining wishes will need loosening too."
-    named = " and ".join(f"{wish}={getattr(goal, wish)}" for wish in clashing)
+            core = loosened(core, wish)
+    if not clashing:
+        return InputError(
+            "The solver gave no rule that keeps its promises, however loose they are."
+        )
+    alone, rest = [wish for wish in clashing if can_meet(loosened(goal, wish))], ""
+    start = goal
+    if not alone:
+        start, alone, rest = core, clashing, " The remaining wishes will need loosening too."
+    ways = ", or ".join(stated(nearest(start, wish, can_meet), wish) for wish in alone)
+    named = " and ".join(stated(goal, wish) for wish in clashing)
     fault = f"These wishes conflict: {named}." if clashing[1:] else f"No rule can meet {named}."
-    for option, plain in {"confidence": None, "blind": False}.items():
-        if getattr(goal, option) and can_meet(_with(goal, option, plain)):
-            rest += f" Without {option}={getattr(goal, option)}, all the wishes can be met."
-    return InputError(f"{fault} The nearest that can be met is {', or '.join(ways)}.{rest}")
+    for name in ("confidence", "blind", "chance"):
+        plain = replace(goal, **{name: getattr(Goal, name)})
+        if plain != goal and can_meet(plain):
+            rest += f" Without {stated(goal, name)}, all the wishes can be met."
+    return InputError(f"{fault} The nearest that can be met is {ways}.{rest}")
 
 
-def _with(goal: Goal, option: str, value: Any) -> Goal:
-    return replace(goal, **{option: value})
+def loosened(goal: Goal, wish: str, value: Any = None) -> Goal:
+    """The goal with a wish at another value: by default, the one that asks for the least."""
+    changes: dict[str, Any] = {wish: WISH[wish].loosest if value is None else value}
+    return replace(goal, **changes)
 
 
-def _without(goal: Goal, wish: str) -> Goal:
-    if wish == goal.wishes[0]:
-        return replace(goal, tolerance=1, min_ratio=None)
-    return _with(goal, wish, getattr(Goal, wish))
+def nearest(goal: Goal, wish: str, will_do: Callable[[Goal], bool]) -> Goal:
+    """Loosen a wish until the goal will do, by bisection. Its loosest value must."""
+    if isinstance(WISH[wish].loosest, bool):
+        return loosened(goal, wish)
+    met, unmet = round(WISH[wish].loosest * STEPS), round(getattr(goal, wish) * STEPS)
+    while abs(met - unmet) > 1:
+        middle = (met + unmet) // 2
+        if will_do(loosened(goal, wish, middle / STEPS)):
+            met = middle
+        else:
+            unmet = middle
+    return loosened(goal, wish, met / STEPS)
 
 
-def _ways_out(goal: Goal, wishes: list[str], can_meet: Callable[[Goal], bool]) -> list[str]:
-    """For each wish that can end the conflict alone, its nearest value, found by bisection."""
-    ways = []
-    for wish in wishes:
-        loosest = WISH[wish].loosest
-        if not isinstance(loosest, bool) and can_meet(_with(goal, wish, loosest)):
-            met, unmet = round(loosest * STEPS), round(getattr(goal, wish) * STEPS)
-            while abs(met - unmet) > 1:
-                middle = (met + unmet) // 2
-                if can_meet(_with(goal, wish, middle / STEPS)):
-                    met = middle
-                else:
-                    unmet = middle
-            ways.append(f"{wish}={met / STEPS:g}")
-        elif can_meet(dropped := _without(goal, wish)):
-            ways.append(f"{wish}={getattr(dropped, wish)}")
-    return ways
+def stated(goal: Goal, name: str) -> str:
+    """An option with its value, as the user would write it."""
+    return option(name, np.asarray(getattr(goal, name)).item())

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from fairens.postprocess.cells import Ranges
+from fairens.postprocess.cells import Ranges, in_full
 from fairens.postprocess.goal import CRITERION, WISH
 from fairens.postprocess.rule import Rule
 
@@ -28,19 +28,27 @@ def rates(criterion: str, classes: Sequence[Hashable]) -> str:
 
 def promise(rule: Rule) -> str:
     """All that the rule was asked to keep to, and where that holds."""
-    sure = rule.goal.confidence
-    where = "on the rows that it was fitted on"
-    if sure:
-        where = f"in the population that its rows came from, with {_percent(sure)} confidence"
-    clauses = "; ".join(wish(rule, name) for name in rule.goal.wishes)
-    return f"The rule promises that {clauses}. That holds {where}, on average over its draws."
+    goal, where = rule.goal, "holds on the rows that it was fitted on"
+    if goal.confidence:
+        where = (
+            f"holds in the population that its {'clusters of ' if rule.clustered else ''}rows came "
+            f"from, with {_percent(goal.confidence)} confidence"
+        )
+    if goal.shrink:
+        where = (
+            "is estimated, not exact: it holds on the fitted rows once their labels are shrunk "
+            "towards the calibrated scores, which are trusted most where a group is small"
+        )
+    clauses = "; ".join(wish(rule, name) for name in goal.wishes)
+    how = ", on average over its draws." if goal.chance else ". It leaves nothing to chance."
+    return f"The rule promises that {clauses}. That {where}{how}"
 
 
 def bands(rule: Rule) -> list[str]:
     """A name for each part of a blind rule."""
     if rule.grid.bands is None:
         return ["everybody"]
-    centres = (", ".join(f"{x:.3g}" for x in centre) for centre in rule.grid.bands.centres)
+    centres = (", ".join(map(in_full, centre)) for centre in rule.grid.bands.centres)
     return [f"band {number} (proxy near {text})" for number, text in enumerate(centres, 1)]
 
 
@@ -52,6 +60,11 @@ def cuts(rule: Rule) -> list[str]:
         names = [name.capitalize() for name in bands(rule)]
         proxy = " and a proxy for the group" if rule.grid.bands else ""
         sentences.append(f"It never asks for a person's group: it uses the model's output{proxy}.")
+    if rule.grid.bands:
+        sentences.append(
+            f"A case is in the band that is nearest in a straight line, once the proxy's columns "
+            f"are divided by {', '.join(map(in_full, rule.grid.bands.scale))}."
+        )
     for name, cells, chances, moved in zip(
         names, rule.grid.cells, rule.chances, by_part, strict=True
     ):
@@ -59,11 +72,10 @@ def cuts(rule: Rule) -> list[str]:
             sentences.append(f"{name}: {_cut(cells, chances[:, 1], rule.classes)}.")
         else:
             moved = chances if rule.takes == "labels" else moved
-            sentences.append(f"{name}: {_changes(moved, rule.classes)}.")
+            sentences.append(f"{name}: {_changes(moved, rule)}.")
     if rule.grid.run:
-        sentences.append(
-            f"The model alone gives {rule.classes[1]!r} above {rule.goal.threshold:g}."
-        )
+        own = in_full(rule.goal.threshold)
+        sentences.append(f"The model alone gives {rule.classes[1]!r} above {own}.")
     return sentences
 
 
@@ -71,22 +83,23 @@ def effects(rule: Rule, people: pd.DataFrame) -> list[str]:
     """How many people are decided by chance, and who gains and who loses."""
     total, drawn = people["people"].sum(), people["by_chance"].sum()
     unit = "people" if rule.tally.row_weight == 1 else "people (by weight)"
-    sentences = [f"Of {_count(total)} {unit}, chance decides for {_count(drawn)}."]
+    if rule.clustered:
+        unit = "cases (by any weights)"
+    sentences = [f"Of {total:,.0f} {unit}, chance decides for {drawn:,.0f}."]
     index = prized(rule)
     prize = "the right decision" if index is None else f"the decision {rule.classes[index]!r}"
-    gain, lose = (
-        ("gain", "lose") if rule.goal.favourable is not None else ("newly get", "no longer get")
-    )
+    is_wished = rule.goal.favourable is not None
+    gain, lose = ("gain", "lose") if is_wished else ("newly get", "no longer get")
     for name, row in people[people["people"] > 0].iterrows():
         sentences.append(
-            f"Against the model alone, of {_count(row.people)} in group {name!r}, "
-            f"{_count(row.gain)} {gain} {prize} and {_count(row.lose)} {lose} it. Mistakes there: "
-            f"{_count(row.put_right)} put right, {_count(row.made_wrong)} newly made."
+            f"Against the model alone, of {row.people:,.0f} in group {name!r}, "
+            f"{row.gain:,.0f} {gain} {prize} and {row.lose:,.0f} {lose} it. Mistakes there: "
+            f"{row.put_right:,.0f} put right, {row.made_wrong:,.0f} newly made."
         )
     return sentences
 
 
-def without_chance(rule: Rule, table: pd.DataFrame) -> list[str]:
+def without_chance(rule: Rule, table: pd.DataFrame, refitted: dict[str, Rule]) -> list[str]:
     """What it would cost to use no chance at all, from `Explanation.without_chance`."""
 
     def against_the_rule(other: str) -> str:
@@ -96,18 +109,21 @@ def without_chance(rule: Rule, table: pd.DataFrame) -> list[str]:
 
     fate = "keeps" if table.loc["rounded", "keeps_promise"] else "breaks"
     sentences = [
-        f"Without chance, taking the likeliest decision {fate} the promise on the fitted rows: "
-        f"{against_the_rule('rounded')}."
+        f"Without chance, taking the likeliest decision {fate} the promise on the fitted rows. "
+        f"On the rows described here, it has {against_the_rule('rounded')}."
     ]
-    if "refitted" in table.index:
+    if loosened := refitted.get("loosened"):
+        name = rule.goal.wishes[0]
         sentences.append(
-            f"The best rule found that keeps it there without chance has "
-            f"{against_the_rule('refitted')}."
+            f"No useful rule without chance was found that keeps it. With a {name} of "
+            f"{getattr(loosened.goal, name):g}, one has {against_the_rule('loosened')}."
+        )
+    elif refitted:
+        sentences.append(
+            f"The best rule found that keeps it without chance has {against_the_rule('refitted')}."
         )
     if rule.goal.confidence:
-        sentences.append(
-            "A rule without chance gives up the confidence, which is this rule's alone."
-        )
+        sentences.append("Those figures are for rules with no margin for confidence.")
     return sentences
 
 
@@ -135,28 +151,29 @@ def _cut(cells: Ranges, chance: np.ndarray, classes: Sequence[Hashable]) -> str:
     if not len(drawn):
         if chance.min() == chance.max():
             return f"{yes if chance[0] else no} at any score"
-        return f"{yes} for a score above {cells.edges[chance.argmax() - 1]:.6g}, or else {no}"
+        return f"{yes} for a score above {in_full(cells.edges[chance.argmax() - 1])}, or else {no}"
     first, last = drawn[0], drawn[-1]
     odds = " rising to ".join(dict.fromkeys(map(_percent, chance[[first, last]])))
-    never = [f"{no} for a score up to {cells.edges[first - 1]:.6g}"] if first else []
+    never = [f"{no} for a score up to {in_full(cells.edges[first - 1])}"] if first else []
     always = [f"{yes} above that"] if chance[-1] == 1 else []
     where = "above that" if never else "at any score"
     if always:
-        where = f"{'from there' if never else 'for a score'} up to {cells.edges[last]:.6g}"
+        where = f"{'from there' if never else 'for a score'} up to {in_full(cells.edges[last])}"
     return "; ".join([*never, f"{yes} with a chance of {odds} {where}", *always])
 
 
-def _changes(moved: np.ndarray, classes: Sequence[Hashable]) -> str:
+def _changes(moved: np.ndarray, rule: Rule) -> str:
     """Describe the commonest changes, from rows by (model's decision, rule's decision)."""
     shares = moved / np.maximum(moved.sum(axis=1, keepdims=True), 1e-300)
     np.fill_diagonal(shares, 0)
     pairs = sorted(np.argwhere(shares > 0).tolist(), key=lambda pair: -shares[*pair])
+    is_whole = rule.takes == "labels" and not rule.goal.chance  # to be applied by hand
     clauses = [
-        f"the model's {classes[old]!r} becomes {classes[new]!r} "
+        f"the model's {rule.classes[old]!r} becomes {rule.classes[new]!r} "
         f"{_percent(shares[old, new])} of the time"
-        for old, new in pairs[:MOST_MOVES]
+        for old, new in pairs[: None if is_whole else MOST_MOVES]
     ]
-    if rest := len(pairs[MOST_MOVES:]):
+    if rest := len(pairs) - len(clauses):
         clauses.append(f"and there are rarer changes ({rest})")
     return "; ".join(clauses) or "the model's decisions stand"
 
@@ -164,7 +181,3 @@ def _changes(moved: np.ndarray, classes: Sequence[Hashable]) -> str:
 def _percent(share: float) -> str:
     """Three digits, or more where three would pass for 100%."""
     return f"{100 * share:.{6 if 0.999 < share < 1 else 3}g}%"
-
-
-def _count(people: float) -> str:
-    return f"{people:.2g}" if 1e-6 < people < 1 else f"{people:,.0f}"

@@ -15,6 +15,6 @@ def draw():
         signal = np.linspace(1.0, 1.8, groups)[group, None]
         evidence = rng.normal(size=(n, classes)) + signal * np.eye(classes)[labels]
         scores = softmax(signal * evidence + prior, axis=1)
-        return scores[:, 1] if classes == 2 else scores, labels, np.array(list("abcdef"))[group]
+        return scores[:, 1] if classes == 2 else scores, labels, np.array(list("abcdefgh"))[group]
 
     return draw

@@ -90,7 +90,7 @@ def test_a_file_saved_by_another_editor_is_the_same_rule(tmp_path):
         (lambda text: text[:200], "not valid JSON"),
         (lambda text: "", "not valid JSON"),
         (lambda text: "[1, 2]", "is not a rule"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "newer fairens"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "newer fairens"),
         (lambda text: text.replace('"version": 1', '"version": "x"'), "version"),
         (lambda text: text.replace('"edges"', '"edge"'), "'edges' is missing"),
         (lambda text: text.replace("[1.0, 0.0]", "[1.0, 0.5]"), "do not add up"),

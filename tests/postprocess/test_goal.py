@@ -51,7 +51,7 @@ def test_a_wish_limits_what_its_record_says(draw, monkeypatch):
     rule = fairens.ScorePostProcessor(tolerance=1, budget=0.05)
     told = rule.fit(scores, y, sensitive_features=g).explain()
     assert told.rates["fpr_after"].tolist() == pytest.approx([0.05, 0.05])
-    assert "truly 0 people who get 1) is under 5%" in told.words[0]
+    assert "truly 0 cases that get 1) is under 5%" in told.words[0]
 
 
 def test_flags_and_parameters_come_from_the_goal():
