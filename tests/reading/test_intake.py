@@ -1,0 +1,239 @@
+"""One table of inputs against every way in. Each input has one answer."""
+
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import fairens
+from fairens import InputError
+from fairens.datasets import own_table
+from fairens.intake import reader
+from fairens.training.custom.rows import describe
+
+N = 240
+RANDOM = np.random.default_rng(0)
+Y, THREE, WEIGHTS = RANDOM.integers(2, size=N), RANDOM.integers(3, size=N), 1 + RANDOM.random(N)
+X = RANDOM.normal(size=(N, 2))
+
+
+def cycle(*values):
+    return [*values] * (N // len(values))
+
+
+def scores(y):
+    """Probabilities that fit labels of three classes, or else of two."""
+    rng = np.random.default_rng(1)
+    return rng.dirichlet([1] * 3, N) if y is THREE else rng.random(N)
+
+
+def parity(options):
+    return fairens.ScorePostProcessor(
+        "demographic_parity", pos_label=options.pop("pos_label", None)
+    )
+
+
+def of_predictions(found):
+    return found.classes, found.groups(found.attributes.columns[0])[1]
+
+
+def by_audit(y, g, **options):
+    report = fairens.audit(scores(y), y, sensitive_features=g, **options)
+    return of_predictions(report.tasks[0].predictions)
+
+
+def by_rates(y, g, **options):
+    fairens.fairness_gaps(y, y, sensitive_features=g, **options)
+    index = fairens.group_rates(y, y, sensitive_features=g, **options).index
+    return None, index.unique("group").tolist()
+
+
+def by_rule(y, g, **options):
+    rule = parity(options).fit(scores(y), y, sensitive_features=g, **options)
+    assert set(rule.predict(scores(y), sensitive_features=g).tolist()) <= {*rule.rule_.classes}
+    assert fairens.check(rule, scores(y), y, sensitive_features=g, **options).passed
+    return rule.rule_.classes, rule.groups_
+
+
+def by_classifier(y, g, **options):
+    model = fairens.FairClassifier(LogisticRegression(), parity(options))
+    model.fit(X, y, sensitive_features=g, **options)
+    assert 0 < model.score(X, y, sensitive_features=g, **options) < 1
+    return model.rule_.rule_.classes, model.rule_.groups_
+
+
+def by_train(y, g, pos_label=None):
+    return of_predictions(describe(X, y, g, None, pos_label))
+
+
+def by_file(y, g, pos_label=""):
+    members = pd.DataFrame(scores(y)).add_prefix("p_")
+    members.assign(y=y, g=g).to_csv("table.csv", index=False)
+    options = dict(label="y", groups="g", members="p_*", positive=str(pos_label))
+    return of_predictions(reader.load("table.csv", **options))
+
+
+def by_own_table(y, g, pos_label=None):
+    pd.DataFrame({"x": X[:, 0], "y": y, "g": g}).to_csv("table.csv", index=False)
+    table = own_table.load("table.csv", target="y", attributes=["g"], pos_label=pos_label).table
+    return table["y"].cat.categories, table["g"].cat.categories
+
+
+PYTHON = [by_audit, by_rates, by_rule, by_classifier, by_train]
+ALL, WEIGHED = [*PYTHON, by_file, by_own_table], PYTHON[:4]
+WORDS = np.array(["no", "yes"])[Y]
+UNTIDY = np.where((np.arange(N) % 10 == 0) & (Y == 1), "Yes", WORDS)
+AB = cycle("a", "b")
+
+# The arguments that differ from the usual ones, where they can be given, and the answer: the
+# classes and groups, with any note; or the error.
+INPUTS = {
+    "plain": ({}, ALL, "0,1 | a,b"),
+    "case": (dict(g=cycle("a", "a", "A", "b")), ALL, "0,1 | a,b | read 'A' as 'a'"),
+    "spaces": (dict(g=cycle("a", "a", "a ", "b")), ALL, "0,1 | a,b"),
+    "case of a label": (dict(y=UNTIDY), ALL, "no,yes | a,b | read 'Yes' as 'yes'"),
+    "categorical": (dict(g=pd.Categorical(cycle("a", "A", "b"))), PYTHON, "0,1 | A,a,b"),
+    "blank group": (dict(g=cycle("a", "b", "")), ALL, "refused: missing|no value"),
+    "blank label": (dict(y=[" ", *WORDS[1:]]), ALL, "refused: missing|no value"),
+    "None": (dict(g=cycle("a", "b", None)), ALL, "refused: missing|no value"),
+    "a group called NA": (dict(g=cycle("EU", "NA")), ALL, "0,1 | EU,NA"),
+    "one group": (dict(g=cycle(0)), ALL, "refused: two (groups|values).* (every row|always)"),
+    "one class": (dict(y=cycle(1)), ALL, "refused: [Tt]wo (classes|values)"),
+    "fractions": (dict(y=cycle(0.25, 0.5)), ALL, "refused: scores|quantity"),
+    "the other class": (dict(pos_label=0), ALL, "1,0 | a,b"),
+    "respelt class": (dict(y=WORDS, pos_label="NO"), ALL, "yes,no | a,b"),
+    "no such class": (dict(pos_label=7), ALL, "refused: is '?7'?, but the classes"),
+    "no such of three": (dict(y=THREE, pos_label=7), ALL, "refused: is '?7'?, but the classes"),
+    "one of three": (dict(y=THREE, pos_label=2), ALL, "0,1,2 | a,b | is for two classes"),
+    "a column of labels": (dict(y=Y[:, None]), PYTHON, "0,1 | a,b"),
+    "a dict of groups": (dict(g={"sex": AB}), PYTHON, "0,1 | a,b"),
+    "polars": (dict(y=pl.Series(WORDS), g=pl.DataFrame({"sex": AB})), PYTHON, "no,yes | a,b"),
+    "Arrow": (dict(y=pa.array(WORDS), g=pa.table({"sex": AB})), PYTHON, "no,yes | a,b"),
+    "too few rows": (dict(g=AB[1:]), PYTHON, "refused: same number of rows"),
+    "other index": (dict(y=pd.Series(Y), g=pd.Series(AB)[::-1]), PYTHON, "refused: indexes"),
+    "a column of weights": (dict(sample_weight=WEIGHTS[:, None]), WEIGHED, "0,1 | a,b"),
+    "negative weight": (dict(sample_weight=WEIGHTS - 1.5), WEIGHED, "refused: from 0 up"),
+    "no weight": (dict(sample_weight=0 * WEIGHTS), WEIGHED, "refused: weight above 0"),
+    "missing weight": (dict(sample_weight=[None, *WEIGHTS[1:]]), WEIGHED, "refused: missing"),
+}
+CASES = [(name, entry) for name, (_, entries, _) in INPUTS.items() for entry in entries]
+
+
+def has_its_answer(name, entry):
+    given, _, answer = INPUTS[name]
+    with warnings.catch_warnings(record=True, action="always") as notes:
+        try:
+            classes, groups = entry(**{"y": Y, "g": AB} | given)
+        except Exception as error:
+            found = f"{type(error).__name__}"
+            is_right = answer.startswith("refused") and re.search(answer[9:], str(error))
+            return bool(is_right and isinstance(error, InputError)), found
+    found = [
+        ",".join(map(str, names)) for names in (groups if classes is None else classes, groups)
+    ]
+    if answer.startswith("refused"):
+        return False, found[1]
+    right_classes, right_groups, *words = answer.split(" | ")
+    said = " ".join(str(note.message) for note in notes)
+    is_right = found[1] == right_groups and (classes is None or found[0] == right_classes)
+    return is_right and all(word in said for word in words), " | ".join(found[classes is None :])
+
+
+# Where the ways in disagree with that answer today.
+TODAY = {
+    "case": {
+        "by_rates": "A,a,b",
+        "by_rule": "0,1 | A,a,b",
+        "by_classifier": "0,1 | A,a,b",
+        "by_train": "0,1 | A,a,b",
+    },
+    "spaces": {
+        "by_rates": "a,a ,b",
+        "by_rule": "0,1 | a,a ,b",
+        "by_classifier": "0,1 | a,a ,b",
+        "by_train": "0,1 | a,a ,b",
+    },
+    "case of a label": {
+        "by_rates": "a,b",
+        "by_rule": "InputError",
+        "by_classifier": "Yes,no,yes | a,b",
+        "by_train": "Yes,no,yes | a,b",
+    },
+    "categorical": {"by_audit": "0,1 | A,b"},
+    "blank group": {
+        "by_rates": ",a,b",
+        "by_rule": ",a,b",
+        "by_classifier": ",a,b",
+        "by_train": ",a,b",
+    },
+    "blank label": {
+        "by_rates": "a,b",
+        "by_rule": "InputError",
+        "by_classifier": "InputError",
+        "by_train": "a,b",
+    },
+    "one group": {"by_audit": "InputError", "by_train": "InputError", "by_file": "InputError"},
+    "one class": {
+        "by_audit": "InputError",
+        "by_classifier": "ValueError",
+        "by_train": "InputError",
+        "by_file": "InputError",
+    },
+    "fractions": {
+        "by_audit": "InputError",
+        "by_classifier": "ValueError",
+        "by_train": "InputError",
+        "by_own_table": "InputError",
+    },
+    "respelt class": {
+        "by_rates": "InputError",
+        "by_rule": "InputError",
+        "by_classifier": "InputError",
+        "by_train": "InputError",
+        "by_own_table": "InputError",
+    },
+    "no such of three": {
+        "by_audit": "a,b",
+        "by_rates": "a,b",
+        "by_rule": "a,b",
+        "by_classifier": "a,b",
+        "by_train": "InputError",
+        "by_file": "InputError",
+        "by_own_table": "InputError",
+    },
+    "one of three": {
+        "by_audit": "0,1,2 | a,b",
+        "by_rates": "a,b",
+        "by_rule": "0,1,2 | a,b",
+        "by_classifier": "0,1,2 | a,b",
+        "by_train": "InputError",
+        "by_file": "InputError",
+        "by_own_table": "InputError",
+    },
+    "a dict of groups": {
+        "by_rates": "InputError",
+        "by_rule": "InputError",
+        "by_classifier": "InputError",
+    },
+    "Arrow": {"by_classifier": "TypeError"},
+    "a column of weights": {"by_rates": "InputError", "by_classifier": "ValueError"},
+    "negative weight": {"by_rates": "InputError"},
+    "no weight": {"by_rates": "a,b", "by_rule": "InputError", "by_classifier": "ValueError"},
+    "missing weight": {
+        "by_rates": "InputError",
+        "by_rule": "InputError",
+        "by_classifier": "ValueError",
+    },
+}
+
+
+@pytest.mark.parametrize(("name", "entry"), CASES)
+def test_each_input_has_one_answer(name, entry, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    is_right, found = has_its_answer(name, entry)
+    assert is_right or TODAY[name][entry.__name__] == found
