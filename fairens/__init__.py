@@ -16,8 +16,8 @@ __version__ = version("fairens")
 _HOMES = {
     "InputError": "errors",
     "Predictions": "core.predictions",
-    "group_rates": "measure.gaps",
-    "fairness_gaps": "measure.gaps",
+    "group_rates": "api.rates",
+    "fairness_gaps": "api.rates",
     "LabelPostProcessor": "api.estimators",
     "ScorePostProcessor": "api.estimators",
     "SmallSampleWarning": "postprocess.confidence",
@@ -25,10 +25,10 @@ _HOMES = {
     "FairClassifier": "api.classifier",
     "frontier": "api.frontier",
     "plot_frontier": "plots.frontier",
-    "audit": "measure.audit",
+    "audit": "api.audit",
     "compare": "measure.comparison",
     "train": "training.custom",
-    "check": "postprocess.monitor",
+    "check": "api.check",
     "Note": "errors",
 }
 __all__ = list(_HOMES)

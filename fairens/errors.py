@@ -10,14 +10,14 @@ from typing import Any
 
 Spelling = Callable[[str, Any], str]  # from an option's name and perhaps a value, to their text
 
-# A message names an option by its keyword. These go by other names as flags,
+# A message names an option by its keyword. These go by other names as flags.
 _FLAGS = {
     **{"y_true": "label", "sensitive_features": "group", "pos_label": "positive"},
     **{"sample_weight": "weight", "clusters": "cluster", "keys": "key", "costs": "cost"},
-    **{"cuts": "cut", "uncut": "cut", "random_state": "seed"},
+    **{"cuts": "cut", "random_state": "seed"},
 }
-# and these are no keywords: in Python, pandas does their work.
-_IN_PANDAS = {"cuts": "pandas.cut", "uncut": '.astype("category")'}
+# In Python there are no long tables.
+_PIVOT = dict.fromkeys(("member_column", "run_column"), "DataFrame.pivot")
 
 
 class InputError(ValueError):
@@ -34,7 +34,7 @@ class Note(UserWarning):
 
 def as_keyword(name: str, value: Any = None) -> str:
     """An option as a function's argument, as in ``pos_label=`` or ``drop_missing=True``."""
-    return _IN_PANDAS.get(name) or f"{name}={'' if value is None else repr(value)}"
+    return _PIVOT.get(name) or f"{name}={'' if value is None else repr(value)}"
 
 
 def as_flag(name: str, value: Any = None) -> str:
@@ -47,8 +47,7 @@ def as_entry_of(parameter: str) -> Spelling:
     """Options as entries of a notebook's dict, as in ``table_options={'cuts': 'age=40'}``."""
 
     def spell(name: str, value: Any = None) -> str:
-        entry = "cuts" if name == "uncut" else name
-        return f"{parameter}={{{entry!r}: {'...' if value is None else repr(value)}}}"
+        return f"{parameter}={{{name!r}: {'...' if value is None else repr(value)}}}"
 
     return spell
 

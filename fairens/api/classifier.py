@@ -6,20 +6,23 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, indexable
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from fairens import inputs
 from fairens.api.estimators import (
     LabelPostProcessor,
     PostProcessor,
     ScorePostProcessor,
     rule_input,
 )
-from fairens.core.counts import THRESHOLD
+from fairens.core.counts import THRESHOLD, Default
+from fairens.core.names import matched, sort_key
 from fairens.errors import InputError, note
+from fairens.intake import models, truth, values
 from fairens.postprocess.sample import hold_out
 
 
@@ -28,12 +31,15 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Wrap any classifier, and repair its decisions with a post-processor.
 
     With ``sklearn.set_config(enable_metadata_routing=True)``, pipelines, searches and
-    cross-validation pass ``sensitive_features`` on to it.
+    cross-validation pass ``sensitive_features`` on to its ``fit`` and ``score``. A search's own
+    ``predict`` and ``cross_val_predict`` pass none, so they serve only a blind rule.
 
     Args:
-        estimator: The classifier. A copy of it is trained, unless it is ``prefit``.
+        estimator: The classifier. A copy of it is trained, unless it is ``prefit``. Of a
+            pipeline, the last step gets any ``sample_weight``.
         rule: A post-processor, of which a copy is fitted. By default it is the default
             `ScorePostProcessor`, or `LabelPostProcessor` if the classifier has no probabilities.
+            Unless it is given a threshold, it takes the one at which the classifier decides.
         prefit: Whether the classifier is trained already, so that every row can go to the rule.
             It then stays trained through ``clone`` and cross-validation.
         held_out: Otherwise, the share of each group and class that is kept from the classifier to
@@ -67,7 +73,9 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
         """Train the classifiers that need it, and fit the rule on rows that they have not seen."""
-        _check_rows(X, sensitive_features, y=y, sample_weight=sample_weight)
+        if sensitive_features is None:
+            raise InputError(f"sensitive_features is needed.{_how_to_route()}")
+        index = _check_rows(X, sensitive_features, y=y, sample_weight=sample_weight)
         has_scores = hasattr(self.estimator, "predict_proba")
         default = ScorePostProcessor() if has_scores else LabelPostProcessor()
         rule = default if self.rule is None else clone(self.rule)
@@ -77,23 +85,34 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         is_frozen = isinstance(self.estimator, FrozenEstimator)
         self.estimator_, self.proxy_estimator_ = self.estimator, None
         if rule.blind or not (self.prefit or is_frozen):
-            codes, labels = inputs.encode_groups(sensitive_features)[0], inputs.encode(y, "y")[0]
-            out = hold_out(codes, labels, self.held_out, rule.random_state)
-            columns = indexable(X, y, sensitive_features, sample_weight)
-            seen, truth, _, weights = (inputs.take(column, ~out) for column in columns)
-            X, y, sensitive_features, sample_weight = (inputs.take(c, out) for c in columns)
+            true = truth.labels(y, "y")
+            classes = truth.ordered(truth.classes_of(true), rule.pos_label)
+            known = truth.read(index, true, classes, sensitive_features, sample_weight)
+            codes, y = truth.compared(known)[0], np.asarray(true)  # one spelling for each class
+            out = hold_out(codes, true.cat.codes.to_numpy(), self.held_out, rule.random_state)
+            columns = (*indexable(X, y), sensitive_features, known.weights)
+            seen, labels, _, weights = (values.take(column, ~out) for column in columns)
+            X, y, sensitive_features, sample_weight = (values.take(c, out) for c in columns)
             if not (self.prefit or is_frozen):
-                self.estimator_ = _train(self.estimator, seen, truth, weights)
+                self.estimator_ = _train(self.estimator, seen, labels, weights)
             if rule.blind:
-                like = self.estimator.estimator if is_frozen else self.estimator
-                chosen = like if self.proxy_estimator is None else self.proxy_estimator
-                self.proxy_estimator_ = _train(chosen, seen, codes[~out], None)
+                self.proxy_estimator_ = self._train_proxy(seen, codes[~out])
                 if (self.proxy_estimator_.predict(X) == codes[out]).all():
                     note("X gives every row's group away, so the rule is blind only in name.")
+        if rule.takes == "scores" and isinstance(rule.threshold, Default):
+            rule.threshold = self._own_threshold(X, rule)
         given = dict(sensitive_features=sensitive_features, sample_weight=sample_weight)
         self.rule_ = rule.fit(self._output(X, rule), y, proxy=self._proxy(X), **given)
         self.classes_ = self.rule_.classes_
         return self
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self.estimator_.feature_names_in_
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
         """The exact probability of each decision. These are not probabilities of the true class."""
@@ -111,11 +130,12 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """The expected accuracy, computed exactly, so that no search is swayed by lucky draws."""
         given = self._to_decide(X, sensitive_features, y=y, sample_weight=sample_weight)
         probabilities = self.rule_.predict_proba(**given)
-        labels, found = inputs.encode(y, "y")
-        is_true = np.array([[name == known for known in self.classes_.tolist()] for name in found])
-        return float(
-            np.average((probabilities * is_true[labels]).sum(axis=1), weights=sample_weight)
-        )
+        true, classes = truth.categories(values.column(y, "y"), merge=False), self.classes_.tolist()
+        truth.refuse_gaps({"y": true.isna()}, pd.RangeIndex(len(true)))
+        names = matched(true.categories.tolist(), classes)
+        is_true = np.array([[name == known for known in classes] for name in names])[true.codes]
+        weights = None if sample_weight is None else truth.weights(sample_weight)
+        return float(np.average((probabilities * is_true).sum(axis=1), weights=weights))
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
@@ -133,7 +153,15 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _to_decide(self, X: Any, sensitive_features: Any, **others: Any) -> dict[str, Any]:
         check_is_fitted(self)
-        _check_rows(X, sensitive_features, optional=self.rule_.blind, **others)
+        if sensitive_features is None and not self.rule_.blind:
+            raise InputError(
+                f"sensitive_features is needed to decide.{_how_to_route()} cross_val_predict, a "
+                f"search's own predict and scikit-learn's scorers pass none to predict, whatever "
+                f"the routing. Call predict on the fitted model (a search's best_estimator_, or "
+                f"cross_validate's with return_estimator=True), leave scoring= unset, or give "
+                f"blind=True."
+            )
+        _check_rows(X, sensitive_features, **others)
         output = self._output(X, self.rule_)
         return dict(predictions=output, sensitive_features=sensitive_features, proxy=self._proxy(X))
 
@@ -142,13 +170,42 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             return self.estimator_.predict(X)
         if not hasattr(self.estimator_, "predict_proba"):
             raise InputError("A threshold needs a classifier with predict_proba.")
-        codes, classes = inputs.encode(self.estimator_.classes_, "classes_")
-        scores = self.estimator_.predict_proba(X)[:, codes.argsort()]
-        if rule.takes == "scores":
-            return scores
-        if len(classes) == 2 and inputs.positive_class(classes, rule.pos_label) == 0:
-            scores, classes = scores[:, ::-1], classes[::-1]
-        return rule_input(rule, scores, classes)
+        own = np.asarray(self.estimator_.classes_).tolist()
+        classes = sorted(own, key=sort_key)
+        if rule.takes == "labels" and len(classes) == 2:
+            classes = truth.ordered(classes, rule.pos_label)
+        scores = self.estimator_.predict_proba(X)[:, list(map(own.index, classes))]
+        return scores if rule.takes == "scores" else rule_input(rule, scores, classes)
+
+    def _own_threshold(self, X: Any, rule: PostProcessor) -> float:
+        """Where the classifier decides: what the rule measures its changes and any harm from."""
+        model = self.estimator_
+        said = [model.predict_proba(X)], [model.predict(X)]
+        found = models.own_threshold(*said, np.asarray(model.classes_).tolist(), rule.pos_label)
+        if found is None:
+            note(
+                "No one threshold on predict_proba gives the decisions of predict, so the rule "
+                "starts from the likeliest class. A LabelPostProcessor starts from predict."
+            )
+        return THRESHOLD if found is None else found
+
+    def _train_proxy(self, X: Any, groups: np.ndarray) -> Any:
+        if self.proxy_estimator is not None:
+            return clone(self.proxy_estimator).fit(X, groups)
+        is_frozen = isinstance(self.estimator, FrozenEstimator)
+        model = clone(self.estimator.estimator if is_frozen else self.estimator)
+        for_labels = [
+            name
+            for name, v in model.get_params().items()
+            if name.endswith("class_weight") and isinstance(v, dict)
+        ]
+        try:
+            return model.set_params(**dict.fromkeys(for_labels)).fit(X, groups)
+        except Exception as error:  # each library has errors of its own
+            raise InputError(
+                f"A blind rule trains a copy of the classifier to tell the groups apart, but its "
+                f"settings do not suit them ({error}). Give another as proxy_estimator=."
+            ) from error
 
     def _proxy(self, X: Any) -> np.ndarray | None:
         model = getattr(self, "proxy_estimator_", None)  # a pickle of the first release has none
@@ -159,20 +216,30 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
 
 def _train(estimator: Any, X: Any, y: Any, weights: Any) -> Any:
-    if weights is not None and has_fit_parameter(estimator, "sample_weight"):
-        return clone(estimator).fit(X, y, sample_weight=weights)
-    if weights is not None:
-        note("The classifier's fit takes no sample_weight, so only the rule uses the weights.")
-    return clone(estimator).fit(X, y)
+    last, keyword = estimator, "sample_weight"
+    steps = []
+    while isinstance(last, Pipeline):
+        name, last = last.steps[-1]
+        steps.append(name)
+    if weights is None or not has_fit_parameter(last, keyword):
+        if weights is not None:
+            note("The classifier's fit takes no sample_weight, so only the rule uses the weights.")
+        return clone(estimator).fit(X, y)
+    # With routing, every step of a pipeline would have to say whether it wants the weights.
+    with config_context(enable_metadata_routing=False if steps else None):
+        return clone(estimator).fit(X, y, **{"__".join([*steps, keyword]): weights})
 
 
-def _check_rows(X: Any, sensitive_features: Any, optional: bool = False, **others: Any) -> None:
-    if sensitive_features is None and not optional:
-        raise InputError(
-            "sensitive_features is needed. To pass it through a pipeline, a search or "
-            "cross-validation, first call sklearn.set_config(enable_metadata_routing=True), "
-            "and leave scoring= unset: scikit-learn's scorers do not pass it to predict."
-        )
-    # Only pandas has an index to compare, and a sparse matrix has no length.
+def _how_to_route() -> str:
+    if get_config()["enable_metadata_routing"]:
+        return ""
+    return (
+        " To pass it through a pipeline, a search or cross-validation, first call "
+        "sklearn.set_config(enable_metadata_routing=True)."
+    )
+
+
+def _check_rows(X: Any, sensitive_features: Any, **others: Any) -> pd.Index:
+    # X may be anything that the classifier takes, and only pandas has an index to compare.
     rows = X if isinstance(X, pd.DataFrame | pd.Series) else None
-    inputs.check_aligned(X=rows, sensitive_features=sensitive_features, **others)
+    return values.check_aligned(X=rows, sensitive_features=sensitive_features, **others)

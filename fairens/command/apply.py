@@ -9,8 +9,8 @@ import pandas as pd
 
 from fairens.api.estimators import PostProcessor, load_rule
 from fairens.command import batch
+from fairens.core.names import name_key
 from fairens.errors import InputError, listed
-from fairens.inputs import name_key
 from fairens.intake.options import Reading
 from fairens.intake.writing import write_table
 

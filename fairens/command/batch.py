@@ -10,12 +10,11 @@ import pandas as pd
 
 from fairens.api.estimators import PostProcessor, rule_input
 from fairens.command import recorded
-from fairens.core.predictions import Predictions
-from fairens.errors import InputError, listed, note
-from fairens.inputs import GROUP_SEPARATOR, match_groups, name_key, value_key
-from fairens.intake import columns, long, members, reader, scores, truth
+from fairens.core.names import GROUP_SEPARATOR, NOT_AVAILABLE, name_key, value_key
+from fairens.core.scoring import are_hard
+from fairens.errors import InputError, note
+from fairens.intake import columns, decoder, long, members, reader, scores, truth
 from fairens.intake.options import Reading
-from fairens.intake.table import select
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,22 +58,22 @@ def _batches(
     if not to_decide:
         reading = _as_far_as_present(rule, reading, flags, file.columns)
     roles = reader.Roles.among(file.columns, reading)
-    names = None if to_decide else roles.names
+    names = None if to_decide else [*roles.names, *long.telling(file, roles.names)]
     # The rows of one person may lie anywhere in a long table, so it is read whole.
     chunks = file.chunks() if to_decide and not reading.is_long else [file.read(names)]
     arranged: list[members.Slot] = []
     classes, votes, is_empty = rule.rule_.classes, False, True
     for chunk in chunks:
-        table, slots, person = select(chunk, roles.names), roles.slots, np.arange(len(chunk))
-        if reading.is_long:
-            table, slots, person = long.widen(table, slots, reading)
+        table, slots, person = long.wide(chunk, roles.taken, roles.slots, reading)
         if not arranged:  # settled once for a file
             saved = [] if flags.members or reading.is_long else recorded.slots(rule, list(table))
             arranged = saved or members.arrange(slots, table, classes, reading)
-            votes = rule.takes == "labels" and members.are_votes(arranged, table, classes, reading)
-        if batch := _batch(
-            rule, table, replace(roles, slots=arranged), votes, reading, chunk, person
-        ):
+            lone = [table[slot.column] for slot in arranged if not slot.of_class]
+            votes = (
+                rule.takes == "labels" and bool(lone) and scores.are_votes(lone, classes, reading)
+            )
+        scored = decoder.of_table(table, arranged, None, classes, reading, votes)
+        if batch := _batch(rule, table, roles, scored, reading, chunk, person):
             is_empty = False
             yield batch
     if is_empty:
@@ -85,37 +84,39 @@ def _batch(
     rule: PostProcessor,
     table: pd.DataFrame,
     roles: reader.Roles,
-    votes: bool,
+    scored: decoder.Scored,
     reading: Reading,
     chunk: pd.DataFrame,
     person: np.ndarray,
 ) -> Batch | None:
-    classes, gaps = rule.rule_.classes, {}
-    probabilities = scores.probabilities(roles.slots, table, classes, reading, votes=votes)
-    numeric = reader.numeric_columns(table, roles, reading)
-    if parts := roles.taken.get("groups"):
-        groups = truth.attribute(table, parts, reading, known=True)
-        gaps[GROUP_SEPARATOR.join(parts)] = groups.isna()
+    true, attributes, gaps, groups = None, {}, {}, None
     if reading.label:
-        absent = columns.NOT_AVAILABLE | columns.codes(reading.missing, reading.label)
-        found = columns.categories(table[reading.label], absent - set(map(value_key, classes)))
-        labels = columns.class_codes(found, classes, table[reading.label])
-        gaps[reading.label] = labels < 0
+        absent = NOT_AVAILABLE | columns.codes(reading.missing, reading.label)
+        absent -= set(map(value_key, scored.classes))
+        true = truth.labels(table[reading.label], reading.label, absent, columns.categories)
+    if parts := roles.taken.get("groups"):
+        attributes[GROUP_SEPARATOR.join(parts)] = reader.attribute(
+            table, parts, reading, rule.groups_
+        )
     if reading.key:
         gaps[reading.key] = (columns.texts(table[reading.key]).str.strip() == "").to_numpy(bool)
-    kept = ~reader.missing(gaps, numeric, probabilities, roles.slots, table, reading)
+    known, proxy, kept = reader.decode(table, roles, reading, true, scored, attributes, gaps)
     if not kept.any():
         return None
-    weights, clusters, proxy = reader.arranged(numeric, roles, reading, kept)
-    if proxy is not None:  # named, so that the rule can put its columns in order
-        proxy = pd.DataFrame(proxy, columns=roles.taken["proxy"])
+    known = known.take(kept)
+    for name, found in known.attributes.items():  # under the rule's own names
+        codes = truth.positions(pd.Series(found, known.index, name=name), rule.groups_, "group")
+        groups = pd.Categorical.from_codes(codes, rule.groups_)
+    first_run, scoring = scored.probabilities[:1, :, kept], scores.scoring_of(reading)
+    if rule.takes == "labels" and are_hard(first_run):
+        scoring = replace(scoring, kind="votes")
     return Batch(
-        rule_input(rule, _ensemble(probabilities[:1, :, kept], rule, reading), classes),
-        _known_groups(groups[kept], table.index[kept], rule) if parts else None,
-        pd.Categorical.from_codes(labels[kept], classes) if reading.label else None,
-        weights,
-        clusters,
-        proxy,
+        rule_input(rule, scoring.ensemble(first_run)[0], scored.classes),
+        groups,
+        None if true is None else pd.Categorical.from_codes(known.labels, scored.classes),
+        known.weights,
+        known.clusters,
+        None if proxy is None else proxy[kept],
         keys=table[reading.key][kept].array if reading.key else None,
         table=chunk[kept[person]],
         person=(np.cumsum(kept) - 1)[person[kept[person]]],
@@ -136,40 +137,3 @@ def _as_far_as_present(
     if rule.blind and not flags.groups and not present.issuperset(map(name_key, reading.groups)):
         reading = replace(reading, groups=(), cuts=())
     return reading if reading.is_long else replace(reading, key=flags.key)
-
-
-def _ensemble(probabilities: np.ndarray, rule: PostProcessor, reading: Reading) -> np.ndarray:
-    """The members, combined as they were in the audit."""
-    n = probabilities.shape[2]
-    rows = Predictions(
-        probabilities,
-        np.zeros(n, dtype=np.intp),
-        tuple(rule.rule_.classes),
-        pd.DataFrame(index=range(n)),
-        pd.Categorical.from_codes(np.zeros(n, np.int8), ["test"]),
-        threshold=0.5 if reading.threshold is None else reading.threshold,
-        combine=reading.combine or "mean",
-        has_labels=False,
-    )
-    # A few scores that happen to be 0 and 1 are not thereby votes.
-    is_combined = rows.has_scores or rows.combine == "vote"
-    return rows.ensemble()[0] if is_combined else probabilities[0].mean(axis=0)
-
-
-def _known_groups(groups: pd.Categorical, index: pd.Index, rule: PostProcessor) -> pd.Categorical:
-    """The rule's own name for each row's group, however the file spells it."""
-    if len(set(map(value_key, rule.groups_))) < len(rule.groups_):
-        raise InputError(
-            f"Some of the rule's groups differ only in case or spacing, which a table does not "
-            f"keep apart: {listed(rule.groups_)}. Rename them and fit the rule again."
-        )
-    groups = groups.remove_unused_categories()
-    names = match_groups(groups.categories.tolist(), rule.groups_)
-    for code, name in enumerate(names):
-        if name not in rule.groups_:
-            raise InputError(
-                f"The rule has no group {name!r}, found in "
-                f"{columns.rows(index, groups.codes == code)}. It has {listed(rule.groups_)}."
-            )
-    codes = np.array([rule.groups_.index(name) for name in names])
-    return pd.Categorical.from_codes(codes[groups.codes], rule.groups_)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fairens.api.estimators import PostProcessor
+from fairens.core.names import column_order, name_key
 from fairens.errors import InputError, note
-from fairens.inputs import column_order, name_key
 from fairens.intake import columns
 from fairens.intake.members import Slot
 from fairens.intake.options import Reading
@@ -73,7 +73,7 @@ def merge(rule: PostProcessor, flags: Reading) -> Reading:
         )
     if stored.logits and not reading.logits:
         note("The rule's own members gave logits. If these do too, give --logits.")
-    if reading.threshold is None and rule.threshold != 0.5:
+    if reading.threshold is None and (rule.threshold != 0.5 or rule.rule_.any_scale):
         reading = replace(reading, threshold=rule.threshold)
     return replace(
         reading, cuts=flags.cuts or cuts, proxy=reading.proxy if rule.needs_proxy else ()

@@ -7,11 +7,11 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from numbers import Real
 from typing import Any
 
-from fairens.errors import note
+from fairens.errors import InputError, listed, note
 
 GROUP_SEPARATOR = " & "
 # "NA" and "None" are good names for groups, so only a cell like these is never a value.
-BLANKS = {"", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+BLANKS = {"", '"', "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 NOT_AVAILABLE = {"na", "n/a", "nan", "null", "none", "<na>", "?", "-"}
 
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
@@ -72,3 +72,16 @@ def matched(found: Iterable[Hashable], known: Sequence[Hashable]) -> list[Hashab
     uses = Counter(map(key, known))
     spelt = {key(name): name for name in known if uses[key(name)] == 1}
     return [name if name in exact else spelt.get(key(name), name) for name in names]
+
+
+def column_order(given: Sequence[str], fitted: Sequence[str]) -> list[int]:
+    """Where each fitted column is among those given. Wholly new names go by position."""
+    keys, wanted = list(map(name_key, given)), list(map(name_key, fitted))
+    if sorted(keys) == sorted(wanted) and len(set(keys)) == len(keys):
+        return [keys.index(key) for key in wanted]
+    if any(key != other and key in wanted for key, other in zip(keys, wanted, strict=False)):
+        raise InputError(
+            f"The rule was fitted on the columns {listed(fitted)}, but is given {listed(given)}. "
+            f"Give them the same names, or the same order."
+        )
+    return list(range(len(keys)))

@@ -2,17 +2,17 @@
 
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from fairens.core.counts import THRESHOLD, decide, one_hot, shared_votes
+from fairens.core.scoring import Scoring, are_hard
+from fairens.core.truth import Truth, check_weights
 from fairens.errors import InputError, counted, unknown
 
 TUNING_SPLITS = ("validation", "fairness")
-COMBINATIONS = ("mean", "logit", "vote")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,19 +68,12 @@ class Predictions:
             raise InputError("Labels, attributes and split need one entry for each row.")
         self._check_decisions()
         if self.weights is not None:
-            object.__setattr__(self, "weights", checked_weights(self.weights, len(self.labels)))
+            object.__setattr__(self, "weights", _weights(self.weights, len(self.labels)))
         if self.clusters is not None:
             object.__setattr__(self, "clusters", _clusters(self.clusters, len(self.labels)))
 
     def _check_decisions(self) -> None:
-        if self.combine not in COMBINATIONS:
-            raise unknown("way to combine members", self.combine, COMBINATIONS)
-        if not (isinstance(self.threshold, Real) and np.isfinite(self.threshold)):
-            raise InputError(f"The threshold must be a number, not {self.threshold!r}.")
-        if self.threshold != THRESHOLD and len(self.classes) > 2:
-            raise InputError(
-                f"A threshold needs two classes. Of {len(self.classes)}, the likeliest is chosen."
-            )
+        Scoring("points", self.threshold, self.combine).check_classes(len(self.classes))
         as_given = (1, "mean", THRESHOLD)
         if self.randomised and (self.n_members, self.combine, self.threshold) != as_given:
             raise InputError(
@@ -88,6 +81,25 @@ class Predictions:
                 'run, combine="mean" and threshold=0.5. To let random rules vote, draw their '
                 "decisions and give those as hard votes."
             )
+
+    @classmethod
+    def of(
+        cls, truth: Truth, probabilities: np.ndarray, split: pd.Categorical, **others: Any
+    ) -> Self:
+        """Join the truth about some rows to what was said of them."""
+        truth.check_groups()
+        return cls(
+            probabilities,
+            truth.labels,
+            truth.classes,
+            pd.DataFrame(truth.attributes),
+            split,
+            truth.target,
+            weights=truth.weights,
+            clusters=truth.clusters,
+            has_labels=truth.has_labels,
+            **others,
+        )
 
     def __repr__(self) -> str:
         *sizes, classes = self.probabilities.shape
@@ -110,8 +122,7 @@ class Predictions:
     @property
     def has_scores(self) -> bool:
         """False if the members cast hard votes: every probability is 0 or 1."""
-        first_rows = self.probabilities[:, :, :100]  # which nearly always settle it
-        return any(((p != 0) & (p != 1)).any() for p in (first_rows, *self.probabilities))
+        return not are_hard(self.probabilities)
 
     @property
     def has_probabilities(self) -> bool:
@@ -119,9 +130,15 @@ class Predictions:
         return self.has_scores and self.probabilities.min() >= 0 and self.probabilities.max() <= 1
 
     @property
+    def scoring(self) -> Scoring:
+        """How these scores become decisions."""
+        kind = "points" if self.randomised or self.has_scores else "votes"
+        return Scoring(kind, self.threshold, self.combine)  # type: ignore[arg-type]
+
+    @property
     def votes(self) -> bool:
         """Whether the ensemble decides by a majority of its members' decisions."""
-        return not self.randomised and (self.combine == "vote" or not self.has_scores)
+        return self.scoring.by_votes
 
     @property
     def ensemble_threshold(self) -> float:
@@ -130,38 +147,11 @@ class Predictions:
 
     def addends(self, probabilities: np.ndarray) -> np.ndarray:
         """What `combine` averages in place of these probabilities: themselves, votes or logs."""
-        if self.votes:
-            return one_hot(decide(probabilities, self.threshold), len(self.classes))
-        if self.combine == "mean":
-            return probabilities
-        if not self.has_probabilities:
-            raise InputError(
-                'Combining by "logit" needs probabilities, and these scores do not lie from 0 to '
-                '1. Combine them by "mean" or "vote".'
-            )
-        # Clip at the precision that numbers have just below 1, so that both classes fare alike.
-        return np.log(np.maximum(probabilities, np.finfo(probabilities.dtype).epsneg), dtype=float)
+        return self.scoring.addends(probabilities)
 
     def ensemble(self) -> np.ndarray:
-        """The members combined, shape (run, row, class).
-
-        That is their average (Eq. 1 of the ensembles paper), the softmax of their average logits,
-        or each class's share of their votes.
-        """
-        scores = self.addends(self.probabilities).mean(axis=1, dtype=np.float64)
-        if self.votes:
-            return scores
-        if self.combine == "logit":
-            scores = np.exp(scores)
-            scores /= scores.sum(axis=-1, keepdims=True)
-        if len(self.classes) == 2:  # rounding lifts the mean of 0.1, 0.1 and 0.1 above 0.1
-            cut = float(self.threshold)
-            runs, rows = np.nonzero(
-                (scores[..., 1] > cut) & (scores[..., 1] < cut + 1e-6 * abs(cut))
-            )
-            lifted = (self.probabilities[runs, :, rows, 1] <= cut).all(axis=1)
-            scores[runs[lifted], rows[lifted], 1] = cut
-        return scores
+        """The members combined as `combine` says, shape (run, row, class)."""
+        return self.scoring.ensemble(self.probabilities)
 
     def member_decisions(self) -> np.ndarray:
         """Each row's share in each decision, shape (run, member, row, class)."""
@@ -226,16 +216,16 @@ class Predictions:
         )
 
 
-def checked_weights(given: Any, n: int) -> np.ndarray:
-    """One weight for each of ``n`` rows, as floats."""
+def _weights(given: Any, n: int) -> np.ndarray:
     try:
         weights = np.asarray(given, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"Weights must be numbers: {error}.") from error
     if weights.shape != (n,):
         raise InputError(f"Weights need one number for each of {n:,} rows, not {weights.shape}.")
-    if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
-        raise InputError(f"Weights must be 0 or more, but row {bad[0]} has {weights[bad[0]]}.")
+    if len(bad := np.flatnonzero(np.isnan(weights))):
+        raise InputError(f"Row {bad[0]} has no weight.")
+    check_weights(weights, range(n))
     return weights
 
 

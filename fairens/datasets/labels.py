@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairens.core.names import name_key
 from fairens.datasets.dataset import binary
 from fairens.datasets.images.sources import Entry, read
-from fairens.errors import InputError, listed
-from fairens.inputs import name_key
-from fairens.intake.columns import rows, texts
+from fairens.errors import InputError, listed, rows
+from fairens.intake.columns import texts
 from fairens.intake.formats import open_table
 
 

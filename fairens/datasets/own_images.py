@@ -1,6 +1,6 @@
 """A user's own images: a folder or an archive, and a table of file, target and attributes."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -25,7 +25,7 @@ def load(
     size: int,
     grey: bool,
     file: str = "file",
-    pos_label: object = None,
+    pos_label: Hashable = None,
     person: str | None = None,
     split: str | None = None,
 ) -> Dataset:

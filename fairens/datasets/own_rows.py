@@ -1,14 +1,15 @@
 """What a user's table says of the rows of a study: the target, the groups, and the split."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from fairens.core.truth import MOST_GROUPS, check_groups
 from fairens.datasets.labels import check_values, random_split
 from fairens.errors import InputError, listed
-from fairens.inputs import positive_class, tidy
+from fairens.intake import truth
 from fairens.intake.columns import categories, texts
 
 _SPLITS = ["train", "test", "validation", "fairness"]
@@ -32,23 +33,11 @@ def splits(
     return pd.Categorical(names)
 
 
-def checked(labels: pd.DataFrame, target: str, pos_label: object, table: Path) -> pd.DataFrame:
+def checked(labels: pd.DataFrame, target: str, pos_label: Hashable, table: Path) -> pd.DataFrame:
     """See that there is something to learn and to compare, and put the positive class second."""
     if empty := [s for s in ("train", "validation", "test") if s not in set(labels["split"])]:
         raise InputError(f"{table} leaves no row for {listed(empty)}, and each split needs some.")
-    for name, column in labels.items():
-        if column.nunique() < 2:
-            raise InputError(
-                f"{table}: {name!r} needs two values, but is always {column.iloc[0]!r}."
-            )
-    classes = list(labels[target].cat.categories)
-    if len(classes) == 2:
-        positive = positive_class(classes, None if pos_label is None else tidy(pos_label))
-        ordered = labels[target].cat.reorder_categories([classes[1 - positive], classes[positive]])
-        return labels.assign(**{target: ordered})
-    if pos_label is not None:
-        raise InputError(
-            f"The target has the classes {listed(classes)}, and only one of two can be positive. "
-            "Leave out the positive label, or make a target of two classes."
-        )
-    return labels
+    for name, column in labels.drop(columns=[target, "split"]).items():
+        check_groups(str(name), column.unique().tolist(), MOST_GROUPS)
+    classes = truth.ordered(labels[target].cat.categories.tolist(), pos_label)
+    return labels.assign(**{target: labels[target].cat.reorder_categories(classes)})

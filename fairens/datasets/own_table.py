@@ -1,19 +1,19 @@
 """A user's own table of features, a label and protected attributes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from fairens.core.names import NOT_AVAILABLE, name_key, value_key
 from fairens.datasets import own_rows
 from fairens.datasets.dataset import Dataset
 from fairens.datasets.embedded import prepare
 from fairens.datasets.labels import check_values
-from fairens.errors import InputError, listed, note
-from fairens.inputs import MOST_GROUPS, name_key, value_key
-from fairens.intake import Reading, columns, truth
+from fairens.errors import InputError, listed, note, option, rows
+from fairens.intake import Reading, columns, reader
 from fairens.intake.formats import open_table
 
 MOST_CATEGORIES = 50  # of one column get an input each: the commonest
@@ -31,7 +31,7 @@ def load(
     attributes: Sequence[str],
     features: Sequence[str] = (),
     ignore: Sequence[str] = (),
-    pos_label: object = None,
+    pos_label: Hashable = None,
     cuts: str | Sequence[str] = (),
     person: str | None = None,
     split: str | None = None,
@@ -72,11 +72,6 @@ def load(
     return prepare("table", inputs, labels.reset_index(drop=True), people)
 
 
-class _Reading(Reading):
-    def say(self, option: str) -> str:
-        return option  # these are options of a study, and not flags of a command
-
-
 def _text(column: pd.Series, missing: Sequence[str]) -> pd.Series:
     """A column as text, blank wherever it holds a code for no value."""
     column, codes = columns.texts(column), columns.codes(missing, column.name)
@@ -86,25 +81,18 @@ def _text(column: pd.Series, missing: Sequence[str]) -> pd.Series:
 
 def _labels(target: pd.Series, groups: list[pd.Series], cuts: str | Sequence[str]) -> pd.DataFrame:
     """The target and each attribute as categories, which are missing where a cell is blank."""
-    found = {str(target.name): columns.categories(target, columns.NOT_AVAILABLE - {"none"})}
+    found = {str(target.name): columns.categories(target, NOT_AVAILABLE - {"none"})}
     if (count := len(found[str(target.name)].categories)) > MOST_CLASSES:
         raise InputError(
             f"The target {target.name!r} has {count:,} values, and the limit is {MOST_CLASSES} "
             "classes. If it is a quantity, add a column that says whether it is high."
         )
     names = [str(column.name) for column in groups]
-    try:
-        reading = _Reading(label=str(target.name), groups=names, cuts=cuts)
-        for name in reading.cut_points():
-            columns.find(name, names, "attribute")
-        for name, column in zip(names, groups, strict=True):
-            found[name] = truth.attribute(column.to_frame(), [name], reading)
-    except InputError as error:  # the reader speaks of the command's flag
-        message = str(error).replace("--cut '", "cuts='").replace("--cut", "cuts")
-        raise InputError(message) from None
-    for name in names:
-        if (count := len(found[name].categories)) > MOST_GROUPS:
-            raise InputError(f"{name!r} has {count:,} groups. The limit is {MOST_GROUPS}.")
+    reading = Reading(groups=names, cuts=cuts)
+    for name in reading.cut_points():
+        columns.find(name, names, "attribute")
+    for name, column in zip(names, groups, strict=True):
+        found[name] = reader.attribute(column.to_frame(), [name], reading)
     return pd.DataFrame(found, index=target.index)
 
 
@@ -112,9 +100,10 @@ def _complete(labels: pd.DataFrame, drop_missing: bool, path: Path) -> pd.DataFr
     """The rows that have a class and all their groups."""
     lacking = labels.isna()
     if (faulty := lacking.any(axis=1).to_numpy()).any():
-        where = f"{listed(labels.columns[lacking.any()])} in {columns.rows(labels.index, faulty)}"
+        where = f"{listed(labels.columns[lacking.any()])} in {rows(labels.index, faulty)}"
         if not drop_missing:
-            raise InputError(f"{path} has no value for {where}. drop_missing leaves such rows out.")
+            way = option("drop_missing", True)
+            raise InputError(f"{path} has no value for {where}. {way} leaves such rows out.")
         note(f"Left out {faulty.sum():,} of {len(labels):,} rows, with no value for {where}.")
     if (~faulty).sum() < FEWEST_ROWS:
         raise InputError(f"{path} has {(~faulty).sum()} usable rows, and {FEWEST_ROWS} are needed.")
@@ -137,7 +126,7 @@ def _without_ids(cells: pd.DataFrame) -> list[str]:
     if ids := [name for name, column in cells.items() if names_rows(str(name), column)]:
         note(
             f"Not learning from {listed(ids)}: ids or free text, it seems. To choose the columns "
-            f"yourself, list them in the option 'features'."
+            f"yourself, list them in {option('features')}."
         )
     return [name for name in cells.columns if name not in ids]
 
@@ -159,7 +148,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
     try:
         return columns.numbers(column, may_be_large=True)
     except InputError as error:
-        raise InputError(f"{error} Or list the column in ignore.") from None
+        raise InputError(f"{error} Or list the column in {option('ignore')}.") from None
 
 
 def _encode(
@@ -183,9 +172,12 @@ def _encode(
             note(
                 f"{column.name!r} is read as {values.nunique():,} categories, and the "
                 f"{MOST_CATEGORIES} commonest are learnt from. If it is a date or a code, make it "
-                f"a number or list it in the option 'ignore'."
+                f"a number or list it in {option('ignore')}."
             )
         is_leak = is_few and (target.groupby(values).nunique() == 1).all()
     if is_leak:
-        note(f"{column.name!r} gives {target.name!r} away. If it should not, list it in ignore.")
+        note(
+            f"{column.name!r} gives {target.name!r} away. If it should not, list it in "
+            f"{option('ignore')}."
+        )
     return inputs[:, (inputs[is_training] != inputs[is_training][0]).any(axis=0)]

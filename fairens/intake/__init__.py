@@ -1,7 +1,8 @@
-"""Whatever a user brings becomes ``Predictions`` here, by one path.
+"""Whatever a user brings becomes a `Truth`, and scores that a `Scoring` can decide by.
 
-A file (``formats``) or Python's ``arguments`` become a table, and ``reader`` makes predictions of
-it, as a `Reading` directs. ``batch`` reads new rows for a saved rule, and ``apply`` decides them.
+``truth`` and ``scores`` say what each value is, for every public function. ``values`` opens
+Python's containers, and ``reader`` a file, as a `Reading` directs. ``decoder`` adds what only an
+audit needs, and ``rules`` what a post-processor does.
 """
 
 from fairens.intake.options import Reading

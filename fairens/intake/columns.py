@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairens.core.names import BLANKS, NOT_AVAILABLE, commonest, name_key, tidy, value_key
-from fairens.errors import InputError, listed, option, rows, unknown
+from fairens.errors import InputError, option, rows, unknown
 
 _THOUSANDS = r"-?[1-9]\d{0,2}([.,]\d{3})+"
 
@@ -197,17 +197,3 @@ def binned(values: np.ndarray, cuts: Sequence[float]) -> pd.Categorical:
     names: list[Hashable] = [f"under {edges[0]}", *between, f"{edges[-1]} and over"]
     bands = np.where(np.isnan(values), -1, np.searchsorted(cuts, values, side="right"))
     return pd.Categorical.from_codes(bands, names)
-
-
-def class_codes(
-    found: pd.Categorical, classes: Sequence[Hashable], column: pd.Series
-) -> np.ndarray:
-    """Each row's place among the classes, or −1 if it has none. ``found`` came of ``column``."""
-    keys = list(map(value_key, classes))
-    for code, name in enumerate(found.categories.tolist()):
-        if value_key(name) not in keys:
-            raise InputError(
-                f"Column {column.name!r} has {name!r} in {rows(column.index, found.codes == code)}"
-                f", which is not one of the classes {listed(classes)}."
-            )
-    return np.array([*(keys.index(value_key(name)) for name in found.categories), -1])[found.codes]

@@ -1,22 +1,18 @@
 """Notes on input that can be read, but is probably not what its owner takes it for."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
+from fairens.core.names import NOT_AVAILABLE, value_key
 from fairens.core.predictions import Predictions
-from fairens.errors import listed, note
-from fairens.inputs import name_key, value_key
+from fairens.errors import InputError, listed, note, option, rows
 from fairens.intake import columns
-from fairens.intake.options import Reading
 
-_WORDS = (columns.NOT_AVAILABLE - {"none"}) | {"unknown", "unk", "missing", "not stated", "refused"}
+_WORDS = (NOT_AVAILABLE - {"none"}) | {"unknown", "unk", "missing", "not stated", "refused"}
 _NUMBERS = [-1, -7, -8, -9, -88, -99, -999, -9999, 99, 998, 999, 9998, 9999, 99999, 999999]
-_MODEL_WORDS = r"(^|[^a-z])(model|member|seed|run|estimator|classifier|network|checkpoint)"
+_TOTALS = {"total", "totals", "grand total", "subtotal", "sum"}
 
 
 def missing_codes(values: Sequence[object]) -> list[object]:
@@ -38,43 +34,38 @@ def _strays(values: np.ndarray) -> list[float]:
     return [v for v in np.unique(values[is_code]) if v < 0 <= low < high or v > 2 * max(high, 1)]
 
 
-def of_groups(column: pd.Series, groups: pd.Categorical, reading: Reading) -> None:
-    """A code for no value would be a group of its own."""
+def of_groups(column: pd.Series, groups: pd.Categorical) -> None:
+    """A row of totals, or a code for no value, would be a group of its own."""
+    for name, size in groups.value_counts().items():
+        if size == 1 and value_key(name) in _TOTALS:
+            raise InputError(
+                f"{column.name!r} has {name!r} in {rows(column.index, groups == name)}, which "
+                f"seems to sum up the others. Delete that row."
+            )
     for code in missing_codes(groups.categories.tolist()):
-        _of_code(column, code, np.asarray(groups == code), "a group", reading)
+        _of_code(column, str(code), np.asarray(groups == code), "a group")
 
 
-def of_numbers(column: pd.Series, values: np.ndarray, reading: Reading) -> None:
+def of_numbers(column: pd.Series, values: np.ndarray) -> None:
     """A code for no value would be a very young or old age, or a very low or high score."""
     for code in _strays(values):
-        _of_code(column, int(code), values == code, "a number", reading)
+        _of_code(column, int(code), values == code, "a number")
 
 
-def _of_code(
-    column: pd.Series, code: object, rows: np.ndarray, kind: str, reading: Reading
-) -> None:
+def _of_code(column: pd.Series, code: object, found: np.ndarray, kind: str) -> None:
     note(
-        f"{column.name!r} has {code!r} in {columns.rows(column.index, rows)}, and it was read as "
-        f"{kind} like any other. If it means no value, name it with {reading.say('missing')} and "
-        f"give {reading.say('drop_missing')}."
+        f"{column.name!r} has {code!r} in {rows(column.index, found)}, and it was read as "
+        f"{kind} like any other. If it means no value, name it with {option('missing')} and "
+        f"give {option('drop_missing', True)}."
     )
 
 
-def of_logits(sample: np.ndarray, reading: Reading) -> None:
-    """Probabilities, taken for logits, would all come out above one half."""
-    if sample.size >= 8 and sample.min() >= 0 and sample.max() <= 1:
-        note(
-            f"The scores lie from 0 to 1, so they look like probabilities, but were read as "
-            f"logits. If they are probabilities, leave out {reading.say('logits')}."
-        )
-
-
-def of_members(predictions: Predictions, names: Sequence[str], reading: Reading) -> None:
+def of_members(predictions: Predictions) -> None:
     """Name the columns that are unlike the others, and say if all the scores run backwards."""
     step = max(1, min(predictions.probabilities.size // 500_000, len(predictions.labels) // 1_000))
     sample = predictions.probabilities[:, :, ::step]
     sample = sample.reshape(-1, *sample.shape[2:])
-    classes = predictions.classes
+    classes, names = predictions.classes, predictions.member_names
     if predictions.has_labels:
         guide, reference = "the labels", np.eye(len(classes))[predictions.labels[::step]]
     else:
@@ -85,12 +76,7 @@ def of_members(predictions: Predictions, names: Sequence[str], reading: Reading)
     noise = 1 / np.sqrt(len(target) + 7)  # 3 times this is a correlation with a t statistic of 3
 
     if agreement.max() < 3 * noise and agreement.mean() < -3 * noise:
-        note(
-            f"The scores are lower for {classes[1]!r} than for {classes[0]!r}. Check that they "
-            f"are for the positive class, which {reading.say('positive')} names."
-            if len(classes) == 2
-            else "The scores are lower for the true class than for others. Check their order."
-        )
+        note(_backwards(predictions))
         return
     is_constant = np.ptp(sample, axis=1).max(axis=1) == 0
     is_hard = np.isin(sample, (0, 1)).all(axis=(1, 2))
@@ -109,44 +95,29 @@ def of_members(predictions: Predictions, names: Sequence[str], reading: Reading)
             note(
                 f"Among the members, {listed(np.array(names)[is_odd & unnamed].tolist())} "
                 f"{'has' if (is_odd & unnamed).sum() == 1 else 'have'} {oddity}. Check that "
-                f"{reading.say('members')} picks only members' scores, all for the same class."
+                f"{option('members')} picks only members' scores, all for the same class."
             )
             unnamed &= ~is_odd
 
 
-def may_name_models(others: Sequence[str], n_columns: int) -> list[str]:
-    """Which unused columns `of_length` needs: all of a narrow table, or else the likely ones."""
-    once = [name for name, count in Counter(others).items() if name and count == 1]
-    is_narrow = n_columns <= 2 and len(once) <= 10
-    return [name for name in once if is_narrow or re.search(_MODEL_WORDS, name_key(name))][:10]
-
-
-def of_length(others: pd.DataFrame, people: Sequence[np.ndarray], reading: Reading) -> None:
-    """A table is long if a column divides it into parts with the same ``people``."""
-    for name, column in others.items():
-        parts, levels = np.zeros(0, dtype=int), []
-        with suppress(TypeError, NotImplementedError):  # cells that are lists, say
-            parts, levels = pd.factorize(column, use_na_sentinel=False)
-        sizes = np.bincount(parts)
-        if not 2 <= len(levels) <= 1_000 or not 4 <= sizes.max() <= 1.05 * sizes.min():
-            continue
-        counts = pd.Series(parts).groupby([*people, parts]).size().unstack(fill_value=0).to_numpy()
-        is_copied = (counts == counts[:, :1]).all() and sizes.min() >= 20 and np.ptp(counts) > 0
-        is_near = np.ptp(counts, axis=1).sum() <= np.ptp(sizes) * len(levels)
-        if is_copied or (is_near and re.search(_MODEL_WORDS, name_key(name))):
-            way = f"give --member-column (or --run-column) {name!r} and --key"
-            note(
-                f"The table looks long: each of the {len(levels)} values of {name!r} has the same "
-                f"people, who were counted as different ones. If it names the models, "
-                f"{'pivot it into columns' if reading.in_python else way}."
-            )
-            return
+def _backwards(predictions: Predictions) -> str:
+    if not predictions.has_scores:
+        return (
+            "The decisions agree with the labels less often than chance would. A decision is the "
+            "name of a class, so recode the members' columns to name them as the labels do."
+        )
+    if len(predictions.classes) > 2:
+        return "The scores are lower for the true class than for others. Check their order."
+    return (
+        f"The scores are lower for {predictions.classes[1]!r} than for {predictions.classes[0]!r}. "
+        f"Check that they are for the positive class, which {option('pos_label')} names."
+    )
 
 
 def of_keys(keys: pd.Series) -> None:
     """A person with several rows would count as several people."""
     if (again := keys.duplicated().to_numpy()).any():
         note(
-            f"{keys.name!r} repeats in {columns.rows(keys.index, again)}. Without --cluster, the "
-            f"intervals take rows to be independent, and may be too narrow."
+            f"{keys.name!r} repeats in {rows(keys.index, again)}. Without {option('clusters')}, "
+            f"the intervals take rows to be independent, and may be too narrow."
         )

@@ -15,6 +15,7 @@ from fairens.intake.options import Reading
 from fairens.intake.table import MOST_ROWS, Table, select
 
 Taken = Mapping[str, Sequence[str]]  # the columns that are used, by their role
+_MODEL_WORDS = r"(^|[^a-z])(model|member|seed|run|estimator|classifier|network|checkpoint)"
 _ENOUGH = 20  # people, for an agreement between two parts of a table to be more than chance
 
 
@@ -69,12 +70,6 @@ def wide(
     return pd.DataFrame(found), widened, person
 
 
-def widen(
-    table: pd.DataFrame, slots: list[Slot], reading: Reading
-) -> tuple[pd.DataFrame, list[Slot], np.ndarray]:
-    return wide(table, {"groups": list(table.columns)}, slots, reading)
-
-
 def _persons(table: pd.DataFrame, taken: Taken, case: pd.Series) -> np.ndarray:
     """With no key, whose row each one is: by an unused column of ids, or else by the order."""
     ids = _suspects(table, _used(taken))[1]
@@ -113,7 +108,8 @@ def note_if_stacked(table: pd.DataFrame, taken: Taken, reading: Reading) -> None
         cases = case * len(sizes) + part
         if len(np.unique(cases)) == case.max() + 1:  # it only describes the members
             continue
-        if _are_copies(traits * (case.max() + 1) + case, part) or any(
+        is_telling = bool(re.search(_MODEL_WORDS, name_key(name)))
+        if _are_copies(traits * (case.max() + 1) + case, part, is_telling) or any(
             _identifies(person, traits, cases) for person in persons
         ):
             way = option("run_column" if reading.member_column else "member_column", name)
@@ -124,13 +120,13 @@ def note_if_stacked(table: pd.DataFrame, taken: Taken, reading: Reading) -> None
             return
 
 
-def _are_copies(traits: np.ndarray, part: np.ndarray) -> bool:
+def _are_copies(traits: np.ndarray, part: np.ndarray, is_telling: bool) -> bool:
     """Whether the parts hold as many people of each kind, or begin with the same medley of them."""
     sizes, kinds = np.bincount(part), np.unique(traits, return_counts=True)[1]
     if sizes.min() < _ENOUGH:
         return False
     marks = np.random.default_rng(0).integers(2**26, size=traits.max() + 1)
-    if np.ptp(np.bincount(part, marks[traits])) == 0 and np.ptp(kinds) > 0:
+    if np.ptp(np.bincount(part, marks[traits])) == 0 and (np.ptp(kinds) > 0 or is_telling):
         return True
     starts = pd.Series(traits).groupby(part).head(_ENOUGH).index
     starts = traits[starts[part[starts].argsort(kind="stable")]].reshape(len(sizes), -1)

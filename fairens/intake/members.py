@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from fairens.errors import InputError, listed, note, unknown
-from fairens.inputs import name_key, value_key
+from fairens.core.names import name_key
+from fairens.errors import InputError, listed, note, option, unknown
 from fairens.intake import columns
 from fairens.intake.options import Reading
 
@@ -39,6 +39,11 @@ def match(patterns: Sequence[str], names: Sequence[str]) -> list[Slot]:
     keys, found = {name: name_key(name) for name in names if name}, {}
     present = set(keys.values())
     for pattern in patterns:
+        if (
+            name_key(pattern) not in present
+            and name_key(stem := pattern.partition("[:,")[0]) in present
+        ):
+            pattern = stem  # a rule records p[:,0] of a column of vectors
         if name_key(pattern) in present:
             name = columns.find(pattern, keys)
             found[name] = Slot(name, "", keys[name])
@@ -74,7 +79,7 @@ def arrange(
     if len(ends) == 1 and (end := ends.pop()):
         slots = [replace(slot, member=f"{slot.member.removesuffix(end)}]") for slot in slots]
 
-    order = list(map(name_key, reading.class_names()))
+    order = list(map(name_key, reading.declared()))
     keys = order or list(map(name_key, classes))
     if keys in (["no", "yes"], ["false", "true"], ["-1", "1"]):
         order = keys
@@ -88,8 +93,6 @@ def arrange(
     slots = [replace(s, run=run[1]) if run else s for s, run in zip(slots, runs, strict=True)]
 
     sizes = Counter(run for run, _ in {(slot.run, slot.member) for slot in slots})
-    if sizes.total() > MOST_MEMBERS and not reading.in_python:
-        raise InputError(f"There are {sizes.total():,} members. The limit is {MOST_MEMBERS:,}.")
     if len(set(sizes.values())) > 1:
         raise InputError(
             f"Every run needs the same number of members, but they have {dict(sizes)}."
@@ -111,31 +114,19 @@ def name_of(own: list[Slot]) -> str:
     return own[0].column if len(own) == 1 else shared + "]" * ("[" in shared)
 
 
-def votes_cast(slots: list[Slot], table: pd.DataFrame) -> list[object]:
-    """Every distinct cell of the members' columns, or a part of them if they are plainly scores."""
-    first = table[slots[0].column].head(1_000).dropna().unique().tolist()
-    if len(first) > 200:
-        return first
-    return [cell for slot in slots for cell in table[slot.column].dropna().unique()[:500].tolist()]
-
-
-def are_votes(
-    slots: list[Slot], table: pd.DataFrame, classes: Sequence[Hashable], reading: Reading
-) -> bool:
-    """Whether the columns hold predicted classes, where they might have held scores."""
-    is_scaled = reading.threshold is not None and not 0 < reading.threshold < 1
-    if reading.logits or is_scaled or any(slot.of_class for slot in slots):
-        return False
-    keys = set(map(value_key, classes))
-    absent = columns.NOT_AVAILABLE | columns.codes(reading.missing, slots[0].column)
-    seen = set(map(value_key, set(votes_cast(slots, table)))) - {"", *(absent - keys)}
-    if any(columns.number(key) is None for key in seen & keys):
-        return True
-    if keys == {"0", "1"}:
-        return seen <= keys and value_key(classes[1]) == "0"
-    if len(keys) == 2 and seen <= {"0", "1"}:
-        return False
-    return len(seen & keys) > len(seen - keys) or not seen
+def in_order(own: list[Slot], classes: Sequence[Hashable]) -> list[str]:
+    """One member's lone column of two classes, or else its column for each class."""
+    if len(own) == 1 and len(classes) == 2:
+        return [own[0].column]
+    by_class = {slot.of_class: slot.column for slot in own}
+    if len(own) != len(classes) or set(by_class) != set(map(name_key, classes)):
+        raise InputError(
+            f"Each member needs one column for each of the classes {listed(classes)}, but one has "
+            f"{listed(slot.column for slot in own)}. End each name with its class, or mark the "
+            f"place with {{class}} in {option('members')}. If the columns are numbered, give the "
+            f"classes in order with {option('classes')}."
+        )
+    return [by_class[name_key(name)] for name in classes]
 
 
 def natural(text: str) -> list[tuple[int, str]]:
@@ -169,20 +160,16 @@ def _by_ending(
     if len(keys) > 2:
         return grid if adds_up or (sample % 1).any() else None
     if reading.logits or (adds_up and sample.shape[1] < 20):
-        doubt = (
-            f"Are {listed(own)} two members, or one member's two classes? In "
-            f"{reading.say('members')}, write {{member}} or {{class}} in the place of their last "
-            f"digit."
+        raise InputError(
+            f"Are {listed(own)} two members, or one member's two classes? In {option('members')}, "
+            f"write {{member}} or {{class}} in the place of their last digit."
         )
-        if not reading.in_python:
-            raise InputError(doubt)
-        note(f"{doubt} They were read as {'members' if reading.logits else 'classes'}.")
-    return grid if adds_up and not reading.logits else None
+    return grid if adds_up else None
 
 
 def _by_place(slots: list[Slot], table: pd.DataFrame, reading: Reading) -> list[Slot]:
     """Columns whose names do not give them away may still be classes, in the given order."""
-    picked, order = {slot.column for slot in slots}, reading.class_names()
+    picked, order = {slot.column for slot in slots}, reading.declared()
     names = [name for name in table.columns if name in picked]
     sample = columns.sample(table, names)
     if len(names) < 2 or not sample.size:
@@ -196,8 +183,8 @@ def _by_place(slots: list[Slot], table: pd.DataFrame, reading: Reading) -> list[
     if adds_up and 0 < total <= len(names) / 2 and sample.std(axis=1).min() > 0.03:
         raise InputError(
             f"The columns {listed(names)} add up to {total} in each row, so they seem to be for "
-            f"classes, not members. Pick only the positive class's with {reading.say('members')}, "
-            f"or end each name with its class. Without labels, give {reading.say('classes')} too."
+            f"classes, not members. Pick only the positive class's with {option('members')}, "
+            f"or end each name with its class. Without labels, give {option('classes')} too."
         )
     return slots
 

@@ -1,14 +1,15 @@
 """How a file of predictions is to be read: the options, as fields and as command-line flags."""
 
 import math
+import re
 import shlex
 from argparse import ArgumentParser, Namespace
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, NoReturn, Self
 
-from fairens.errors import InputError
+from fairens.errors import InputError, option
 
 
 def _flag(default: Any, flag: str, metavar: str | None, text: str) -> Any:
@@ -17,17 +18,22 @@ def _flag(default: Any, flag: str, metavar: str | None, text: str) -> Any:
 
 @dataclass(frozen=True)
 class Reading:
-    """Which columns mean what. docs/own-predictions.md explains each option."""
+    """Which columns mean what. docs/own-predictions.md explains each option.
 
-    in_python: ClassVar[bool] = False  # whether these came as the arguments of a function
+    A class may be named by its text, or by its value.
+    """
 
     label: str = _flag("", "--label", "COL", "the true class, if it is known")
     groups: Sequence[str] = _flag((), "--group", "COL", "a protected attribute; a+b intersects two")
     members: Sequence[str] = _flag((), "--members", "GLOB", "the members' scores, as in 'model_*'")
-    positive: str = _flag("", "--positive", "VALUE", "which of two classes the scores are for")
+    positive: str | int = _flag(
+        "", "--positive", "VALUE", "which of two classes the scores are for"
+    )
     cuts: Sequence[str] = _flag((), "--cut", "COL=X,Y", "cut a numeric attribute, as in age=30,50")
     logits: bool = _flag(False, "--logits", None, "the scores are logits")
-    classes: str = _flag("", "--classes", "A,B,C", "the classes that columns 0, 1, 2... stand for")
+    classes: str | Sequence[Hashable] = _flag(
+        "", "--classes", "A,B,C", "the classes that columns 0, 1, 2... stand for"
+    )
     split: str = _flag("", "--split", "COL", "says which rows fit the repair, and which test it")
     fit_on: str = _flag(
         "", "--fit-on", "VALUE", "the value of --split that marks the rows to fit on"
@@ -46,7 +52,9 @@ class Reading:
     weight: str = _flag("", "--weight", "COL", "each row's sampling weight")
     cluster: str = _flag("", "--cluster", "COL", "the person or household, if one has several rows")
     missing: Sequence[str] = _flag((), "--missing", "CODE", "a code for no value, as in NA or 999")
-    favourable: str = _flag("", "--favourable", "CLASS", "the class that a person would wish for")
+    favourable: str | int = _flag(
+        "", "--favourable", "CLASS", "the class that a person would wish for"
+    )
     proxy: Sequence[str] = _flag((), "--proxy", "COL", "for a blind rule, a group's probability")
 
     def __post_init__(self) -> None:
@@ -61,24 +69,19 @@ class Reading:
                 threshold = math.nan
             if not math.isfinite(threshold):
                 raise InputError(f"The threshold must be a number, not {self.threshold!r}.")
-            if self.logits and not 0 < threshold < 1:
-                raise InputError(
-                    f"Logits become probabilities, so the threshold must lie between 0 and 1. To "
-                    f"cut the logits themselves at {threshold:g}, leave out {self.say('logits')}."
-                )
             object.__setattr__(self, "threshold", threshold)
 
     @classmethod
     def add_flags(cls, parser: ArgumentParser, without: Collection[str] = ()) -> None:
         """Give a parser one flag for each field."""
         section = parser.add_argument_group("reading the file")
-        for option in fields(cls):
-            if option.name not in without:
-                flag, metavar, text = option.metadata.values()
+        for entry in fields(cls):
+            if entry.name not in without:
+                flag, metavar, text = entry.metadata.values()
                 how: dict[str, Any] = {"action": "store_true"}
                 if metavar:
-                    how = {"metavar": metavar, "action": "append" if option.default == () else None}
-                section.add_argument(flag, dest=option.name, help=text, **how)
+                    how = {"metavar": metavar, "action": "append" if entry.default == () else None}
+                section.add_argument(flag, dest=entry.name, help=text, **how)
 
     @classmethod
     def from_flags(cls, flags: str | Namespace) -> Self:
@@ -101,11 +104,11 @@ class Reading:
     def flags(self) -> str:
         """The line of flags that ``from_flags`` reads."""
         words = []
-        for option in fields(self):
-            flag, value = option.metadata["flag"], getattr(self, option.name)
+        for entry in fields(self):
+            flag, value = entry.metadata["flag"], getattr(self, entry.name)
             if value is True:
                 words.append(flag)
-            elif value != option.default:
+            elif value != entry.default:
                 for text in map(str, value if isinstance(value, tuple) else [value]):
                     words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
         return shlex.join(words)
@@ -114,13 +117,12 @@ class Reading:
     def is_long(self) -> bool:
         return bool(self.member_column or self.run_column or self.class_column)
 
-    def say(self, option: str) -> str:
-        """An option as its user would write it, for a message."""
-        return next(f.metadata["flag"] for f in fields(self) if f.name == option)
-
-    def class_names(self) -> list[str]:
+    def declared(self) -> list[Hashable]:
         """The classes in the order of numbered columns, if it was given."""
-        return [name.strip() for name in self.classes.split(",") if name.strip()]
+        if not isinstance(self.classes, str):
+            return list(self.classes)
+        names = filter(None, map(str.strip, self.classes.split(",")))
+        return [int(name) if re.fullmatch(r"0|-?[1-9]\d*", name) else name for name in names]
 
     def cut_points(self) -> dict[str, list[float]]:
         """Each numeric attribute's cuts, ascending. ``COL=each`` has none: a group per value."""
@@ -132,7 +134,9 @@ class Reading:
             except ValueError:
                 points = [math.nan]
             if not column or not all(map(math.isfinite, points)):
-                raise InputError(f"--cut needs a column and numbers, as in age=30,50, not {cut!r}.")
+                raise InputError(
+                    f"{option('cuts')} needs a column and numbers, as in age=30,50, not {cut!r}."
+                )
             found[column] = points
         return found
 

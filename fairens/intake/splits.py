@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from fairens.core.names import value_key
 from fairens.core.predictions import TUNING_SPLITS
 from fairens.errors import InputError, listed, note
-from fairens.inputs import value_key
 from fairens.intake import columns
 from fairens.intake.options import Reading
 
@@ -15,12 +15,17 @@ _FOR_FITTING = {"validation", "valid", "val", "calibration", "calib", "cal", "de
 _FOR_TRAINING = {"train", "training"}
 
 
+def all_test(n_rows: int) -> pd.Categorical:
+    """The split of rows that are not divided."""
+    return pd.Categorical.from_codes(np.zeros(n_rows, np.int8), ["test"])
+
+
 def from_column(table: pd.DataFrame, reading: Reading) -> pd.Categorical:
     """Rows to fit on become "validation", and training rows `UNUSED`. Others are test sets."""
     if not reading.split:
         if reading.fit_on:
             raise InputError("--fit-on names a value of the --split column, so give --split too.")
-        return pd.Categorical.from_codes(np.zeros(len(table), np.int8), ["test"])
+        return all_test(len(table))
     split = columns.categories(table[reading.split], columns.codes(reading.missing, reading.split))
     keys = list(map(value_key, split.categories))
     fitting = _FOR_FITTING.intersection(keys) or _FOR_TRAINING

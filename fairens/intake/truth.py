@@ -1,228 +1,291 @@
-"""What a user's table says about each person: the true class, the groups, the weight."""
+"""The one place that knows what a label, a group, a weight and a cluster are.
 
-import re
-from collections.abc import Hashable, Sequence
+Spellings that differ only in case or spaces are one name, and a blank is no value. A pandas
+categorical is taken exactly as given. A name that a rule knows stays the rule's.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from fairens import inputs
-from fairens.errors import InputError, listed, note
-from fairens.inputs import MOST_CODES, MOST_GROUPS, name_key, value_key
-from fairens.intake import columns, doubts, members
-from fairens.intake.members import Slot
-from fairens.intake.options import Reading
+from fairens.core.names import (
+    GROUP_SEPARATOR,
+    NOT_AVAILABLE,
+    commonest,
+    matched,
+    sort_key,
+    value_key,
+)
+from fairens.core.truth import Truth, check_groups, check_weights
+from fairens.errors import InputError, counted, listed, note, option, rows
+from fairens.intake import columns, values
 
-MOST_CLASSES = 100  # of a file
-_TOTALS = {"total", "totals", "grand total", "subtotal", "sum"}
+MOST_CODES = 20  # a column with more different numbers than this may be a measurement
+# (negative, positive). "0" and "1" stand for False and True too.
+_OBVIOUS_PAIRS = (
+    ("0", "1"),
+    ("0.000", "1.000"),
+    ("-1", "1"),
+    ("-1", "+1"),
+    ("no", "yes"),
+    ("-", "+"),
+)
+
+# From a column and the keys that mean no value, to categories. A file has its own way.
+Reader = Callable[[pd.Series, Collection[str]], pd.Categorical]
+
+
+def categories(
+    column: pd.Series, absent: Collection[str] = (), *, merge: bool = True
+) -> pd.Categorical:
+    """A column's own values as categories: sorted, unless it has categories already."""
+    is_given = isinstance(column.dtype, pd.CategoricalDtype)
+    column = column.astype(np.float32) if column.dtype == np.float16 else column
+    try:
+        codes, uniques = pd.factorize(column, sort=is_given)
+    except (TypeError, pa.ArrowException) as error:
+        raise InputError(f"{column.name!r} needs one number or one text in each row.") from error
+    found = [v.item() if isinstance(v, np.generic) else v for v in uniques.tolist()]
+    if merge and not is_given and not all(isinstance(name, Real) for name in found):
+        sizes = np.bincount(codes + 1, minlength=len(found) + 1)[1:]
+        chosen = commonest(found, sizes, absent, column.name)
+        found = [chosen.get(value_key(name)) for name in found]
+    elif absent:
+        found = [None if value_key(name) in absent else name for name in found]
+    names = [name for name in dict.fromkeys(found) if name is not None and name == name]
+    names = names if is_given else sorted(names, key=sort_key)
+    place = {name: code for code, name in enumerate(names)}
+    recoded = np.array([*(place.get(name, -1) for name in found), -1])[codes]
+    return pd.Categorical.from_codes(recoded, pd.Index(names, tupleize_cols=False), validate=False)
 
 
 def labels(
-    table: pd.DataFrame, slots: list[Slot], reading: Reading
-) -> tuple[pd.Categorical | None, list[Hashable]]:
-    """The true classes if there are any, and their list. Of two, the positive one is second."""
-    if not reading.label:
-        return None, _ordered(_predicted_classes(table, slots, reading), reading)
-    column, subject = table[reading.label], f"{reading.say('label')} {reading.label!r}"
-    most = max(MOST_CLASSES, len(column) // 2) if reading.in_python else MOST_CLASSES
-    if (distinct := column.nunique()) > 3 * most:
-        raise InputError(f"{subject} has {distinct:,} values. The limit is {most} classes.")
-    # "NA" is a missing label, unless a class of that name has scores.
-    names = [*(slot.column for slot in slots), *reading.class_names()]
-    endings = {name_key(name).rpartition("_")[2] for name in names}
-    found = columns.categories(column, absent_labels(column, endings, reading))
-    classes = found.categories.tolist()
-    declared = dict(zip(map(value_key, reading.class_names()), _declared(reading), strict=True))
-    if set(map(value_key, classes)) < set(declared) and (not reading.positive or len(classes) < 2):
-        classes += [name for key, name in declared.items() if key not in map(value_key, classes)]
-    if not 2 <= len(classes) <= most:
+    given: Any, name: str, absent: Collection[str] | None = None, read: Reader = categories
+) -> pd.Series:
+    """A column of true or predicted classes, as categories.
+
+    None may be missing, unless the caller says which keys are ``absent``, and so deals with gaps.
+    """
+    column = values.column(given, name)
+    found = read(column, absent or ())
+    if absent is None:
+        refuse_gaps({name: found.isna()}, column.index)
+    classes = [] if column.dtype == "category" else found.categories.tolist()
+    if fractions := [c for c in classes if isinstance(c, float) and not c.is_integer()]:
         raise InputError(
-            f"{subject} needs from 2 to {most} classes, but has {listed(classes) or 'none'}."
+            f"{name} has values such as {fractions[0]:g}, in "
+            f"{rows(column.index, found == fractions[0])}, which look like scores, measurements "
+            f"or totals. It needs two or more classes: apply a threshold first."
         )
-    if len(classes) > 2 and reading.positive != "" and not reading.in_python:
+    if _are_many_numbers(classes) and not _are_codes(classes, found):
+        note(
+            f"{name} has {len(classes):,} different numbers, and each is taken as a class. If "
+            f"they are measurements, as in a regression, the gaps say nothing of them: cut them "
+            f"into a few classes first."
+        )
+    return pd.Series(found, column.index, name=column.name)
+
+
+def groups(column: pd.Series, absent: Collection[str] = (), *, to_audit: bool) -> pd.Categorical:
+    """One attribute's groups. A measurement gets a note, but an audit could not show it."""
+    found = categories(column, absent)
+    if column.dtype != "category" and _are_many_numbers(names := found.categories.tolist()):
+        doubt = (
+            f"{column.name!r} makes {len(names):,} groups, one for each number. Up to {MOST_CODES} "
+            f"would pass for codes, but it has {len(names):,}. Cut a number such as age into "
+            f"bands with pandas.cut, or make codes categorical."
+        )
+        if to_audit:
+            raise InputError(doubt)
+        note(doubt)
+    return found
+
+
+def attributes(sensitive_features: Any) -> dict[str, pd.Series]:
+    """Each column of the protected attributes, under its own name or one that is made up."""
+    if sensitive_features is None:
+        raise InputError("sensitive_features is needed: it says which group each row is in.")
+    parts = values.columns(sensitive_features)
+    defaults = ["group"] if len(parts) == 1 else [f"group_{i}" for i in range(len(parts))]
+    names = [str(part.name or default) for part, default in zip(parts, defaults, strict=True)]
+    if len(set(names)) < len(names):
+        raise InputError(f"Two of the attributes {listed(names)} have one name. Rename one.")
+    return {name: part.rename(name) for name, part in zip(names, parts, strict=True)}
+
+
+def classes_of(true: pd.Series, predicted: pd.Series | None = None) -> list[Hashable]:
+    """The sorted classes of the `labels`, with any others that are predicted."""
+    own = true.cat.categories.tolist()
+    if predicted is None:
+        return sorted(own, key=sort_key)
+    others = matched(predicted.cat.categories.tolist(), own)
+    classes = sorted({*own, *others}, key=sort_key)
+    found = f"{true.name} has {listed(own, 4)}; {predicted.name} has {listed(others, 4)}"
+    if set(own).isdisjoint(others) and len(classes) > 2:
+        raise InputError(f"The labels have no class in common: {found}.")
+    n = len(own)
+    codings = [set(range(n)), set(range(1, n + 1)), {-1, 1}]
+    if len(classes) > n == len(others) > 1 and set(own) in codings and set(others) in codings:
+        raise InputError(f"The classes are coded in two ways: {found}. Recode one of them.")
+    return classes
+
+
+def ordered(classes: Sequence[Hashable], pos_label: Hashable | None) -> list[Hashable]:
+    """The classes with the positive one of two second. It is never guessed from their order."""
+    if len(classes) < 2:
         raise InputError(
-            f"--positive is for two classes, but {column.name!r} has {listed(classes)}. "
-            f"{stray(column, found, classes, reading)}".strip()
+            f"Two classes are needed, but the labels have {listed(classes) or 'none'}."
         )
-    return found, _ordered(classes, reading)
+    positive = obvious(classes) if pos_label is None else named("pos_label", pos_label, classes)
+    if len(classes) > 2:
+        if pos_label is not None:
+            note(f"{option('pos_label')} is for two classes, so {listed(classes)} ignore it.")
+        return list(classes)
+    if positive is None:
+        raise InputError(
+            f"Which of {listed(classes)} is the positive class, the one that any scores are for? "
+            f"Say so with {option('pos_label')}."
+        )
+    return sorted(classes, key=lambda name: name == positive)
 
 
-def absent_labels(column: pd.Series, real: set[str], reading: Reading) -> set[str]:
-    """The cells that are no class, such as "NA". ``real`` names are known to be classes."""
-    present = set(map(value_key, column.dropna().unique()[: 3 * MOST_CLASSES]))
-    words = columns.NOT_AVAILABLE - {"none", *real} - ({"-"} if "+" in present else set())
-    absent = columns.BLANKS | words
-    # Of the two classes −1 and 1, the first cannot be a code for no value.
-    is_pair = len(present - absent) == 2
-    return absent if is_pair else absent | columns.codes(reading.missing, column.name)
+def obvious(classes: Sequence[Hashable]) -> Hashable | None:
+    """The positive class of 0 and 1, −1 and 1, booleans, no and yes, or − and +."""
+    pairs = (matched(pair, classes) for pair in _OBVIOUS_PAIRS)
+    return next((pair[1] for pair in pairs if set(pair) == set(classes)), None)
 
 
-def check_voted(
-    column: pd.Series, found: pd.Categorical, cast: list[object], reading: Reading
-) -> None:
-    """Among votes, a slip in the labels would pass as one more class."""
-    keys = set(map(value_key, cast))
-    unvoted = [name for name in found.categories.tolist() if value_key(name) not in keys]
-    if doubt := stray(column, found, unvoted, reading):
-        if set(doubts.missing_codes(found.categories.tolist())).intersection(unvoted):
-            raise InputError(f"{doubt}If it is a class, list all with {reading.say('classes')}.")
-        note(f"{doubt}It was read as a class that no member predicts.")
+def named(keyword: str, name: Hashable, classes: Sequence[Hashable]) -> Hashable:
+    """The class that an option names, however it is spelt."""
+    [found] = matched([name], classes)
+    if found not in classes:
+        raise InputError(f"{option(keyword)} is {name!r}, but the classes are {listed(classes)}.")
+    return classes[classes.index(found)]
 
 
-def stray(column: pd.Series, found: pd.Categorical, among: list[Hashable], reading: Reading) -> str:
-    """Of three or more classes, two sentences on one that is very rare or looks like a code."""
-    codes, sizes = doubts.missing_codes(found.categories.tolist()), dict(found.value_counts())
-    few = max(1, len(found) / 1000)
-    strays = [name for name in among if name in codes or 0 < sizes.get(name, 0) <= few]
-    if len(sizes) < 3 or not strays:
-        return ""
-    return (
-        f"{column.name!r} has {strays[-1]!r} in {columns.rows(column.index, found == strays[-1])}. "
-        f"If that is a slip or a total, mend it, and if it means no value, name it with "
-        f"{reading.say('missing')}. "
+def positions(column: pd.Series, known: Sequence[Hashable], kind: str = "class") -> np.ndarray:
+    """Each row's place among names that are settled, or −1 if it has no value."""
+    found = column.array if column.dtype == "category" else categories(column, merge=False)
+    names = matched(found.categories.tolist(), known)
+    place, codes = {name: i for i, name in enumerate(known)}, found.codes
+    for code, name in enumerate(names):
+        if name not in place and (codes == code).any():
+            raise InputError(
+                f"{column.name!r}: there is no {kind} {name!r}, in "
+                f"{rows(column.index, codes == code)}, among those known: {listed(known)}."
+            )
+    return np.array([*(place.get(name, -1) for name in names), -1], dtype=np.intp)[codes]
+
+
+def of(
+    index: pd.Index,
+    true: pd.Series | None,
+    classes: Sequence[Hashable],
+    found: Mapping[str, pd.Categorical],
+    sample_weight: Any = None,
+    clusters: Any = None,
+    missing: Sequence[str] = (),
+) -> Truth:
+    """Join the `labels` and each attribute's `groups` to the weights and clusters, gaps and all."""
+    return Truth(
+        index,
+        np.zeros(len(index), np.intp) if true is None else positions(true, classes),
+        tuple(classes),
+        found,
+        None if sample_weight is None else weights(sample_weight, missing),
+        None if clusters is None else _clusters(clusters, missing),
+        "target" if true is None else str(true.name),
+        true is not None,
     )
 
 
-def _declared(reading: Reading) -> list[Hashable]:
-    return [int(name) if re.fullmatch(r"-?\d+", name) else name for name in reading.class_names()]
+def read(
+    index: pd.Index,
+    true: pd.Series,
+    classes: Sequence[Hashable],
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    clusters: Any = None,
+    *,
+    to_audit: bool = False,
+) -> Truth:
+    """The truth from a function's arguments, in which no value may be missing."""
+    parts = attributes(sensitive_features)
+    found = {name: groups(part, to_audit=to_audit) for name, part in parts.items()}
+    known = of(index, true, classes, found, sample_weight, clusters)
+    refuse_gaps(known.lacking(), index)
+    return known
 
 
-def _predicted_classes(table: pd.DataFrame, slots: list[Slot], reading: Reading) -> list[Hashable]:
-    """With no labels to go by, the classes are those declared, scored or voted for."""
-    if reading.class_names():
-        return _declared(reading)
-    if slots[0].of_class:
-        return [*sorted({str(slot.of_class) for slot in slots}, key=members.natural)]
-    cells = pd.Series(members.votes_cast(slots, table), dtype=object, name=slots[0].column)
-    cast = columns.categories(cells, absent_labels(cells, set(), reading)).categories.tolist()
-    is_text = all(columns.number(name) is None for name in cast if name != "-")
-    keys = {"0", "1", *map(value_key, cast)}
-    is_pair = len(cast) == 2 and all(isinstance(name, int) for name in cast)
-    if reading.positive and not is_text and value_key(reading.positive) not in keys:
-        return [f"not {reading.positive}", reading.positive]
-    return cast if is_text or (is_pair and reading.threshold is None) else [0, 1]
+def compared(known: Truth) -> tuple[np.ndarray, list[Hashable]]:
+    """The groups that a rule or a gap compares: those of all the attributes together."""
+    codes, names = known.groups()
+    check_groups(GROUP_SEPARATOR.join(known.attributes), names)
+    return codes, names
 
 
-def _ordered(classes: list[Hashable], reading: Reading) -> list[Hashable]:
-    if not 2 <= len(classes) <= MOST_CLASSES and not reading.label:
-        raise InputError(
-            f"The members predict {listed(classes) or 'nothing'}. From 2 to {MOST_CLASSES} classes "
-            f"are needed: list them with {reading.say('classes')}."
-        )
-    if len(classes) > 2:
-        return classes
-    if reading.positive != "":
-        positive = classes.index(named_class("positive", classes, reading))
-    else:
-        try:
-            positive = inputs.positive_class(list(map(value_key, classes)))
-        except InputError:
+def refuse_gaps(lacking: Mapping[str, np.ndarray], index: pd.Index) -> None:
+    """For the functions that cannot leave rows out."""
+    for name, faulty in lacking.items():
+        if faulty.any():
+            raise InputError(f"{name} is missing in {rows(index, faulty)}.")
+
+
+def complete(lacking: Mapping[str, np.ndarray], index: pd.Index, drop_missing: bool) -> np.ndarray:
+    """The rows that lack no value. The others are located, and refused or else left out."""
+    faulty = np.logical_or.reduce([np.zeros(len(index), dtype=bool), *lacking.values()])
+    if faulty.any():
+        places = [
+            f"{name!r} in {rows(index, gaps)}" for name, gaps in lacking.items() if gaps.any()
+        ]
+        found = "; ".join(places[:6] + ["and others"] * (len(places) > 6)) + "."
+        if any(gaps.mean() >= 0.5 and not gaps[0] for gaps in lacking.values()):
+            found += " If cells were merged in a sheet, unmerge them and fill each value down."
+        count = counted(faulty.sum(), "row")
+        if not drop_missing:
             raise InputError(
-                f"Which of {listed(classes)} is the positive class, the one that the scores are "
-                f"for? Say so with {reading.say('positive')}."
-            ) from None
-    return [classes[1 - positive], classes[positive]]
-
-
-def named_class(option: str, classes: Sequence[Hashable], reading: Reading) -> Hashable:
-    """The class that an option names, however it is spelt."""
-    [name] = inputs.match_groups([getattr(reading, option)], classes)
-    if name not in classes:
-        raise InputError(
-            f"{reading.say(option)} is {name!r}, but the classes are {listed(classes)}."
-        )
-    return name
-
-
-def group_columns(reading: Reading, names: Sequence[str]) -> dict[str, list[str]]:
-    """Each attribute's name and columns. "sex+race" intersects two, unless it is a column."""
-    present = set(map(name_key, names))
-    found = [
-        [g] if name_key(g) in present else list(map(str.strip, re.split("[+&]", g)))
-        for g in reading.groups
-    ]
-    for name in reading.cut_points():
-        if not any(name_key(name) in map(name_key, parts) for parts in found):
-            raise InputError(f"--cut names {name!r}, which is not given with --group.")
-    return {" ".join(inputs.GROUP_SEPARATOR.join(parts).split()): parts for parts in found}
-
-
-def attribute(
-    table: pd.DataFrame, names: Sequence[str], reading: Reading, *, known: bool = False
-) -> pd.Categorical:
-    """The groups that one or more columns make. Those ``known`` to a rule are not questioned."""
-    cuts = {name_key(name): points for name, points in reading.cut_points().items()}
-    parts = {}
-    for name in names:
-        column, absent = table[name], columns.codes(reading.missing, name)
-        if points := cuts.get(name_key(name)):
-            values = columns.numbers(column, absent, may_be_large=True)
-            parts[name] = columns.binned(values, points)
-            doubts.of_numbers(column, values, reading)
-        elif known:
-            parts[name] = columns.categories(column, absent)
-        else:
-            _refuse_many(column, reading, may_be_numeric=points is not None)
-            parts[name] = columns.categories(column, absent)
-            _refuse_total(column, parts[name])
-            doubts.of_groups(column, parts[name], reading)
-    if len(parts) == 1:
-        return parts[names[0]]
-    joint = pd.DataFrame(parts).groupby(list(parts), observed=True)
-    found = [inputs.GROUP_SEPARATOR.join(map(str, values)) for values in joint.size().index]
-    if len(set(found)) < len(found):
-        raise InputError(f"Joining {listed(names)} with ' & ' gives two groups the same name.")
-    return pd.Categorical.from_codes(joint.ngroup().fillna(-1).astype(int), found)
-
-
-def _refuse_many(column: pd.Series, reading: Reading, may_be_numeric: bool) -> None:
-    distinct = column.dropna().unique()
-    values = pd.Series(map(columns.number, distinct[: 100 * MOST_GROUPS]), dtype=float)
-    may_be_numeric |= reading.in_python and column.dtype.kind not in "iuf"
-    if not may_be_numeric and values.nunique() > MOST_CODES and values.notna().mean() > 0.8:
-        way = (
-            "Cut it into ranges with pandas.cut, or make it categorical"
-            if reading.in_python
-            else f"Give cut points, as in --cut '{column.name}={values.median():.4g}', or --cut "
-            f"'{column.name}=each'"
-        )
-        raise InputError(
-            f"{column.name!r} is numeric, from {values.min():g} to {values.max():g}, and would "
-            f"make {len(distinct):,} groups. {way} if every value is a group."
-        )
-    if len(distinct) > 10 * MOST_GROUPS:
-        raise InputError(
-            f"{column.name!r} has {len(distinct):,} values. It may have at most {MOST_GROUPS}."
-        )
-
-
-def _refuse_total(column: pd.Series, groups: pd.Categorical) -> None:
-    for name, size in groups.value_counts().items():
-        if size == 1 and value_key(name) in _TOTALS:
-            raise InputError(
-                f"{column.name!r} has {name!r} in {columns.rows(column.index, groups == name)}, "
-                f"which seems to sum up the others. Delete that row."
+                f"Values are NaN or missing in {count}: {found} "
+                f"{option('drop_missing', True)} leaves such rows out."
             )
+        note(f"Left out {count}, for missing values: {found}")
+    return ~faulty
 
 
-def weights(table: pd.DataFrame, reading: Reading) -> np.ndarray:
+def weights(given: Any, missing: Sequence[str] = ()) -> np.ndarray:
     """Each row's sampling weight, or NaN if it has none."""
-    column = table[reading.weight]
-    absent = columns.codes(reading.missing, column.name, genuine=(0, np.inf))
-    values = columns.numbers(column, absent, may_be_large=True)
-    if (faulty := (values < 0) | np.isinf(values)).any():
-        raise InputError(
-            f"The weights in {column.name!r} must be numbers from 0 up, but there is "
-            f"{values[faulty][0]:g} in {columns.rows(column.index, faulty)}."
-        )
-    if not np.nansum(values):
+    column = values.column(given, "sample_weight")
+    column = column.infer_objects() if column.dtype == object else column
+    absent = columns.codes(missing, column.name, genuine=(0, np.inf))
+    found = columns.numbers(column, absent, may_be_large=True)
+    check_weights(found, column.index, column.name)
+    if not np.nansum(found):
         raise InputError(f"No row has a weight above 0 in {column.name!r}.")
-    return values
+    return found
 
 
-def clusters(table: pd.DataFrame, reading: Reading) -> np.ndarray:
-    """A number for each row's person or household, or NaN if it has none."""
-    ids = columns.texts(table[reading.cluster]).str.strip()
-    absent = columns.codes(reading.missing, reading.cluster, genuine=(0, np.inf))
-    is_absent = ids.str.lower().str.removesuffix(".0").isin(["", *columns.NOT_AVAILABLE, *absent])
-    return np.where(is_absent, np.nan, pd.factorize(ids)[0])
+def _clusters(given: Any, missing: Sequence[str]) -> np.ndarray:
+    column = values.column(given, "clusters")
+    absent = columns.codes(missing, column.name, genuine=(0, np.inf))
+    if column.dtype.kind in "iuf" and not absent:
+        return pd.factorize(column)[0]
+    ids = columns.texts(column).str.strip()
+    is_absent = ids.str.lower().str.removesuffix(".0").isin(["", *NOT_AVAILABLE, *absent])
+    return pd.factorize(ids.mask(is_absent))[0]
+
+
+def _are_many_numbers(names: list[Any]) -> bool:
+    return len(names) > MOST_CODES and all(isinstance(name, Real) for name in names)
+
+
+def _are_codes(classes: list[Any], found: pd.Categorical) -> bool:
+    """Numbered classes run on from 0 or 1, and do not thin out at the end as a measurement does."""
+    sizes = found.value_counts().to_numpy()
+    return (
+        classes[0] in (0, 1)
+        and np.ptp(classes) == len(classes) - 1
+        and sizes[-3:].mean() > sizes.mean() / 3
+    )

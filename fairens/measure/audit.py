@@ -1,23 +1,22 @@
-"""`audit`: the tables behind notebooks 01 and 02, for any ensemble."""
+"""The tables behind notebooks 01 and 02, for any ensemble."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from fairens.core.counts import ratio
 from fairens.core.predictions import Predictions
-from fairens.errors import InputError, listed, note
-from fairens.measure import change, doubts, forecast, further
+from fairens.errors import InputError, listed
+from fairens.measure import change, doubts, forecast, further, impact
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.calibration import calibration_tables
 from fairens.measure.diversity import diversity_table, row_diversity
-from fairens.measure.setting import with_setting
 from fairens.measure.size import size_curves
 from fairens.measure.task import FEW_ROWS, KEYS, Task, tasks_of
 from fairens.measure.thresholds import threshold_curves
@@ -35,6 +34,7 @@ _TABLES = {  # each table, and what it needs
     "widest": [],
     "threshold_curves": [_SCORES, "two classes"],
     "ratios": [],
+    "adverse_impact": ["two classes, or a favourable one"],
     "precision": [_LABELS],
     "auroc": [_LABELS, _SCORES],
     "members": [],
@@ -50,6 +50,24 @@ class Audit:
     tasks: Sequence[Task]
     resamples: int = 1000
     random_state: int = 0
+    reference: Mapping[Hashable, Hashable] | None = None
+    min_ratio: float = impact.FOUR_FIFTHS
+
+    @classmethod
+    def of(
+        cls, study: Sequence[Predictions], resamples: int, random_state: int, reference: Any = None
+    ) -> Self:
+        """Refuse what cannot be measured, and note what might mislead. The tables can wait."""
+        tasks = list(tasks_of(study))
+        resamples = doubts.checked_resamples(tasks, resamples)
+        test_sets = [list(same) for _, same in groupby(tasks, lambda task: task.predictions)]
+        for same in test_sets:
+            where = "{target} on {test_set}. ".format_map(same[0].key) * (len(test_sets) > 1)
+            doubts.note_decisions(same[0], where)
+            for task in same:
+                doubts.note_groups(task, where)
+        groups = None if reference is None else impact.references(reference, tasks)
+        return cls(tasks, resamples, random_state, groups)
 
     def __repr__(self) -> str:
         names = self.tasks[0].predictions.member_names
@@ -96,37 +114,43 @@ class Audit:
         paper's t-test over runs. ``p_adjusted`` is Holm's correction over all the gaps here, and
         ``significant`` says that it (for performance, ``p_value``) is below 0.05.
         """
-        return change.summary_table(self._samples)
+        return change.summary_table(self.samples)
 
     @cached_property
     def rates(self) -> pd.DataFrame:
         """Each group's accuracy, PR, TPR and FPR, with the columns of `summary`."""
-        return self._table("rates", change.rates_table, self._samples)
+        return self._table("rates", change.rates_table, self.samples)
 
     @cached_property
     def widest(self) -> pd.DataFrame:
         """The ensemble's own widest gap in PR, TPR and FPR, from the ``higher`` group down."""
-        return self._table("widest", change.widest_table, self._samples)
+        return self._table("widest", change.widest_table, self.samples)
 
     @cached_property
     def threshold_curves(self) -> pd.DataFrame:
         """Each gap and its change, at thresholds across the scale of the scores."""
-        return self._table("threshold_curves", threshold_curves, self._samples)
+        return self._table("threshold_curves", threshold_curves, self.samples)
 
     @cached_property
     def ratios(self) -> pd.DataFrame:
         """Each group's selection rate, divided by that of the most selected group."""
-        return self._table("ratios", further.ratios_table, self._samples)
+        return self._table("ratios", further.ratios_table, self.samples)
+
+    @cached_property
+    def adverse_impact(self) -> pd.DataFrame:
+        """Each group's selection rate over the reference group's, and whether that is too low."""
+        make = partial(impact.impact_table, reference=self.reference, least=self.min_ratio)
+        return self._table("adverse_impact", make, self.samples)
 
     @cached_property
     def precision(self) -> pd.DataFrame:
         """Each group's precision."""
-        return self._table("precision", further.precision_table, self._samples)
+        return self._table("precision", further.precision_table, self.samples)
 
     @cached_property
     def auroc(self) -> pd.DataFrame:
         """Each group's AUROC."""
-        return self._table("auroc", further.auroc_table, self._samples)
+        return self._table("auroc", further.auroc_table, self.samples)
 
     @cached_property
     def members(self) -> pd.DataFrame:
@@ -171,7 +195,8 @@ class Audit:
         return self._calibration[1]
 
     @cached_property
-    def _samples(self) -> list[Bootstrap]:
+    def samples(self) -> list[Bootstrap]:
+        """Each task's resamples."""
         return [Bootstrap(task, self.resamples, self.random_state) for task in self.tasks]
 
     @cached_property
@@ -200,6 +225,9 @@ class Audit:
             _SCORES: all(rows.has_scores and not rows.randomised for rows in study),
             _PROBABILITIES: all(rows.has_probabilities for rows in study),
             "two classes": all(len(rows.classes) == 2 for rows in study),
+            "two classes, or a favourable one": all(
+                len(rows.classes) == 2 or rows.favourable is not None for rows in study
+            ),
             "two members": all(rows.n_members >= 2 for rows in study),
             "four members": all(rows.n_members >= 4 for rows in study),
         }
@@ -213,94 +241,10 @@ class Audit:
         return _stack(self.tasks, map(make, parts))
 
 
-def audit(
-    scores: Any,
-    y_true: Any = None,
-    *,
-    sensitive_features: Any = None,
-    pos_label: Hashable | None = None,
-    members: str | Sequence[Hashable] | None = None,
-    X: Any = None,
-    classes: Sequence[Hashable] | None = None,
-    logits: bool = False,
-    intersect: bool = False,
-    threshold: float | None = None,
-    combine: str | None = None,
-    sample_weight: Any = None,
-    clusters: Any = None,
-    missing: Any = (),
-    drop_missing: bool = False,
-    favourable: Hashable | None = None,
-    resamples: int = 1000,
-    random_state: int = 0,
-) -> Audit:
-    """Find out whether averaging these members helped one group more than another.
-
-    Args:
-        scores: The members' scores or votes, as any of these:
-            an array or tensor of shape (members, rows), (members, rows, classes),
-            (runs, members, rows) or (runs, members, rows, classes), or with the rows first;
-            a DataFrame with a column for each member;
-            a list of fitted scikit-learn classifiers, with ``X``;
-            or a `Predictions`, or a list of them. These need no other argument, and those from
-            ``threshold`` on replace their own setting.
-        y_true: The true labels, or their column's name in the DataFrame. Without them, only
-            selection rates, SPD and ratios are measured.
-        sensitive_features: The protected attributes, or their columns' names. Each column is
-            audited separately.
-        pos_label: The positive one of two classes, where that is not obvious.
-        members: The DataFrame's member columns, as a list or a pattern like ``"model_*"``.
-        X: The rows for the classifiers to predict.
-        classes: The order of the class axis. By default, the sorted labels.
-        logits: Whether the scores are logits.
-        intersect: Whether to audit the intersection of the attributes as well.
-        threshold: A score above this is a positive decision; by default 0.5. Once it is given,
-            the scores may be on any scale.
-        combine: "mean" (the default) averages the scores, "logit" their logits, and "vote" takes
-            the majority, with a tie counted half to each class.
-        sample_weight: Each row's sampling weight, or its column's name.
-        clusters: Each row's person or household, or its column's name. These are resampled whole.
-        missing: Codes that mark a missing value, such as "NA" or −1.
-        drop_missing: Whether to leave out rows with a missing value, instead of refusing them.
-        favourable: The class that a person would wish for, so that the words fit it.
-        resamples: The number of bootstrap resamples.
-        random_state: The seed of the resamples and of the random subsets of members.
-    """
-    form = _given(
-        y_true=y_true, sensitive_features=sensitive_features, pos_label=pos_label, members=members,
-        X=X, classes=classes, logits=logits or None, intersect=intersect or None,
-    )  # fmt: skip
-    setting = _given(
-        threshold=threshold, combine=combine, sample_weight=sample_weight, clusters=clusters,
-        missing=missing, drop_missing=drop_missing, favourable=favourable,
-    )  # fmt: skip
-    if study := as_study(scores):
-        study = [with_setting(target, **setting) for target in study]
-        if form:
-            note(f"Predictions hold their own labels and groups, so {listed(form)} had no effect.")
-    else:
-        from fairens.intake.arguments import gather
-
-        study = [gather(scores, **form, **setting).predictions]
-    tasks = list(tasks_of(study))
-    resamples = doubts.checked_resamples(tasks, resamples)
-    test_sets = [list(same) for _, same in groupby(tasks, lambda task: task.predictions)]
-    for same in test_sets:
-        where = "{target} on {test_set}. ".format_map(same[0].key) * (len(test_sets) > 1)
-        doubts.note_decisions(same[0], where)
-        for task in same:
-            doubts.note_groups(task, where)
-    return Audit(tasks, resamples, random_state)
-
-
 def as_study(given: Any) -> list[Predictions]:
     """`Predictions`, or several, as a list. Anything else gives an empty one."""
     study = list(given) if isinstance(given, list | tuple) else [given]
     return study if all(isinstance(target, Predictions) for target in study) else []
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
 
 
 def _groups_table(task: Task) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from fairens.core.counts import THRESHOLD
-from fairens.errors import InputError, listed, note, unknown
+from fairens.errors import InputError, listed, note, option, unknown
 from fairens.measure.task import FEW_ROWS, Task
 
 MOST_RESAMPLES = 10_000
@@ -114,7 +114,7 @@ def _check_rows(task: Task) -> None:
     if (task.groups < 0).any():
         raise InputError(
             f"{task.attribute!r} is missing in {(task.groups < 0).sum():,} rows. Make those a "
-            f"group of their own, or leave them out with drop_missing=True."
+            f"group of their own, or leave them out with {option('drop_missing', True)}."
         )
     if len(task.group_names) < 2:
         raise InputError(

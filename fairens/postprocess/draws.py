@@ -10,8 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairens import inputs
-from fairens.errors import InputError
+from fairens.errors import InputError, rows
 
 
 def sample(probabilities: np.ndarray, uniform: np.ndarray) -> np.ndarray:
@@ -30,12 +29,12 @@ def keyed_uniform(keys: Any, seed: int) -> np.ndarray:
     bounds = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]
     data = np.frombuffer(data, np.uint8)
     hashes = np.full(len(text), 0xCBF29CE484222325, np.uint64)
-    rows, at, end = np.arange(len(text)), bounds[:-1], bounds[1:]
-    while len(rows):  # one byte of every key at a time
-        hashes[rows] = (hashes[rows] ^ data[at]) * np.uint64(0x100000001B3)
+    left, at, end = np.arange(len(text)), bounds[:-1], bounds[1:]
+    while len(left):  # one byte of every key at a time
+        hashes[left] = (hashes[left] ^ data[at]) * np.uint64(0x100000001B3)
         at = at + 1
         if not (going := at < end).all():
-            rows, at, end = rows[going], at[going], end[going]
+            left, at, end = left[going], at[going], end[going]
     return (_splitmix(hashes ^ _splitmix(np.array([seed], np.uint64))) >> np.uint64(11)) / 2.0**53
 
 
@@ -53,7 +52,7 @@ def _as_text(keys: Any) -> pa.LargeStringArray:
         rounded = (column.abs() >= 2 ** (np.finfo(column.to_numpy().dtype).nmant + 1)).to_numpy()
         if rounded.any():
             raise InputError(
-                f"The key in {inputs.locate(rounded, keys)} is too long for a float, which has "
+                f"The key in {rows(column.index, rounded)} is too long for a float, which has "
                 f"lost its last digits. Read the ids as text or as integers."
             )
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
@@ -62,7 +61,7 @@ def _as_text(keys: Any) -> pa.LargeStringArray:
     text = pc.replace_substring_regex(text, r"^(?:\+|(-))?0*(\d+)(?:\.0*)?$", r"\1\2")
     missing = np.asarray(pc.fill_null(pc.equal(text, ""), True))
     if missing.any():
-        raise InputError(f"keys is missing in {inputs.locate(missing, keys)}.")
+        raise InputError(f"keys is missing in {rows(column.index, missing)}.")
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
 

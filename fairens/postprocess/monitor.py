@@ -16,15 +16,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from fairens import inputs
-from fairens.api.estimators import PostProcessor
 from fairens.core.counts import ratio
-from fairens.errors import InputError, listed
-from fairens.intake import rules as arguments
+from fairens.errors import listed
 from fairens.measure.gaps import judged_classes
 from fairens.postprocess import criteria, wishes, words
 from fairens.postprocess.cells import Ranges
-from fairens.postprocess.grid import Tally
+from fairens.postprocess.grid import Rows, Tally
 from fairens.postprocess.rule import Rule
 
 RISK = 0.05  # of any false alarm: a third each for the promises, the scores and the group shares
@@ -35,7 +32,7 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
-    """The result of `check`. Print it, or take its parts.
+    """The result of `fairens.check`. Print it, or take its parts.
 
     Attributes:
         passed: False if a promise is broken; or if one cannot be judged, and scores have drifted.
@@ -61,38 +58,18 @@ class Means(NamedTuple):
     variance: np.ndarray
 
 
-def check(
-    rule: PostProcessor,
-    predictions: Any,
-    y_true: Any = None,
-    *,
-    sensitive_features: Any = None,
-    sample_weight: Any = None,
-    proxy: Any = None,
-    clusters: Any = None,
-) -> Check:
-    """Test a fitted rule on a new batch, with true classes or without.
-
-    A blind rule can also be checked without the groups. ``clusters`` names each row's person or
-    household, if rows are not independent, and the fitted rows are then taken to be as clustered.
-    On batches from the source of the fitted rows, at most 5% of checks raise any alarm.
-    """
-    if not (isinstance(rule, PostProcessor) and hasattr(rule, "rule_")):
-        raise InputError("check's first argument is a fitted post-processor, as from load_rule.")
-    fitted = rule.rule_
-    rows = arguments.to_apply(fitted, predictions, y_true, sensitive_features, sample_weight, proxy)
-    both = Tally(*np.stack([fitted.tally, fitted.grid.count(rows)], axis=1))
-    if clusters is not None:  # the cautious view: that a cluster's rows move as one
-        inputs.check_aligned(predictions=predictions, clusters=clusters)
+def examine(fitted: Rule, rows: Rows, has_labels: bool, has_groups: bool) -> Check:
+    """Test a rule's promises on a batch, and look for drift."""
+    both = Tally(*np.stack([fitted.tally, fitted.grid.count(replace(rows, clusters=None))], axis=1))
+    if rows.clusters is not None:  # the cautious view: that a cluster's rows move as one
         weights = np.ones(len(rows.codes)) if rows.weights is None else rows.weights
-        totals = np.bincount(inputs.encode(clusters, "clusters")[0], weights)
+        totals = np.bincount(rows.clusters, weights)
         both = Tally(both.counts, both.squares * (totals @ totals) / (weights @ weights))
-    has_groups = sensitive_features is not None
     if not has_groups:
         both = Tally(*(table.sum(axis=1, keepdims=True) for table in both))
         fitted = replace(fitted, groups=["everybody"], grid=replace(fitted.grid, n_groups=1))
 
-    promises = list(_promises(fitted, both, y_true is not None, has_groups))
+    promises = list(_promises(fitted, both, has_labels, has_groups))
     drifts = [*_scores(fitted, both), *(_shares(fitted, both) if has_groups else ())]
     verdicts = {test["verdict"] for test in promises}
     moved = any(test["test"] == "scores" and test["verdict"] == "drifted" for test in drifts)

@@ -14,8 +14,8 @@ import pandas as pd
 from scipy.special import softmax
 
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor
+from fairens.api.check import check
 from fairens.postprocess import wishes
-from fairens.postprocess.monitor import check
 
 PARITY, ODDS = dict(criterion="demographic_parity"), dict(criterion="equalized_odds")
 RECALL = dict(criterion="equal_opportunity")

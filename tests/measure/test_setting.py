@@ -20,6 +20,7 @@ ESTIMATES += ["observed", "selected", "disagreement", "accuracy", "spd", "eod", 
 def same_estimates(first, second):
     for name, table in first.tables().items():
         columns = table.select_dtypes("number").columns.intersection(ESTIMATES)
+        columns = ["rate", "ratio"] if name == "adverse_impact" else columns  # it counts rows too
         np.testing.assert_allclose(
             table[columns], getattr(second, name)[columns], atol=1e-9, err_msg=name
         )

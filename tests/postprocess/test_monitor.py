@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import binom
 
 from fairens import ScorePostProcessor, load_rule
+from fairens.api.check import check
 from fairens.command.cli import main
-from fairens.postprocess.monitor import check
 
 REFERENCE = Path(__file__).parent / "reference"
 

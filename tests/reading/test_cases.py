@@ -284,7 +284,7 @@ def test_a_total_or_a_stray_label_is_located(last, votes, read):
 
 
 def test_the_attribute_with_one_group_is_named(read):
-    with pytest.raises(InputError, match="'site' needs at least two groups"):
+    with pytest.raises(InputError, match=r"'site' needs two .* at least two groups"):
         read(case("clean.csv").assign(site="x"), **CLEAN | {"groups": ["sex", "site"]})
 
 
@@ -302,7 +302,7 @@ def test_the_users_setting_is_carried(read):
     assert found.weights.tolist() == table["w"][3:].tolist()
     assert found.clusters.tolist() == (np.arange(297) // 3).tolist()
     assert (found.combine, found.favourable) == ("vote", 0)
-    with pytest.raises(InputError, match=r"weights in 'w' .* -1 in row"):
+    with pytest.raises(InputError, match=r"weights in 'w' .* row \d has -1"):
         read(table.eval("w = w - 1"), **options)
     with pytest.raises(InputError, match=r"favourable.* but the classes are 0, 1"):
         read(table, drop_missing=True, **options | {"favourable": "well"})

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from fairens import InputError, Note
-from fairens.intake import columns, delimited, reader, scores, table
+from fairens.intake import columns, delimited, reader, table
 from fairens.intake.formats import open_table
 from fairens.intake.writing import write_table
 
@@ -156,7 +156,7 @@ def test_too_long_an_array_is_refused_from_its_header():
 
 def test_the_product_of_sizes_is_limited(monkeypatch):
     FILE.write_text("y,g,p\n" + "".join(f"{i},{i % 2},{i}\n" for i in range(10)))
-    monkeypatch.setattr(scores, "MOST_CELLS", 99)
+    monkeypatch.setattr(reader, "MOST_CELLS", 99)
     with pytest.raises(InputError, match="1 members × 10 rows × 10 classes"):
         reader.load(FILE, FLAGS)
 

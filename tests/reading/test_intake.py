@@ -1,6 +1,5 @@
 """One table of inputs against every way in. Each input has one answer."""
 
-import re
 import warnings
 
 import numpy as np
@@ -102,9 +101,9 @@ INPUTS = {
     "blank label": (dict(y=[" ", *WORDS[1:]]), ALL, "refused: missing|no value"),
     "None": (dict(g=cycle("a", "b", None)), ALL, "refused: missing|no value"),
     "a group called NA": (dict(g=cycle("EU", "NA")), ALL, "0,1 | EU,NA"),
-    "one group": (dict(g=cycle(0)), ALL, "refused: two (groups|values).* (every row|always)"),
-    "one class": (dict(y=cycle(1)), ALL, "refused: [Tt]wo (classes|values)"),
-    "fractions": (dict(y=cycle(0.25, 0.5)), ALL, "refused: scores|quantity"),
+    "one group": (dict(g=cycle(0)), ALL, "refused: two groups are needed"),
+    "one class": (dict(y=cycle(1)), ALL, "refused: Two classes are needed"),
+    "fractions": (dict(y=cycle(0.25, 0.5)), PYTHON, "refused: look like scores"),
     "the other class": (dict(pos_label=0), ALL, "1,0 | a,b"),
     "respelt class": (dict(y=WORDS, pos_label="NO"), ALL, "yes,no | a,b"),
     "no such class": (dict(pos_label=7), ALL, "refused: is '?7'?, but the classes"),
@@ -124,116 +123,18 @@ INPUTS = {
 CASES = [(name, entry) for name, (_, entries, _) in INPUTS.items() for entry in entries]
 
 
-def has_its_answer(name, entry):
-    given, _, answer = INPUTS[name]
-    with warnings.catch_warnings(record=True, action="always") as notes:
-        try:
-            classes, groups = entry(**{"y": Y, "g": AB} | given)
-        except Exception as error:
-            found = f"{type(error).__name__}"
-            is_right = answer.startswith("refused") and re.search(answer[9:], str(error))
-            return bool(is_right and isinstance(error, InputError)), found
-    found = [
-        ",".join(map(str, names)) for names in (groups if classes is None else classes, groups)
-    ]
-    if answer.startswith("refused"):
-        return False, found[1]
-    right_classes, right_groups, *words = answer.split(" | ")
-    said = " ".join(str(note.message) for note in notes)
-    is_right = found[1] == right_groups and (classes is None or found[0] == right_classes)
-    return is_right and all(word in said for word in words), " | ".join(found[classes is None :])
-
-
-# Where the ways in disagree with that answer today.
-TODAY = {
-    "case": {
-        "by_rates": "A,a,b",
-        "by_rule": "0,1 | A,a,b",
-        "by_classifier": "0,1 | A,a,b",
-        "by_train": "0,1 | A,a,b",
-    },
-    "spaces": {
-        "by_rates": "a,a ,b",
-        "by_rule": "0,1 | a,a ,b",
-        "by_classifier": "0,1 | a,a ,b",
-        "by_train": "0,1 | a,a ,b",
-    },
-    "case of a label": {
-        "by_rates": "a,b",
-        "by_rule": "InputError",
-        "by_classifier": "Yes,no,yes | a,b",
-        "by_train": "Yes,no,yes | a,b",
-    },
-    "categorical": {"by_audit": "0,1 | A,b"},
-    "blank group": {
-        "by_rates": ",a,b",
-        "by_rule": ",a,b",
-        "by_classifier": ",a,b",
-        "by_train": ",a,b",
-    },
-    "blank label": {
-        "by_rates": "a,b",
-        "by_rule": "InputError",
-        "by_classifier": "InputError",
-        "by_train": "a,b",
-    },
-    "one group": {"by_audit": "InputError", "by_train": "InputError", "by_file": "InputError"},
-    "one class": {
-        "by_audit": "InputError",
-        "by_classifier": "ValueError",
-        "by_train": "InputError",
-        "by_file": "InputError",
-    },
-    "fractions": {
-        "by_audit": "InputError",
-        "by_classifier": "ValueError",
-        "by_train": "InputError",
-        "by_own_table": "InputError",
-    },
-    "respelt class": {
-        "by_rates": "InputError",
-        "by_rule": "InputError",
-        "by_classifier": "InputError",
-        "by_train": "InputError",
-        "by_own_table": "InputError",
-    },
-    "no such of three": {
-        "by_audit": "a,b",
-        "by_rates": "a,b",
-        "by_rule": "a,b",
-        "by_classifier": "a,b",
-        "by_train": "InputError",
-        "by_file": "InputError",
-        "by_own_table": "InputError",
-    },
-    "one of three": {
-        "by_audit": "0,1,2 | a,b",
-        "by_rates": "a,b",
-        "by_rule": "0,1,2 | a,b",
-        "by_classifier": "0,1,2 | a,b",
-        "by_train": "InputError",
-        "by_file": "InputError",
-        "by_own_table": "InputError",
-    },
-    "a dict of groups": {
-        "by_rates": "InputError",
-        "by_rule": "InputError",
-        "by_classifier": "InputError",
-    },
-    "Arrow": {"by_classifier": "TypeError"},
-    "a column of weights": {"by_rates": "InputError", "by_classifier": "ValueError"},
-    "negative weight": {"by_rates": "InputError"},
-    "no weight": {"by_rates": "a,b", "by_rule": "InputError", "by_classifier": "ValueError"},
-    "missing weight": {
-        "by_rates": "InputError",
-        "by_rule": "InputError",
-        "by_classifier": "ValueError",
-    },
-}
-
-
 @pytest.mark.parametrize(("name", "entry"), CASES)
 def test_each_input_has_one_answer(name, entry, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    is_right, found = has_its_answer(name, entry)
-    assert is_right or TODAY[name][entry.__name__] == found
+    given, _, answer = INPUTS[name]
+    given = {"y": Y, "g": AB} | given
+    with warnings.catch_warnings(record=True, action="always") as notes:
+        if answer.startswith("refused: "):
+            with pytest.raises(InputError, match=answer.removeprefix("refused: ")):
+                entry(**given)
+            return
+        classes, groups = entry(**given)
+    right_classes, right_groups, *words = answer.split(" | ")
+    assert ",".join(map(str, groups)) == right_groups
+    assert classes is None or ",".join(map(str, classes)) == right_classes
+    assert all(any(word in str(note.message) for note in notes) for word in words)

@@ -18,9 +18,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _check(arguments: Namespace) -> int:
+    from fairens.api.check import check
     from fairens.api.estimators import load_rule
     from fairens.command import batch
-    from fairens.postprocess.monitor import check
 
     rule = load_rule(arguments.rule)
     rows = batch.read(rule, arguments.file, Reading.from_flags(arguments))

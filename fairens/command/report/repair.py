@@ -20,10 +20,10 @@ from fairens.api.frontier import frontier
 from fairens.command.report.opening import compared_rates, people
 from fairens.command.report.source import noting
 from fairens.core.counts import decide
+from fairens.core.names import GROUP_SEPARATOR, name_key
 from fairens.core.predictions import TUNING_SPLITS, Predictions
 from fairens.errors import InputError, listed
 from fairens.files import safe_name
-from fairens.inputs import GROUP_SEPARATOR, name_key
 from fairens.measure.task import Task
 from fairens.postprocess import criteria
 from fairens.postprocess.criteria import MEANINGS as MEANINGS

@@ -17,7 +17,7 @@ import numpy as np
 from fairens import cache
 from fairens.core.predictions import Predictions
 from fairens.errors import InputError, note
-from fairens.inputs import take
+from fairens.intake.values import take
 from fairens.paths import cache_dir
 from fairens.training import selection
 from fairens.training.custom import parcel, rows

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from fairens.cache import Record
-from fairens.inputs import as_array
+from fairens.intake.values import as_array
 from fairens.training import devices
 from fairens.training.custom.parcel import Job, Parcel
 from fairens.training.plan import Seed, TrainingError

@@ -1,14 +1,15 @@
 """Checking the rows that ``fairens.train`` is given."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fairens import inputs
 from fairens.core.predictions import TUNING_SPLITS, Predictions
 from fairens.errors import InputError, listed, note
+from fairens.intake import truth, values
 
 _TURNS = ["train", "test", "train", "validation", "train"]
 
@@ -23,79 +24,38 @@ def describe(
         )
     if y is None or sensitive_features is None:
         raise InputError("y and sensitive_features each need a value for every row.")
-    if isinstance(sensitive_features, Mapping):
-        sensitive_features = pd.DataFrame(sensitive_features)
-    sized = range(X.shape[0]) if hasattr(X, "tocsr") else X
-    inputs.check_aligned(X=sized, y=y, sensitive_features=sensitive_features, split=split)
-    labels = _labels(y, pos_label)
-    parts = _categories(_default_split(labels) if split is None else split, "split")
-    parts = parts.rename_categories(str)
-    _check_split(parts, labels)
-    return Predictions(
-        probabilities=np.empty((0, 0, len(labels), len(labels.categories))),
-        labels=labels.codes.astype(np.intp),
-        classes=tuple(labels.categories.tolist()),
-        attributes=_attributes(sensitive_features),
-        split=parts,
-        target=_name(inputs.split_columns(y)[0], "target"),
-    )
+    index = values.check_aligned(X=X, y=y, sensitive_features=sensitive_features, split=split)
+    labels = truth.labels(y, "y")
+    columns = values.columns(sensitive_features)
+    named = [
+        column.rename(f"group {number}" if len(columns) > 1 else "group")
+        if column.name is None
+        else column.rename(str(column.name))
+        for number, column in enumerate(columns, start=1)
+    ]
+    attributes = pd.concat([column.set_axis(index) for column in named], axis=1)
+    known = truth.read(index, labels, _classes(labels, y, pos_label), attributes, to_audit=True)
+    classes = pd.Categorical.from_codes(known.labels, known.classes)
+    given = values.column(_default_split(classes) if split is None else split, "split")
+    parts = truth.categories(given, merge=False).rename_categories(str)
+    truth.refuse_gaps({"split": parts.isna()}, index)
+    _check_split(parts, classes)
+    name = values.columns(y)[0].name
+    known = replace(known, target="target" if name is None else str(name))
+    return Predictions.of(known, np.empty((0, 0, len(index), len(known.classes))), parts)
 
 
-def _name(column: Any, otherwise: str) -> str:
-    name = getattr(column, "name", None)
-    return otherwise if name is None else str(name)
-
-
-def _categories(values: Any, name: str) -> pd.Categorical:
-    """One column's values, sorted unless they are categories with an order of their own."""
-    codes, levels = inputs.encode(values, name)
-    column = pd.Categorical.from_codes(codes, pd.Index(levels))
-    if isinstance(given := getattr(values, "dtype", None), pd.CategoricalDtype):
-        return column.reorder_categories(given.categories[given.categories.isin(levels)])
-    return column
-
-
-def _labels(y: Any, pos_label: Hashable | None) -> pd.Categorical:
-    """The classes, with the positive one of two second."""
-    labels = _categories(y, "y")
-    classes = labels.categories.tolist()
-    if len(classes) < 2 or any(isinstance(c, float) and not c.is_integer() for c in classes):
-        raise InputError(f"y needs two or more classes, such as 0 and 1, not {listed(classes, 3)}.")
-    if len(classes) > 2:
-        if pos_label is not None:
-            raise InputError(f"pos_label is for two classes, but y has {listed(classes)}.")
-        return labels
-    try:
-        positive = inputs.positive_class(classes, pos_label)
-    except InputError:
-        if pos_label is not None:
-            raise
-        positive = 1
+def _classes(labels: pd.Series, y: Any, pos_label: Hashable | None) -> list[Hashable]:
+    """The classes. Training needs no positive one, so where none is obvious it takes the second."""
+    classes = labels.cat.categories.tolist()
+    if pos_label is None and len(classes) == 2 and truth.obvious(classes) is None:
+        pos_label = classes[1]
         is_chosen = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and (
             y.dtype.ordered or str(classes[0]).casefold() > str(classes[1]).casefold()
         )
         if not is_chosen:
-            note(f"Taking {classes[1]!r} as the positive class. pos_label= chooses it.")
-    return labels.reorder_categories([classes[1 - positive], classes[positive]])
-
-
-def _attributes(sensitive_features: Any) -> pd.DataFrame:
-    columns = inputs.split_columns(sensitive_features)
-    attributes = {}
-    for number, column in enumerate(columns, start=1):
-        name = _name(column, "group" if len(columns) == 1 else f"group {number}")
-        if name in attributes:
-            raise InputError(f"Two attributes are called {name!r}. Rename or remove one.")
-        attributes[name] = _categories(column, f"The attribute {name!r}")
-        groups = attributes[name].categories
-        is_measured = groups.dtype.kind in "iuf" and column.dtype != "category"
-        most = inputs.MOST_CODES if is_measured else inputs.MOST_GROUPS
-        if not 2 <= len(groups) <= most:
-            raise InputError(
-                f"The attribute {name!r} needs 2 to {most} groups, but has {len(groups):,}. Cut a "
-                f"number such as age into bands with pandas.cut, or make codes categorical."
-            )
-    return pd.DataFrame(attributes)
+            note(f"Taking {pos_label!r} as the positive class. pos_label= chooses it.")
+    return truth.ordered(classes, pos_label)
 
 
 def _default_split(labels: pd.Categorical) -> np.ndarray:

@@ -1,0 +1,86 @@
+"""`audit`: from any form of predictions to the tables of notebooks 01 and 02."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from fairens.errors import listed, note
+from fairens.intake.arguments import gather, with_setting
+from fairens.measure.audit import Audit, as_study
+
+
+def audit(
+    scores: Any,
+    y_true: Any = None,
+    *,
+    sensitive_features: Any = None,
+    pos_label: Hashable | None = None,
+    members: str | Sequence[Hashable] | None = None,
+    X: Any = None,
+    classes: Sequence[Hashable] | None = None,
+    logits: bool = False,
+    intersect: bool = False,
+    threshold: float | None = None,
+    combine: str | None = None,
+    sample_weight: Any = None,
+    clusters: Any = None,
+    missing: Any = (),
+    drop_missing: bool = False,
+    favourable: Hashable | None = None,
+    reference: Mapping[str, Hashable] | None = None,
+    resamples: int = 1000,
+    random_state: int = 0,
+) -> Audit:
+    """Find out whether averaging these members helped one group more than another.
+
+    Args:
+        scores: The members' scores or votes, as any of these:
+            an array or tensor of shape (members, rows), (members, rows, classes),
+            (runs, members, rows) or (runs, members, rows, classes), or with the rows first;
+            a pandas, polars or Arrow table with a column for each member;
+            a list of fitted scikit-learn classifiers, with ``X``, which decide as their
+            own ``predict`` does unless a ``threshold`` is given;
+            or a `Predictions`, or a list of them. These need no other argument, and those from
+            ``threshold`` on replace their own setting.
+        y_true: The true labels, or their column's name in the table. Without them, only
+            selection rates, SPD and ratios are measured.
+        sensitive_features: The protected attributes, or their columns' names. Each column is
+            audited separately.
+        pos_label: The positive one of two classes, where that is not obvious.
+        members: The table's member columns, as a list or a pattern like ``"model_*"``.
+        X: The rows for the classifiers to predict.
+        classes: The order of the class axis. By default, the sorted labels.
+        logits: Whether the scores are logits.
+        intersect: Whether to audit the intersection of the attributes as well.
+        threshold: A score above this is a positive decision; by default 0.5. Once it is given,
+            the scores may be on any scale.
+        combine: "mean" (the default) averages the scores, "logit" their logits, and "vote" takes
+            the majority, with a tie counted half to each class.
+        sample_weight: Each row's sampling weight, or its column's name.
+        clusters: Each row's person or household, or its column's name. These are resampled whole.
+        missing: Codes that mark a missing value, such as "NA" or −1.
+        drop_missing: Whether to leave out rows with a missing value, instead of refusing them.
+        favourable: The class that a person would wish for, so that the words fit it.
+        reference: The group that ``adverse_impact`` compares the others with, as in
+            ``{"race": "White"}``.
+        resamples: The number of bootstrap resamples.
+        random_state: The seed of the resamples and of the random subsets of members.
+    """
+    form = _given(
+        y_true=y_true, sensitive_features=sensitive_features, pos_label=pos_label, members=members,
+        X=X, classes=classes, logits=logits or None, intersect=intersect or None,
+    )  # fmt: skip
+    setting = _given(
+        threshold=threshold, combine=combine, sample_weight=sample_weight, clusters=clusters,
+        missing=missing, drop_missing=drop_missing, favourable=favourable,
+    )  # fmt: skip
+    if study := as_study(scores):
+        study = [with_setting(target, **setting) for target in study]
+        if form:
+            note(f"Predictions hold their own labels and groups, so {listed(form)} had no effect.")
+    else:
+        study = [gather(scores, **form, **setting).predictions]
+    return Audit.of(study, resamples, random_state, reference)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
