@@ -22,6 +22,7 @@ class Listing:
 
 LISTINGS = {
     "adult": Listing("Census records (Becker and Kohavi)", "CC BY 4.0", embedded=True),
+    "eigenfaces": Listing("A sample of FairFace, as 96 numbers a face", "CC BY 4.0", embedded=True),
     "fashion_mnist": Listing("T-shirts and shirts of FashionMNIST", "MIT", embedded=True),
     "fairface": Listing(
         "97,698 faces with perceived age, gender and race (Kärkkäinen and Joo)",

@@ -54,11 +54,7 @@ def load(
     The "train" part is split at random: an eighth each for "validation" and "fairness", and the
     rest for "train". The "val" part is the test set, "fairface".
     """
-    if old_from not in _BAND_STARTS[1:]:
-        raise InputError(
-            f"FairFace gives ages in bands, so old_from must be one of {listed(_BAND_STARTS[1:])}, "
-            f"not {old_from!r}."
-        )
+    first_old = first_old_band(old_from)
     place = catalog.require("fairface", folder)
     entries = [entry for entry in scan(place) if not _has_wide_margin(entry)]
     kinds = {entry.name.rpartition(".")[2] for entry in entries}
@@ -73,10 +69,20 @@ def load(
     labels = pd.concat(tables, ignore_index=True)
 
     band = pd.Categorical(labels["age"], LEVELS["age"])
-    old = band.codes >= _BAND_STARTS.index(old_from)
+    old = band.codes >= first_old
     table = attributes(old, labels["gender"] == "Male", labels["race"] == "White")
     table = table.assign(age_band=band, split=pd.Categorical(labels["split"].tolist()))
     return pixels.prepare("fairface", files, table, size, grey)
+
+
+def first_old_band(old_from: int) -> int:
+    """The position of the band of ages that starts at ``old_from``."""
+    if old_from not in _BAND_STARTS[1:]:
+        raise InputError(
+            f"FairFace gives ages in bands, so old_from must be one of {listed(_BAND_STARTS[1:])}, "
+            f"not {old_from!r}."
+        )
+    return _BAND_STARTS.index(old_from)
 
 
 def _has_wide_margin(entry: Entry) -> bool:
