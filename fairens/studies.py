@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +15,7 @@ from fairens.datasets import (
     adult,
     catalog,
     chexpert,
+    eigenfaces,
     fairface,
     fashion_mnist,
     own_images,
@@ -22,6 +24,7 @@ from fairens.datasets import (
 )
 from fairens.errors import InputError, listed, unknown
 from fairens.training import controlled, recipes, selection
+from fairens.training.custom import train as train_own
 from fairens.training.ensembles import train
 from fairens.training.plan import Network, Recipe, Seed
 from fairens.training.problem import Problem
@@ -105,6 +108,38 @@ def fashion(
 def _census(offered: str, profile: str, targets: Names = None) -> list[Problem]:
     (target,) = pick("target", targets, [offered])
     return [Problem(target, ["sex", "race", "age"], [adult.load(target)], recipes.ADULT)]
+
+
+def _eigenfaces(
+    profile: str,
+    scheduler: str = "",
+    runs: Numbers = None,
+    members: Numbers = None,
+    seed: int = 0,
+    targets: Names = None,
+    old_from: int = 30,
+) -> dict[str, Variant]:
+    """The ensembles of notebook 01: its own lines on the same rows, and so its cached members."""
+    page = runpy.run_path(str(eigenfaces.EMBEDDED.with_name("network.py")), run_name="__main__")
+    is_smoke = profile == "smoke"
+    inputs, people = (table[:: 16 if is_smoke else 1] for table in eigenfaces.features(old_from))
+    found = [
+        train_own(
+            page["fit"],
+            inputs.to_numpy(),
+            people[target],
+            sensitive_features=people[list(FACE_LABELS)].drop(columns=target),
+            split=people["split"],
+            runs=runs or (2 if is_smoke else 5 if target == "age" else 3),
+            members=members or (3 if is_smoke else 10),
+            seed=seed,
+            scheduler=scheduler,
+            name=f"eigenfaces, {target}",
+        )
+        for target in pick("target", targets, FACE_LABELS)
+    ]
+    weights = sum(part.numel() for part in page["network"](inputs.shape[1]).parameters())
+    return {"MLP": Variant("mlp", weights, found)}
 
 
 def _faces(
@@ -255,19 +290,21 @@ def _ensembles(
     name: str, profile: str, compare: bool, options: dict[str, Any]
 ) -> dict[str, Variant]:
     usual = default_study(profile)
-    (name,) = pick("study", [name or usual], STUDIES)
+    (name,) = pick("study", [name or usual], ["eigenfaces", *STUDIES])
+    options = {key: value for key, value in options.items() if value not in (None, "", [])}
+    if name == "eigenfaces":
+        _refuse_foreign(options, name, _eigenfaces)
+        return _eigenfaces(profile, **options)
     study = STUDIES[name]
     if (name, profile) == ("images", "paper"):
         study = replace(study, networks=recipes.PAPER_NETWORKS)
 
-    options = {key: value for key, value in options.items() if value not in (None, "", [])}
     scheduler = options.pop("scheduler", "")
     runs, members = options.pop("runs", None), options.pop("members", None)
     seeds = _seeds(profile, runs, members, options.pop("seed", 0), study.runs)
     networks = pick("architecture", options.pop("architectures", None), study.networks)
     networks = networks if compare else networks[:1]
-    if foreign := options.keys() - inspect.signature(study.problems).parameters.keys():
-        raise InputError(f"The {name} study has no option {listed(sorted(foreign))}.")
+    _refuse_foreign(options, name, study.problems)
 
     problems = study.problems(profile, **options)[: study.targets_compared if compare else None]
     if profile == "smoke":
@@ -287,6 +324,11 @@ def _ensembles(
             ],
         )
     return found
+
+
+def _refuse_foreign(options: dict[str, Any], study: str, takes: Callable) -> None:
+    if foreign := options.keys() - inspect.signature(takes).parameters.keys():
+        raise InputError(f"The {study} study has no option {listed(sorted(foreign))}.")
 
 
 def _seeds(

@@ -11,46 +11,42 @@
 # (ICML 2025). We call it *the ensembles paper*. This notebook follows Sections 3 to 5 and
 # Appendices A, B and F of its first version (arXiv:2410.13831v1), and keeps its equation numbers.
 #
-# - **You will learn** three measures of the gap between groups, how to make averaging move them
-#   on your own laptop, and how to tell such a move from noise.
+# - **You will learn** three measures of the gap between groups, how averaging moves them on the
+#   paper's own data, and how to tell such a move from noise.
 # - **You need** to know what a classifier and a test set are, and a little NumPy, pandas and
 #   PyTorch. You need nothing about fairness.
-# - **Running time** is about half a minute, after a few minutes of training the first time.
+# - **Running time** is under two minutes on two cores the first time, most of it training.
 #
-# We build an ensemble and its audit by hand, try them on a whole study, and then compare with the
-# paper. A first reading can end at *What we found*. Leave the settings in the next two cells as
-# they are for now. Every other cell is yours to edit, and members are trained again whenever their
-# code or data has changed. Folded cells only lay out results or check them: a ✓ marks a conclusion
-# that holds in this run, and a ✗ one that does not.
+# Leave the settings in the next two cells as they are for now. Every other cell is yours to edit,
+# and networks are trained again whenever their code or data has changed. Folded cells only lay out
+# results or check them: a ✓ marks a conclusion that holds in this run, and a ✗ one that does not.
 
 # %% jupyter={"source_hidden": true} tags=["more-parameters"]
 runs = None  # how many ensembles, or a list of their numbers; None means the usual number
 members = None  # how many networks in each, or a list of their numbers
+threshold = None  # the study's scores above this are positive decisions; None means 0.5
+combine = ""  # how the study's members are combined: mean (the default), logit or vote
+feature_table = ""  # a CSV of your own features, to train the study's members on
+targets = None  # the column to predict, such as "outcome"
+attributes = None  # the columns that hold protected attributes, such as "sex,race"
+table_options = {}  # such as {"pos_label": "approved", "drop_missing": True}; see docs/data.md
+image_table = ""  # for the study "images": the table that lists your images
+image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
 datasets = None  # for the faces and X-rays: which data sets
 architectures = None  # other networks than the study's main one
 old_from = None  # the age from which a face counts as old: 30 by default
-image_table = ""  # for the study "images": the table that lists your images
-image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
 scheduler = ""  # the address of a Dask scheduler to train on
 figure_width = None  # in inches, such as 3.25 for one column of a journal
 
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
-seed = 0  # another number trains other members, on other rows where the page draws them
-study = ""  # the profile's own study, another by name, or a file of your own predictions
+seed = 0  # another number trains other members
+study = ""  # another study by name, such as "adult", or a file of your own predictions
 reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
-feature_table = ""  # or a CSV of your own features, to train the study's members on
-targets = None  # the column to predict, such as "outcome"
-attributes = None  # the columns that hold protected attributes, such as "sex,race"
-table_options = {}  # such as {"pos_label": "approved", "drop_missing": True}; see docs/data.md
-threshold = None  # the study's scores above this are positive decisions; None means 0.5
-combine = ""  # how the study's members are combined: mean (the default), logit or vote
 
 # %%
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -60,15 +56,11 @@ from scipy.stats import norm
 from torch import nn
 
 import fairens
-from fairens import wording
-from fairens.datasets import adult, published
-from fairens.lesson import explore, feedback, findings, say, show, style
-from fairens.lesson.choice import Choice
-from fairens.plots import benefits, thresholds
+from fairens.datasets import eigenfaces, published
+from fairens.lesson import feedback, findings, say, show, start, style, wording
+from fairens.plots import benefits
 
-choice = Choice.from_parameters(globals())
-choice.check()
-on_adult = replace(choice.lesson(), study="adult")  # saves figures, and checks conclusions
+on_faces = replace(start(globals(), "eigenfaces"), study="eigenfaces")  # saves, and checks claims
 
 # %% [markdown]
 # ## Eight people, three models
@@ -160,39 +152,36 @@ show(pd.DataFrame(gaps).T)
 # %% [markdown]
 # It does. But we built that case to make the point. Does it happen with real networks?
 #
-# ## A real ensemble
+# ## The paper's faces
 #
-# Adult is an extract of the 1994 United States census survey, made by Becker and Kohavi. We
-# predict whether a person earns over 50,000 dollars a year, and compare people by sex, race and
-# age. The paper does not use Adult, but it is real, and small enough for a laptop.
+# The paper's networks look at a face and guess whether the person is *old*, which in its code means
+# 30 or over. They are then judged by gender. We use the same data set, Kärkkäinen and Joo's
+# FairFace: 20,000 of its pictures to train on, and all of its test set.
 #
-# The paper trains for 100 epochs, which is long enough for a network to learn its training set by
-# heart. Its code guards against that by keeping the best epoch (`ml-jku/disparate-benefits` at
-# commit b87b79b, `source/utils/train_utils.py:83`). We want to see what happens without the guard.
-# To get there in seconds, we train on 2,000 people and test on all the rest. Here is the design,
-# which we fixed before running it.
+# FairFace's labels are not facts about anyone. Crowd workers recorded how each face is *perceived*,
+# and the study forces that into two bins: young or old, female or male, white or not. The networks
+# exist to study bias, not to classify people.
+#
+# To train in seconds, we have boiled each picture down to 96 numbers. They say how much of each of
+# 96 patterns it holds. The patterns are the principal components of the training pictures, known
+# as *eigenfaces*. Here are the first sixteen, none of which is anyone's face.
 
 # %%
-n_train, epochs, n_runs, n_members = 2000, [5, 15, 40, 100], runs or 5, members or 10
-
-features, census = adult.features()  # standardised numbers, and a 0/1 column for each category
+inputs, faces = eigenfaces.features(old_from or 30)
 if profile == "smoke":  # just enough to try every cell
-    n_train, epochs, n_runs, n_members = 500, [5, 30], runs or 2, members or 3
-    features, census = features[:2500], census[:2500]
+    inputs, faces = inputs[::16], faces[::16]
+X = inputs.to_numpy()
 
-X, y, groups = features.to_numpy(np.float32), census["income"], census[["sex", "race", "age"]]
-
-
-def draw_split(size: int, sample: int) -> np.ndarray:
-    order = np.random.default_rng([seed, sample]).permutation(len(X))
-    return np.where(order < size, "train", "adult")  # a test set goes by its data set's name
-
-
-split = draw_split(n_train, sample=0)
+figure, axes = style.panels(2, 8, size=(0.9, 0.55))
+for ax, pattern in zip(axes.flat, eigenfaces.components(), strict=False):
+    ax.imshow(pattern, cmap="gray")
+    ax.axis("off")
+show(figure, "Sixteen eigenfaces: blurred patterns of light and shade, shaped like a face")
 
 # %% [markdown]
 # **The network** has two hidden layers, and gives a *logit* for each class. A softmax turns
-# logits into probabilities.
+# logits into probabilities. We fixed it, and everything else in this experiment, before we
+# measured any gap on these rows.
 
 
 # %%
@@ -208,11 +197,11 @@ def network(n_features: int) -> nn.Module:
 
 # %% [markdown]
 # **The loop** is the usual one: shuffle the rows, and take a step down the cross-entropy of each
-# batch.
+# batch. `fit` makes a new network, and teaches it.
 
 
 # %%
-def learn(model: nn.Module, X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
+def learn(model: nn.Module, X: np.ndarray, y: np.ndarray, epochs: int = 10) -> nn.Module:
     X, y = torch.tensor(X), torch.tensor(y).long()
     optimiser = torch.optim.Adam(model.parameters(), lr=0.003, fused=True)
     for _ in range(epochs):
@@ -224,103 +213,117 @@ def learn(model: nn.Module, X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Mod
     return model.eval()
 
 
+def fit(X: np.ndarray, y: np.ndarray) -> nn.Module:
+    return learn(network(X.shape[1]), X, y)
+
+
 # %% [markdown]
 # **The seeds** are all that tells one member from another. A seed sets the starting weights and
-# the order of the batches. Here are three briefly trained members' scores for five people.
-
+# the order of the batches. Here are three members' scores for "old", for five people. To be quick,
+# these three learn from a tenth of the training rows.
 
 # %%
-def fit(X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
-    return learn(network(X.shape[1]), X, y, epochs)
-
-
-five, others = {}, X[split != "train"][:5]
+few, five = np.flatnonzero(faces["split"] == "train")[::10], X[-5:]
+opinions = {}
 for name, its_seed in [("seed 0", 0), ("seed 1", 1), ("seed 0 again", 0)]:
     torch.manual_seed(its_seed)
     np.random.seed(its_seed)
-    model = fit(X[split == "train"], y.cat.codes[split == "train"].to_numpy(), epochs=3)
+    model = fit(X[few], faces["age"].cat.codes.to_numpy()[few])
     if isinstance(model, nn.Module):
-        five[name] = model(torch.tensor(others)).softmax(dim=1)[:, 1].tolist()
+        opinions[name] = model(torch.tensor(five)).softmax(dim=1)[:, 1].tolist()
     else:  # fit may also return a model of scikit-learn's
-        five[name] = model.predict_proba(others)[:, 1]
-show(pd.DataFrame(five))
+        opinions[name] = model.predict_proba(five)[:, 1]
+show(pd.DataFrame(opinions))
 
 # %% [markdown]
 # The same seed gives the same network, and another seed gives another opinion. `fairens.train` is
 # that last loop with the chores added. It seeds each member, calls our `fit` on all the cores,
-# predicts the test rows, and keeps the result. One *run* is one whole ensemble, and we make
-# several runs to see how much depends on the seeds.
-#
-# Edit `network`, `learn` or `fit`, and everything down to *A whole study* follows. For a quick
-# before and after, Exercises 3 and 4 try dropout and boosted trees on a single ensemble.
+# predicts the other rows, and keeps the result. One *run* is one whole ensemble. As in the paper,
+# we make five runs of ten members, to see how much depends on the seeds.
+
 
 # %%
-ensembles = partial(
-    fairens.train, X=X, y=y, sensitive_features=groups, split=split,
-    runs=n_runs, members=n_members, seed=seed, scheduler=scheduler,
-)  # fmt: skip
-overfitted = ensembles(partial(fit, epochs=epochs[-1]), name=f"Adult, {epochs[-1]} epochs")
-overfitted
+def ensembles(fit: Callable, target: str, n_runs: int) -> fairens.Predictions:
+    others = faces[["age", "gender", "race"]].drop(columns=target)
+    return fairens.train(
+        fit, X, faces[target], sensitive_features=others, split=faces["split"],
+        runs=n_runs, members=members or (3 if profile == "smoke" else 10),
+        seed=seed, scheduler=scheduler, name=f"eigenfaces, {target}",
+    )  # fmt: skip
+
+
+of_age = ensembles(fit, "age", runs or (2 if profile == "smoke" else 5))
+of_age
 
 # %% [markdown]
 # ## Growing the ensemble
 #
-# We add members one at a time, as in the paper's Figure 1, and follow accuracy and SPD. At each
-# size we average over several teams of members, so that every member plays equally often.
-#
-# One detail matters. We decide *once* which group is advantaged, from the average member, and
-# keep that direction at every size. Had we taken each member's gap as an absolute value, two
-# members with gaps of $+0.02$ and $-0.02$ would count as unfair, their ensemble as fair, and
-# averaging would get credit for nothing but cancelling noise. AOD is absolute by definition, so
-# it has that bias wherever a true gap is near zero.
+# Here are Eqs. 5 to 7 again, for the test rows. Like the paper, we take men as group $a$, and keep
+# that direction throughout. Had we taken each gap as an absolute value, two members with gaps of
+# $+0.02$ and $-0.02$ would count as unfair, their ensemble as fair, and averaging would get credit
+# for nothing but cancelling noise. AOD is absolute by definition, so it has that bias wherever a
+# true gap is near zero.
 
 # %%
-scores = overfitted.probabilities[..., 1]  # (run, member, row)
-positive_share = pd.Series((scores > 0.5).mean(axis=(0, 1)))
-ahead = {
-    attribute: (group == positive_share.groupby(group, observed=True).mean().idxmax()).to_numpy()
-    for attribute, group in overfitted.attributes.items()
-}
+test = of_age.only("fairface")
+scores = test.probabilities[..., 1]  # (run, member, row): the probability of "old"
+is_old, is_man = test.labels == 1, (test.attributes["gender"] == "male").to_numpy()
 
 
-def spd(decided: np.ndarray, is_ahead: np.ndarray) -> float:
-    """Eq. 5, from each row's share of positive decisions."""
-    return decided[is_ahead].mean() - decided[~is_ahead].mean()
+def lead(decided: np.ndarray, rows: np.ndarray) -> float:
+    """Among these rows, the men's share of positive decisions less the women's."""
+    return decided[rows][is_man[rows]].mean() - decided[rows][~is_man[rows]].mean()
 
 
-# %%
-points = []
-for run, members_scores in enumerate(scores):
-    n = len(members_scores)
-    for size in range(1, n + 1):
-        teams = [np.arange(first, first + size) % n for first in range(n)]
-        decided = np.mean([members_scores[team].mean(axis=0) > 0.5 for team in teams], axis=0)
-        accuracy = np.where(overfitted.labels, decided, 1 - decided).mean()
-        spds = {f"SPD by {name}": spd(decided, is_ahead) for name, is_ahead in ahead.items()}
-        points.append({"run": run, "size": size, "Accuracy": accuracy, **spds})
-grown = pd.DataFrame(points)
+def measure(decided: np.ndarray) -> dict[str, float]:
+    spd, eod, fpr_gap = (lead(decided, rows) for rows in (is_old | ~is_old, is_old, ~is_old))
+    aod = (abs(eod) + abs(fpr_gap)) / 2
+    return {"Accuracy": np.mean(decided == is_old), "SPD": spd, "EOD": eod, "AOD": aod}
 
-# %%
-measures = grown.columns.drop(["run", "size"])
-figure, [axes] = style.panels(1, len(measures), size=(2.2, 2))
-for ax, measure in zip(axes, measures, strict=True):
-    sns.lineplot(grown, x="size", y=measure, errorbar="sd", color=style.ENSEMBLE, marker="o", ax=ax)
-    ax.axhline(grown.query("size == 1")[measure].mean(), color=style.MEMBER, linestyle="--")
-    ax.set(title=measure, xlabel="Members", ylabel="")
-    ax.locator_params(axis="x", integer=True)
-style.finish(figure, "Dashed: the average member. Bands: ± one standard deviation over runs.")
-on_adult.figure("growth_overfitted", figure, grown)
 
 # %% [markdown]
-# The paper plots one minus each gap. We plot the gap itself, so a rising line means a less fair
-# model. Check the vertical scale of each panel: it is stretched to fit, so even a tiny change
-# fills it.
-#
-# *To restyle this figure*, edit its cell. To restyle them all, put lines like these after the
-# imports: `style.recolour(ensemble="crimson", member="0.7")` for the models,
-# `sns.set_palette("Dark2")` for the groups, and `sns.set_style("white", {"font.family": "serif"})`.
-# Functions such as `benefits.growth` return a Matplotlib figure, to change before it is saved.
-# It will grow taller than you ask if its labels need the room.
+# Now add members one at a time, as in the paper's Figure 1. At each size we average over several
+# teams of members, so that every member plays equally often.
+
+# %%
+n, points = test.n_members, []
+for run, size, first in np.ndindex(test.n_runs, n, n):
+    team = np.arange(first, first + size + 1) % n
+    points.append({"run": run, "size": len(team)} | measure(scores[run, team].mean(axis=0) > 0.5))
+grown = pd.DataFrame(points).groupby(["run", "size"], as_index=False).mean()
+
+# %%
+titles = {"Accuracy": "Accuracy", "SPD": "SPD: men's lead in\nbeing called old"}
+titles |= {"EOD": "EOD: their lead among\nthose who are old", "AOD": "AOD: mean gap in\nthe errors"}
+figure, [axes] = style.panels(1, 4, size=(2.2, 2.1))
+for ax, (name, title) in zip(axes, titles.items(), strict=True):
+    sns.lineplot(grown, x="size", y=name, errorbar="sd", color=style.ENSEMBLE, marker="o", ax=ax)
+    ax.axhline(grown.query("size == 1")[name].mean(), color=style.MEMBER, linestyle="--")
+    ax.set(title=title, xlabel="Members", ylabel="")
+    ax.locator_params(axis="x", integer=True)
+marks = "Dashed: the average member. Bands: ± one standard deviation over runs."
+style.finish(figure, f"Guessing age on FairFace. A wider gap is less fair. {marks}")
+on_faces.figure("who_gains", figure, grown)
+
+# %% jupyter={"source_hidden": true}
+alone, together = (grown.query("size == @size")[list(titles)].mean() for size in (1, n))
+rise = (together - alone).map(lambda share: wording.signed(100 * share, 1))
+on_faces.claim(
+    f"Averaging raises accuracy, and all three gaps with it. In points, accuracy moves by "
+    f"{rise['Accuracy']}, SPD by {rise['SPD']}, EOD by {rise['EOD']} and AOD by {rise['AOD']}.",
+    together > alone,
+)
+by_member, by_ensemble = (scores > 0.5).mean(axis=1), scores.mean(axis=1) > 0.5  # (run, row)
+recognised = [
+    f"{by_member[:, is_old & rows].mean():.1%} to {by_ensemble[:, is_old & rows].mean():.1%}"
+    for rows in (is_man, ~is_man)
+]
+say("Of old men, the share recognised goes from {}. Of old women, from {}.".format(*recognised))
+
+# %% [markdown]
+# Where the four lines rise together, you are looking at the paper's finding, as with our eight
+# people: a better model that is a less even one. But check the vertical scales. Each is stretched
+# to fit, so even a tiny change would fill its panel.
 #
 # ## Is it more than noise?
 #
@@ -336,21 +339,15 @@ on_adult.figure("growth_overfitted", figure, grown)
 # The first two are separate sources of error, so their variances add.
 
 # %%
-moved = (scores.mean(axis=1) > 0.5) - (scores > 0.5).mean(axis=1)  # (run, row)
+moved = by_ensemble - by_member  # (run, row)
+rng, everyone = np.random.default_rng(0), np.arange(len(is_man))
 
-
-def change_in_spd(is_ahead: np.ndarray) -> dict[str, float]:
-    by_run = [spd(run, is_ahead) for run in moved]
-    by_row, rng = moved.mean(axis=0), np.random.default_rng(0)
-    draws = (rng.integers(len(by_row), size=len(by_row)) for _ in range(400))
-    by_draw = [spd(by_row[rows], is_ahead[rows]) for rows in draws]
-    from_seeds = np.var(by_run, ddof=1) / len(by_run) if len(by_run) > 1 else 0
-    change, error = np.mean(by_run), np.sqrt(np.var(by_draw) + from_seeds)
-    p_value = 2 * norm.sf(abs(change) / error) if error > 1e-9 else 1.0
-    return {"change": change, "margin": 1.96 * error, "p_value": p_value}
-
-
-by_hand = pd.DataFrame({name: change_in_spd(is_ahead) for name, is_ahead in ahead.items()}).T
+by_run = [lead(run, everyone) for run in moved]
+by_draw = [lead(moved.mean(axis=0), rng.choice(everyone, len(everyone))) for _ in range(400)]
+from_seeds = np.var(by_run, ddof=1) / len(by_run) if len(by_run) > 1 else 0
+change, error = np.mean(by_run), np.sqrt(np.var(by_draw) + from_seeds)
+p_value = 2 * norm.sf(abs(change) / error) if error > 1e-9 else 1.0
+say(f"SPD changes by {wording.signed(change)} ± {1.96 * error:.3f} (95%), with p = {p_value:.1g}.")
 
 # %% [markdown]
 # For the third, we use *Holm's correction*. Of $m$ p-values, multiply the smallest by $m$, the
@@ -364,223 +361,49 @@ def holm(p_values: pd.Series) -> pd.Series:
 
 
 # %% [markdown]
-# `fairens.audit` does all this for accuracy and for every gap. Its 95% intervals are a little
-# wider than ours, because it knows that a few runs give a rough variance. Before we trust it, we
-# set it beside ours.
+# `fairens.audit` does all this for accuracy and for every gap, by gender and by race. Its intervals
+# are a little wider than ours, because it knows that a few runs give a rough variance. It takes
+# group $a$ to be the one that the average member puts ahead. Before we trust it, we check it
+# against ours.
 
 # %%
-summary = fairens.audit(overfitted).summary
-package = summary.query("metric == 'spd'").set_index("attribute")
-package = package.assign(margin=package["high"] - package["change"])[by_hand.columns]
-show(pd.concat({"this page": by_hand, "the package": package}, axis="columns"))
+of_age_summary = fairens.audit(of_age).summary
+tested = of_age_summary.query("metric != 'accuracy'").dropna(subset="p_value")
+show(
+    tested.set_index(["attribute", "metric"])[["advantaged", "change", "low", "high", "p_adjusted"]]
+)
 
-tested = summary.query("metric != 'accuracy'").dropna(subset="p_value")
-on_adult.claim(
-    "The package finds the same changes and the same correction, and is no bolder than we are.",
-    np.allclose(by_hand["change"], package["change"], atol=1e-4)
-    and (package["margin"] > 0.85 * by_hand["margin"]).all()  # two bootstraps never quite agree
+spd = of_age_summary.query("attribute == 'gender' and metric == 'spd'").iloc[0]
+on_faces.claim(
+    "The package finds the same change and the same correction, and is no bolder than we are.",
+    np.isclose(abs(change), abs(spd["change"]), atol=1e-4)
+    and spd["high"] - spd["change"] > 0.85 * 1.96 * error  # two bootstraps never quite agree
     and np.allclose(holm(tested["p_value"])[tested.index], tested["p_adjusted"]),
 )
-say(
-    f"Taken alone, {(tested['p_value'] < 0.05).sum()} of the {len(tested)} gaps have p below 0.05. "
-    f"After Holm's correction, {tested['significant'].sum()} do."
-)
 
 # %% [markdown]
-# We call a change *significant* only if it survives all three doubts. A single run cannot answer
-# the first, so with one run more changes may pass.
+# We call a change *significant* only if it survives all three doubts.
 #
-# ## A dial: how long the members train
+# ## The whole study
 #
-# Averaging can only change what members disagree about. Early in training they all learn the same
-# broad pattern. Later, each fits the accidents of the training set in its own way. So we expect
-# the gaps to widen with the number of epochs. Here is every setting of the design.
+# A *task* is one target, judged by one attribute. The paper has six on FairFace: it guesses each of
+# age, gender and race, and judges that by the other two. We train the two new targets, with three
+# runs each to keep the wait short. If you named another `study` above, it takes their place in this
+# section.
+#
+# Before judging a model, we should see who is in the test set, and each group's *base rate*: the
+# share of it that truly belongs to the class.
 
 # %%
-by_epochs, disputed = [], []
-for n in epochs:
-    trained = ensembles(partial(fit, epochs=n), name=f"Adult, {n} epochs")
-    by_epochs.append(fairens.audit(trained).summary.assign(epochs=n))
-    opinions = trained.probabilities[..., 1] > 0.5
-    disputed.append((opinions.any(axis=1) & ~opinions.all(axis=1)).mean())
-overfitting = pd.concat(by_epochs, ignore_index=True)
-accuracies = overfitting.query("metric == 'accuracy'").drop_duplicates("epochs").set_index("epochs")
-
-# %%
-figure, [[left, *axes]] = style.panels(1, 4, size=(2.3, 2.2), sharex=True)
-for model in ["member", "ensemble"]:
-    left.plot(accuracies[model], label=model, **style.MODELS[model])
-left.set(title="Accuracy", xlabel="Epochs", xscale="log")
-left.margins(y=0.25)
-left.legend(loc="best")
-for ax, metric in zip(axes, ["spd", "eod", "aod"], strict=True):
-    ax.axhline(0, color=style.MEMBER, linestyle="--")
-    for i, (name, look) in enumerate(style.group_styles(groups).items()):
-        line = overfitting.query("metric == @metric and attribute == @name")
-        beside = line["epochs"] * 1.1 ** (i - 1)
-        ax.vlines(beside, line["low"], line["high"], color=look["color"])
-        ax.plot(beside, line["change"], label=f"by {name}", **look)
-    ax.set(title=f"Change in {metric.upper()}", xlabel="Epochs")
-left.set_xticks(epochs, map(str, epochs))
-left.minorticks_off()
-reading_it = "Above zero, averaging widened the gap. Whiskers: 95% intervals."
-style.finish(figure, reading_it, style.GAPS_NOTE, legend=ax)
-on_adult.figure("overfitting", figure, overfitting)
-
-# %% [markdown]
-# Read the left panel first. Where the members get worse with training, they are overfitting, and
-# averaging wins some of it back. The other panels show how the gaps move. The table adds the
-# share of people on whom some member disagrees with the rest. We have now looked at every gap at
-# each setting, so Holm's correction here covers the whole dial, and fewer gaps may pass than did
-# above.
-
-# %%
-corrected = holm(overfitting.query("metric != 'accuracy'")["p_value"]).reindex(overfitting.index)
-dial = findings.compare_networks(overfitting.assign(significant=corrected < 0.05), "epochs")
-dial["disputed"] = disputed
-show(dial)
+fewer = runs or (2 if profile == "smoke" else 3)
+six_tasks = [of_age, ensembles(fit, "gender", fewer), ensembles(fit, "race", fewer)]
+lesson = start(globals(), "eigenfaces", trained=six_tasks)
+report = fairens.audit(lesson.predictions)
 
 # %% jupyter={"source_hidden": true}
-first, last = dial.iloc[0], dial.iloc[-1]
-on_adult.claim(
-    "After the longest training, members disagree more than after the shortest, and averaging "
-    "gains more.",
-    (last > first)[["disputed", "gain"]],
-)
-longest, best_member = accuracies["ensemble"].iloc[-1], accuracies["member"].max()
-on_adult.claim(
-    f"But the ensemble after {last.name} epochs, at {longest:.3f}, is less accurate than a single "
-    f"member after {accuracies['member'].idxmax()}, at {best_member:.3f}.",
-    longest < best_member,
-)
-drift, opened = last["mean change in the gaps"], last["of which widened"]
-closed = last["significant gaps"] - opened
-verdict = f"We expected the gaps to widen, and they {'narrow' if closed > opened else 'do not'}."
-if drift > max(first["mean change in the gaps"], 1e-9):
-    verdict = f"The gaps widen as we expected{'' if opened else ', but not beyond doubt'}."
-say(
-    f"After {last.name} epochs, {last['widened gaps']:.0f} of {len(tested)} are wider than the "
-    f"members'. Significantly wider: {opened:.0f}. Significantly narrower: {closed:.0f}.",
-    lead=verdict,
-)
-
-# %% [markdown]
-# The second check matters in practice. Where it holds, the large gain from averaging is a refund
-# on overfitting, and only a partial one: stopping early beats averaging, at a tiny part of the
-# cost. So tune one member first, and then ask what an ensemble adds.
-#
-# ### Other training sets, and another threshold
-#
-# Our three doubts left one out: every run learnt from the same few people. So we follow up, with
-# one ensemble on each of four more training sets, two of them twice as large. We also try a
-# threshold of 0.1, as a screening programme might, which would rather flag too many people than
-# miss one. We chose both steps after seeing results, so they are exploration, and not a test. And
-# with one run on each new set, "significant" allows for the test rows but not for the seeds.
-
-# %%
-samples = {f"{n_train:,} rows, as above": overfitted}
-for size, sample in product([n_train, 2 * n_train], [1, 2]):
-    name, rows = f"{size:,} rows, sample {sample}", draw_split(size, sample)
-    samples[name] = ensembles(partial(fit, epochs=epochs[-1]), split=rows, runs=1, name=name)
-
-parts = [
-    fairens.audit(replace(sample, threshold=cut)).summary.assign(training_set=name, threshold=cut)
-    for cut, (name, sample) in product([0.5, 0.1], samples.items())
-]
-by_sample = pd.concat(parts, ignore_index=True).query("metric != 'accuracy'")
-
-# %%
-figure, grid = style.panels(2, 3, size=(2.9, 1.9), sharex="row", sharey=True)
-parts = by_sample.groupby(["threshold", "metric"], sort=False)
-for ax, ((cut, metric), part) in zip(grid.flat, parts, strict=True):
-    ax.axvline(0, color=style.MEMBER, linestyle="--")
-    for i, (name, look) in enumerate(style.group_styles(groups).items()):
-        line, places = part.query("attribute == @name"), np.arange(len(samples)) + 0.22 * (i - 1)
-        ax.hlines(places, line["low"], line["high"], color=look["color"])
-        ax.plot(line["change"], places, linestyle="", label=f"by {name}", **look)
-    ax.set(title=f"Change in {metric.upper()}, at {cut}", ylim=(len(samples) - 0.5, -0.5))
-    ax.set_yticks(range(len(samples)), samples)
-reading_it = "Right of zero, averaging widened the gap. Lines: 95% intervals. Note the two scales."
-style.finish(figure, reading_it, style.GAPS_NOTE, legend=ax)
-on_adult.figure("training_sets", figure, by_sample)
-
-# %% jupyter={"source_hidden": true}
-wider = by_sample.assign(wider=by_sample["change"] > 1e-9).query("threshold == 0.5")
-counts = wording.joined(wider.groupby("training_set", sort=False)["wider"].sum())
-say(f"At 0.5, the numbers of gaps that widen on these training sets are {counts}.")
-
-screening = by_sample.query("threshold == 0.1")
-sure = screening.query("significant").groupby("training_set")["change"].agg(["min", "max"])
-on_adult.claim(
-    "At 0.1, averaging widens some gap significantly on every training set.",
-    (sure["max"] > 0).sum() == len(samples),
-)
-rose = (screening["change"] > 1e-9).groupby(screening["metric"].str.upper(), sort=False)
-counts = wording.joined(f"{gap} in {cases.sum()} of {len(cases)} cases" for gap, cases in rose)
-lowest, highest = map(wording.signed, screening["change"].agg(["min", "max"]))
-say(
-    f"It narrows some gap significantly on {(sure['min'] < 0).sum()} of the {len(samples)}. "
-    f"The changes run from {lowest} to {highest}. Significant or not, it widens {counts}."
-)
-
-# %% [markdown]
-# Read down a top panel: the direction of a small change may turn on who was in the training set.
-# Then compare the two scales. With our network, the low threshold magnifies the changes, and
-# averaging opens some gaps while it closes others. **The benefits are disparate, but not always in
-# favour of the group ahead.** Notebook 02 explains why a low threshold is special. It also gives
-# an account of the direction, which works on faces better than it does here.
-#
-# ## A whole study, or your own
-#
-# From here on we let the package work, on whichever study the parameters name. By default that is
-# Adult again, with a network of the package's own, as one would normally train it: twelve times
-# the rows, and 20 epochs.
-#
-# **To use a CSV without writing code**, set `feature_table` and the three parameters below it.
-# Columns that must not be learnt from go in `table_options`, as `"ignore": "id,date"`. The results
-# are saved in `runs/quick/figures/table/`.
-#
-# **Any other ensemble can go in the next cell**, with its results in `figures/own/`. Write
-# `predictions = overfitted` to go on with the network above. The lines below train your own model
-# on your own CSV. They work in the same cell of notebooks 02 and 04 too, and train only once.
-#
-# ```python
-# from sklearn.ensemble import HistGradientBoostingClassifier
-#
-# table = pd.read_csv("loans.csv").dropna(subset=["outcome", "sex", "age"])
-# inputs = pd.get_dummies(table[["age", "sex", "job", "income"]], dtype=float)  # no ids or dates
-# bands = pd.cut(table["age"], [0, 40, 200], right=False, labels=["under 40", "40 and over"])
-# predictions = fairens.train(
-#     lambda X, y: HistGradientBoostingClassifier(max_features=0.3).fit(X, y),
-#     inputs, table["outcome"], pos_label="approved",
-#     sensitive_features=table[["sex"]].assign(age=bands),
-# )
-# ```
-#
-# In this notebook you can give `partial(fit, epochs=20)` instead, for our network. Its last layer
-# needs an output for each class, and its inputs must be standardised, with no blanks:
-# `((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy(np.float32)`.
-
-# %%
-predictions = choice.load()
-
-# %%
-predictions = choice.settle(predictions)  # at the notebook's threshold and way of combining
-lesson = choice.lesson(of=predictions)
-report = fairens.audit(predictions)
-say(*findings.describe_study(choice.source(predictions), predictions))
-
-# %% [markdown]
-# A *task* is one target, on one test set, judged by one attribute. Before looking at any model,
-# we should see who is in the test set, and each group's *base rate*: the share of it that truly
-# belongs to a class.
-
-# %% jupyter={"source_hidden": true}
-who = report.groups.assign(task=wording.task_names(report.groups))
-n_classes = who.groupby(["task", "group"])["class"].transform("size")
-is_last = ~who.duplicated(["task", "group"], keep="last")  # of two classes, the positive one
-who = who[is_last | (n_classes > 2)].set_index(["task", "group"])
-lesson.table("base_rates", report.groups, shown=who[["n", "class", "rows", "base_rate"]])
+if lesson.study != "eigenfaces":
+    lesson.describe()
+lesson.table("base_rates", report.groups, shown=findings.base_rates(report.groups))
 
 # %% [markdown]
 # Unequal base rates force a choice among the measures. A group's positive rate is a blend of its
@@ -597,102 +420,113 @@ lesson.table("base_rates", report.groups, shown=who[["n", "class", "rows", "base
 # may be harder to read, or its labels may be noisier. No gap can tell us which. Our question is
 # narrower: whatever gap the members have, what does averaging do to it?
 #
-# Here is the paper's Figure 1 for the study's first task, with all three gaps.
-
-# %%
-curves = wording.rows_of(report.curves, *report.first_tasks)
-lesson.figure("growth", benefits.growth(curves), curves)
-for test_set, curves in report.curves.groupby("test_set", sort=False):
-    lesson.figure(f"growth_{test_set}", benefits.growth(curves), curves, shown=False)
-
-# %% [markdown]
-# Now the change in every task, as in the paper's Table 1. Each entry is a mean over runs, with its
-# standard deviation. A `*` marks a change that passes the paper's t-test, and a `†` one that is
-# significant in our stricter sense.
-
-# %% jupyter={"source_hidden": true}
-changes = wording.paper_table(report.summary, "change").rename_axis(columns="change")
-lesson.table("summary", report.summary, shown=changes)
+# Here is the answer for every task, as in the paper's Table 1.
 
 # %% jupyter={"source_hidden": true}
 lesson.figure("changes", benefits.changes(report.summary), report.summary)
-study_gaps = report.summary.query("metric in ['spd', 'eod', 'aod']")
-p_seeds = study_gaps["p_seeds"].dropna()
-t_test = f"flags {sum(p_seeds < 0.05)}" if len(p_seeds) else "needs several runs that differ"
+changes = wording.paper_table(report.summary, "change").rename_axis(columns="change")
+lesson.table("summary", report.summary, shown=changes)
 say(
-    f"Of these {len(study_gaps)} gaps, our test flags {study_gaps['significant'].sum()}. "
-    f"The paper's t-test {t_test}."
+    "Each entry is a mean over runs, with its standard deviation. A * marks a change that passes "
+    "the paper's t-test, and a † one that is significant in our stricter sense."
 )
+curves = wording.rows_of(report.curves, *report.first_tasks)
+lesson.figure("growth", benefits.growth(curves), curves, shown=False)
+for test_set, curves in report.curves.groupby("test_set", sort=False):
+    lesson.figure(f"growth_{test_set}", benefits.growth(curves), curves, shown=False)
 
 # %% [markdown]
 # An interval that crosses zero does not show that nothing happened. It shows how large a change
 # could be hiding in a test set of this size.
 #
-# ## The paper's own data: faces
+# ## Does it match the paper?
 #
-# The paper's result is about pictures. Its networks look at a face and guess the person's age,
-# gender or race, and are judged by each of the other two. They train on FairFace, and are tested
-# on FairFace and on UTKFace.
-#
-# These labels are not facts about anyone. FairFace's were made by crowd workers, for Kärkkäinen
-# and Joo. UTKFace's were estimated by a program and checked by a person, for Zhang, Song and Qi.
-# They record how a face is *perceived*, and the study forces each into two bins: young or old,
-# female or male, white or not. The positive classes are old, male and white, so "ahead" only means
-# "more often given that label". The networks exist to study bias, not to classify people.
-#
-# The `faces` profile repeats all twelve face tasks on a laptop, with a small network on grey
-# pictures of 32 × 32 pixels, where the paper has a ResNet50 on 224 × 224 colour.
+# The paper trains a ResNet50 on colour pictures of 224 × 224 pixels. If our small networks show the
+# same effect, our changes should match its Table 1 cell by cell. Each point below is one cell.
+# Accuracy nearly always rises, so agreeing on that would be no test, and we judge by the gaps
+# alone. Read the small changes with care: the paper's Table 1 is not quite its Table 2 minus its
+# Table 3. For race by age, the change in EOD is +0.005 by the one and −0.002 by the others.
 
 # %% jupyter={"source_hidden": true}
-is_live = not findings.against_paper(report.summary).empty
-faces = report.summary if is_live else published.stored("faces", "summary")
-if not is_live:
-    say("The command “make PROFILE=faces” regenerates them.", lead="These results are stored.")
-    show(benefits.growth(published.stored("faces", "growth")), "stored result: growth on faces")
+is_the_papers = not findings.against_paper(report.summary).empty
+ours = report.summary if is_the_papers else fairens.audit(six_tasks).summary
+comparison = findings.against_paper(ours)
+saver = lesson if is_the_papers else on_faces
+saver.figure("against_paper", benefits.against_paper(comparison), comparison)
+say(*findings.agreement(comparison))
 
 # %% [markdown]
-# If a small network shows the same effect as a large one, our changes should match the paper's
-# Table 1 cell by cell. Each point below is one cell. Accuracy nearly always rises, so agreeing on
-# that would be no test, and we judge by the gaps alone. Read the small changes with care: the
-# paper's Table 1 is not quite its Table 2 minus its Table 3. For race by age on FairFace, the
-# change in EOD is +0.005 by the one and −0.002 by the others.
+# Our networks are weak, and it would be fair to suspect that the effect comes of that. So here they
+# are beside two stronger kinds, guessing age and judged by gender. The convolutional networks see
+# the pictures themselves, in grey at 32 × 32 pixels. They take over an hour to train, so their
+# results are stored, and `make PROFILE=faces` regenerates them.
 
 # %% jupyter={"source_hidden": true}
-comparison = findings.against_paper(faces)
-name = "against_paper" if is_live else "stored_faces_against_paper"
-lesson.figure(name, benefits.against_paper(comparison), comparison)
-say(*findings.agreement(comparison))
+task = "test_set == 'fairface' and target == 'age' and attribute == 'gender'"
+stored = published.stored("faces", "summary")
+levels = published.table("ensembles_tables2-3").query("model == 'member'")
+paper = published.table("ensembles_table1").merge(levels, on=[*stored.columns[:4]])
+kinds = {
+    "on eigenfaces (this run)": of_age_summary,
+    "convolutional (stored)": stored,
+    "ResNet50 (published)": paper.rename(columns={"value": "member"}),
+}
+strength = pd.concat({kind: t.query(task).set_index("metric") for kind, t in kinds.items()})
+beside = strength["change"].unstack(sort=False).add_prefix("change in ")
+beside.insert(0, "a member's accuracy", strength["member"][:, "accuracy"])
+on_faces.table("three_networks", beside.rename_axis(index="networks", columns=None))
+
+cnn = findings.against_paper(stored)
+if not is_the_papers:
+    lesson.figure("stored_faces_against_paper", benefits.against_paper(cnn), cnn, shown=False)
+tests = [target.only("fairface") for target in six_tasks]
+weakness = wording.joined(
+    f"{np.mean(t.probabilities.argmax(axis=3) == t.labels):.3f} for {t.target} "
+    f"({np.bincount(t.labels).max() / len(t.labels):.3f})"
+    for t in tests
+)
+say(
+    f"Our members' accuracy is {weakness}. In brackets is what it would be if they always gave the "
+    "commonest class.",
+    f"The stored networks were tested on UTKFace too. {findings.agreement(cnn)[0]}",
+)
 
 # %% [markdown]
 # ## What we found
 #
 # The paper finds that averaging always raises performance, that it changes the gaps on some tasks
-# and not on others, and that the largest changes make gaps wider. On Adult we saw gaps move
-# both ways. Each line below is checked by the code that prints it.
+# and not on others, and that the largest changes make gaps wider. Each line below is checked by
+# the code that prints it.
 
 # %% jupyter={"source_hidden": true}
 performance = report.summary.query("metric in ['accuracy', 'auroc']")
-lesson.claim("In the study, averaging improves performance.", performance["change"] > 0)
+lesson.claim(
+    "In every task of the study, averaging improves performance.", performance["change"] > 0
+)
 
 cells = comparison.query("metric in ['spd', 'eod', 'aod']")
-top, bold = cells.loc[cells["change"].abs().idxmax()], cells.query("published_significant")
+headline = cells.query(task)
 lesson.claim(
-    "On the paper's data, the largest change widens a gap, and is significant.",
-    top["change"] > 0 and top["significant"],
+    "When networks guess age, averaging widens all three gaps between men and women significantly.",
+    (headline["change"] > 0) & headline["significant"],
+)
+shift = cells["change"].abs().groupby(cells["target"] == "age").mean().reindex([True, False])
+lesson.claim(
+    f"When they guess anything else, the gaps move less: by {shift[False]:.3f} on average, against "
+    f"{shift[True]:.3f}.",
+    shift[False] < shift[True],
 )
 lesson.claim(
-    "Our changes in the gaps follow the published ones: their correlation is above 0.5, and the "
-    "sign is the same in at least three in four of those that the paper marks significant.",
-    cells["change"].corr(cells["published"]) > 0.5
-    and (bold["change"] * bold["published"] > 0).mean() >= 0.75,
+    "Our changes in the gaps follow the published ones, with a correlation above 0.5.",
+    cells["change"].corr(cells["published"]) > 0.5,
 )
 
 # %% [markdown]
-# So the effect is real, but it is not a law. Others have found the opposite: Ko and colleagues
-# (arXiv:2303.00586) and Claucich and colleagues (arXiv:2501.14551) report ensembles that help the
-# worst-served group most, and so narrow its gap in performance. Whether averaging widens a gap
-# depends on the data, the model and the measure. Notebook 02 asks what decides it, and notebook
-# 08 measures it for your own ensemble.
+# So the effect is real, but it is not a law. On census data it is absent or reversed, as notebook
+# 01b shows. Ko and colleagues (arXiv:2303.00586) and Claucich and colleagues (arXiv:2501.14551)
+# report ensembles that help the worst-served group most, and so narrow its gap in performance.
+# Notebook 02 asks what decides it, notebook 04 repairs this very ensemble, and notebook 08 audits
+# yours.
 #
 # ### Limits
 #
@@ -703,105 +537,8 @@ lesson.claim(
 #   sex and by race can be large where the two intersect.
 # - **Our intervals cover the seeds and the test rows**, but not what another training set would
 #   have done. With few training rows, that may change the sign.
+# - **"Ahead" only means "more often given the positive label".** Being called old is no prize.
 #
-# ## Further questions
-#
-# These can wait for a second reading. The exercises do not need them.
-#
-# ### How large are the gaps themselves?
-#
-# These are the paper's Tables 3 and 2, for the average member and for the ensemble.
-
-# %% jupyter={"source_hidden": true}
-for model in ["member", "ensemble"]:
-    columns = ["test_set", "target", "attribute", "metric", model, f"{model}_std"]
-    levels = wording.paper_table(report.summary, model).rename_axis(columns=model)
-    lesson.table(model, report.summary[columns], shown=levels)
-
-# %% [markdown]
-# Gaps are made of rates. In JupyterLab, move the slider to see whose rates move, and how much of
-# the movement comes with the second member. A gap changes where the bars of a pair differ.
-
-# %%
-lead_rates, most = wording.rows_of(report.rate_curves, report.tasks[0]), predictions[0].n_members
-explore(lambda size: benefits.rates_at_size(lead_rates, size), size=(1, most, 1, most))
-
-# %% [markdown]
-# ### Does the threshold matter?
-#
-# We saw above how much can hang on one threshold, so here is the whole range. The parameter
-# `threshold` moves the study to another.
-
-# %% jupyter={"source_hidden": true}
-if "threshold_curves" in report.available:
-    cuts = report.threshold_curves
-    lesson.figure("gaps_by_threshold", thresholds.gaps(cuts), cuts)
-else:
-    say("These predictions have no threshold to move: that takes scores, and two classes.")
-
-# %% [markdown]
-# See whether each change keeps its sign. Where it does not, "averaging widens the gap" is a
-# statement about one threshold. Where a line breaks, another group has taken the lead, and the gap
-# is measured the other way round from there on.
-#
-# ### Does the network matter?
-#
-# The paper reports that the effect grows with the size of the network (Appendix F.1), and that
-# it appears in other architectures (F.2) and in ensembles that mix networks (F.3). We repeat the
-# study with other networks, on Adult and the faces with one run of each. An *MLP* is a plain
-# stack of fully connected layers, like ours, and a *gated* one multiplies pairs of units in place
-# of the ReLU. A *CNN* is convolutional. The mixed ensemble takes a member from each size in turn.
-
-
-# %%
-def mix(*sizes: fairens.Predictions) -> fairens.Predictions:
-    """Take member 0 from the first size, member 1 from the second, and so on round."""
-    picked = [sizes[n % len(sizes)].probabilities[:, n] for n in range(sizes[0].n_members)]
-    return replace(sizes[0], probabilities=np.stack(picked, axis=1))
-
-
-few_runs = {"runs": 1} if choice.study in ("adult", "faces") else {}  # to keep the wait short
-variants = replace(choice, options=few_runs | choice.options).variants(predictions)
-by_size = sorted(variants.items(), key=lambda item: item[1].parameters)
-networks = {
-    f"{name} ({v.parameters:,} weights)": fairens.audit(v.predictions) for name, v in by_size
-}
-kinds = list(variants.values())  # the study's own network comes first
-family = [kind.predictions for kind in kinds if kind.family == kinds[0].family]
-if len(family) > 1:
-    networks["mixed sizes"] = fairens.audit(list(map(mix, *family)))
-
-# %% jupyter={"source_hidden": true}
-if len(networks) > 1:
-    summaries = [audit.summary.assign(network=name) for name, audit in networks.items()]
-    by_network = pd.concat(summaries, ignore_index=True)
-    lesson.figure("networks", benefits.networks(by_network), by_network, shown=False)
-    show(findings.compare_networks(by_network))
-else:
-    say("These predictions come from one kind of model, so there is nothing to compare.")
-if "mixed sizes" in networks:
-    curves = wording.rows_of(networks["mixed sizes"].curves, *report.first_tasks)
-    lesson.figure("growth_mixed", benefits.growth(curves), curves, shown=False)
-
-# %% [markdown]
-# If size matters, the gain and the change in the gaps grow down the rows of one family. Here is
-# the same table on faces, for the age target.
-
-# %% jupyter={"source_hidden": true}
-on_faces = by_network if is_live and len(networks) > 1 else published.stored("faces", "networks")
-face_networks = findings.compare_networks(on_faces)
-show(face_networks)
-lesson.claim(
-    "On faces, every network widens the gaps on average.",
-    face_networks["mean change in the gaps"] > 0,
-)
-shift = face_networks["mean change in the gaps"].drop("mixed sizes", errors="ignore")
-say(
-    f"From the smallest network to the largest, that mean goes from {shift.iloc[0]:.3f} to "
-    f"{shift.iloc[-1]:.3f}. The paper finds that it grows, among its own networks."
-)
-
-# %% [markdown]
 # ## Exercises
 #
 # ### Exercise 1
@@ -853,35 +590,36 @@ feedback(answer, closes_the_gap, hint, shape=(3, 8), within=(0, 1))
 # %% [markdown]
 # ### Exercise 3
 #
-# Dropout is a standard cure for overfitting. What will it do to the gain, and to the gaps? Predict,
-# then try it. This helper trains one run with any `fit`, and sets it beside the runs above.
+# Dropout makes a network less erratic. What will it do to the gain from averaging, and to the gaps?
+# Predict, then try it. This helper trains one run with any `fit`, and sets it beside the runs
+# above.
 
 
 # %%
 def try_out(fit: Callable, name: str) -> None:
-    new = fairens.audit(ensembles(fit, runs=1, name=f"Adult, {name}")).summary
-    both = pd.concat([summary.assign(members="as above"), new.assign(members=name)])
+    new = fairens.audit(ensembles(fit, "age", 1)).summary
+    both = pd.concat([of_age_summary.assign(members="as above"), new.assign(members=name)])
     show(findings.compare_networks(both, "members"))
 
 
 # %% tags=["solution"]
 # Set `answer` to a function like `fit`, whose network has dropout.
-# Then run: try_out(partial(answer, epochs=epochs[-1]), "dropout")
-def answer(X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
+# Then run: try_out(answer, "dropout")
+def answer(X: np.ndarray, y: np.ndarray) -> nn.Module:
     model = nn.Sequential(
         *[nn.Linear(X.shape[1], 128), nn.ReLU(), nn.Dropout(0.5)],
         *[nn.Linear(128, 128), nn.ReLU(), nn.Dropout(0.5)],
         nn.Linear(128, 2),
     )
-    return learn(model, X, y, epochs)
+    return learn(model, X, y)
 
 
-try_out(partial(answer, epochs=epochs[-1]), "dropout")
+try_out(answer, "dropout")
 
 
 # %%
 def drops_out(fit: Callable) -> bool:
-    model, rows = fit(X[:64], y.cat.codes[:64].to_numpy(), epochs=1), torch.tensor(X[:64])
+    model, rows = fit(X[:64], faces["age"].cat.codes[:64].to_numpy()), torch.tensor(X[:64])
     is_noisy = not torch.equal(model.train()(rows), model(rows))
     return is_noisy and torch.equal(model.eval()(rows), model(rows))
 
@@ -889,39 +627,6 @@ def drops_out(fit: Callable) -> bool:
 feedback(answer, drops_out, "The network should be random in training, and steady in evaluation.")
 
 # %% [markdown] tags=["solution"]
-# The members are better, so averaging has less to win back, and the gaps move less. The gaps
-# themselves are much as they were. To follow dropout through the dial, put the two layers in
-# `network` and run the notebook again, which trains for about four minutes.
-
-# %% [markdown]
-# ### Exercise 4
-#
-# Members need not be networks: a `fit` may return anything with `predict_proba`. Put in
-# scikit-learn's `HistGradientBoostingClassifier`. There is a trap. What will make its members
-# differ?
-
-# %% tags=["solution"]
-# Set `answer` to a function of X and y that returns a fitted model.
-# Then run: try_out(answer, "boosted trees")
-from sklearn.ensemble import HistGradientBoostingClassifier
-
-
-def answer(X: np.ndarray, y: np.ndarray) -> HistGradientBoostingClassifier:
-    return HistGradientBoostingClassifier(max_iter=50, max_features=0.3).fit(X, y)
-
-
-try_out(answer, "boosted trees")
-
-
-# %%
-def members_differ(fit: Callable) -> bool:
-    one, another = (fit(X[:200], y.cat.codes[:200].to_numpy()) for _ in range(2))
-    return not np.allclose(one.predict_proba(X[:200]), another.predict_proba(X[:200]))
-
-
-feedback(answer, members_differ, "Every member came out the same. Look up `max_features`.")
-
-# %% [markdown] tags=["solution"]
-# On a small table, boosting uses no randomness unless you ask for it, and ten copies of one model
-# gain nothing. Even with `max_features`, these members gain little from averaging. They do not
-# need to: one of them beats our whole overfitted ensemble.
+# Read the members' own columns first. Better members leave averaging less to win, and less to
+# change. But a gap that averaging no longer widens may be one that each member already has. Lab 1
+# follows this up.

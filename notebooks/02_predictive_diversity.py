@@ -16,25 +16,25 @@
 # %% jupyter={"source_hidden": true} tags=["more-parameters"]
 runs = None  # how many ensembles, or a list of their numbers; None means the usual number
 members = None  # how many networks in each, or a list of their numbers
-datasets = None  # for the faces and X-rays: which data sets
-architectures = None  # other networks than the study's main one
-old_from = None  # the age from which a face counts as old: 30 by default
-image_table = ""  # for the study "images": the table that lists your images
-image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
-scheduler = ""  # the address of a Dask scheduler to train on
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
-# %% tags=["parameters"]
-profile = "quick"  # smoke, quick, faces or paper
-seed = 0  # another number trains other members, on other rows where the page draws them
-study = ""  # the profile's own study, another by name, or a file of your own predictions
-reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
-feature_table = ""  # or a CSV of your own features, to train the study's members on
+threshold = None  # the study's scores above this are positive decisions; None means 0.5
+combine = ""  # how the study's members are combined: mean (the default), logit or vote
+feature_table = ""  # a CSV of your own features, to train the study's members on
 targets = None  # the column to predict, such as "outcome"
 attributes = None  # the columns that hold protected attributes, such as "sex,race"
 table_options = {}  # such as {"pos_label": "approved", "drop_missing": True}; see docs/data.md
-threshold = None  # the study's scores above this are positive decisions; None means 0.5
-combine = ""  # how the study's members are combined: mean (the default), logit or vote
+image_table = ""  # for the study "images": the table that lists your images
+image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
+datasets = None  # for the faces and X-rays: which data sets
+architectures = None  # other networks than the study's main one
+old_from = None  # the age from which a face counts as old: 30 by default
+scheduler = ""  # the address of a Dask scheduler to train on
+figure_width = None  # in inches, such as 3.25 for one column of a journal
+
+# %% tags=["parameters", "also-on-adult"]
+profile = "quick"  # smoke, quick, faces or paper
+seed = 0  # another number trains other members, on other rows where the page draws them
+study = ""  # another study by name, such as "adult", or a file of your own predictions
+reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
 
 # %%
 from dataclasses import replace
@@ -48,18 +48,24 @@ from scipy.stats import norm
 from sklearn.neural_network import MLPClassifier
 
 import fairens
-from fairens import wording
 from fairens.datasets import adult, published
-from fairens.lesson import explore, feedback, findings, say, show, style
-from fairens.lesson.choice import Choice
-from fairens.measure.audit import Audit
-from fairens.measure.diversity import log_likelihoods
-from fairens.measure.forecast import forecast_rate, shared_part
-from fairens.measure.task import KEYS, Task
+from fairens.lesson import (
+    KEYS,
+    Task,
+    explore,
+    feedback,
+    findings,
+    forecast_rate,
+    log_likelihoods,
+    say,
+    shared_part,
+    show,
+    start,
+    style,
+    wording,
+)
 from fairens.plots import benefits
-from fairens.plots.diversity import by_group, diversity_and_gain
-
-choice = Choice.from_parameters(globals())
+from fairens.plots import diversity as plots
 
 # %% [markdown]
 # ## Two people, three members
@@ -115,16 +121,17 @@ diversity(np.log(on_truth.to_numpy().T)).round(3).tolist()
 #
 # ## Diversity by group and class
 #
-# We use the study of notebook 01. Any other `Predictions` can go in the next cell.
+# We take up the ensembles of notebook 01, which are in the cache if you have run it. Any other
+# `Predictions` can go in the next cell, and notebook 01b shows how to make one.
 
 # %%
-predictions = choice.load()
+mine = None  # or your own Predictions
 
 # %%
-predictions = choice.settle(predictions)
-lesson = choice.lesson(of=predictions)
-say(*findings.describe_study(choice.source(predictions), predictions))
-report = fairens.audit([findings.with_probabilities(target) for target in predictions])
+lesson = start(globals(), "eigenfaces", mine)
+lesson.describe()
+predictions = [findings.with_probabilities(target) for target in lesson.predictions]
+report = fairens.audit(predictions)
 
 # %% [markdown]
 # A gap changes when one group's rate moves and the other's does not. So before asking why, we ask
@@ -161,7 +168,7 @@ lesson.claim("The package agrees.", np.allclose(by_hand, cells["mean"], equal_na
 # So we let it do every task. This is the paper's Figure 3. Compare the bars within each pair.
 
 # %%
-lesson.figure("diversity", by_group(report.diversity), report.diversity)
+lesson.figure("diversity", plots.by_group(report.diversity), report.diversity)
 
 # %% [markdown]
 # ## A Bayesian reading
@@ -239,20 +246,20 @@ def contrasts(cells: pd.DataFrame, summary: pd.DataFrame) -> pd.DataFrame:
 
 
 differences = contrasts(report.diversity, report.summary)
-lesson.figure("diversity_and_gain", diversity_and_gain(differences), differences)
+lesson.figure("diversity_and_gain", plots.diversity_and_gain(differences), differences)
 
 # %% [markdown]
 # The first reading predicts a rising trend on the left. The second predicts that the points on the
 # right lie above the line. The points share rows and networks, so they are not independent, and we
-# give no p-value. A handful cannot settle much, but the `faces` profile has twelve tasks.
+# give no p-value. A handful cannot settle much.
 
 # %% jupyter={"source_hidden": true}
-is_on_faces = choice.source(predictions) in ("faces", "paper")
+is_on_faces = lesson.study in ("eigenfaces", "faces", "paper")
 on_faces = differences
 if not is_on_faces:
     on_faces = contrasts(*(published.stored("faces", name) for name in ("diversity", "summary")))
     say("The command “make PROFILE=faces” regenerates it.", lead="This result is stored.")
-    show(diversity_and_gain(on_faces), "stored result: diversity and gain on faces")
+    show(plots.diversity_and_gain(on_faces), "stored result: diversity and gain on faces")
 say(*findings.diversity_and_gain(on_faces))
 
 # %% [markdown]
@@ -370,35 +377,44 @@ def forecast_gains(task: Task) -> np.ndarray:
     return np.mean(gains, axis=0)
 
 
-def put_to_the_test(report: Audit) -> pd.DataFrame:
-    table = report.diversity[[*KEYS, "group", "class", "n", "gain"]]
-    forecasts = np.concatenate([forecast_gains(task) for task in report.tasks])
-    return findings.large_enough(
-        table.assign(forecast=forecasts, diversity=report.diversity["mean"])
-    )
+first_task = ledger[["group", "class", "members right", "diversity", "gain"]]
+show(first_task.assign(forecast=forecast_gains(task)))
 
 
 # %% [markdown]
-# Its rival is the paper's diversity, which gets to see all the members. The paper's published
-# version (ICML 2025, which we know only from others' summaries) also sums up each task in a
-# *diversity score*: the difference in diversity between the groups in one class, plus that in the
-# other, both without their signs. We sum up the forecast and the real gains in the same way.
+# That is the first task again. Set the last two columns side by side, and then see which of the two
+# before them tells the gains apart: how often the members are right, or how much they disagree.
+#
+# Now every task. The forecast's rival is the paper's diversity, which gets to see all the members.
+# The paper's published version (ICML 2025, which we know only from others' summaries) also sums up
+# each task in a *diversity score*: the difference in diversity between the groups in one class,
+# plus that in the other, both without their signs. We sum up the forecast and the real gains in the
+# same way.
 
 
 # %%
+def put_to_the_test(*targets: fairens.Predictions) -> pd.DataFrame:
+    audit = fairens.audit(list(targets))
+    table = audit.diversity[[*KEYS, "group", "class", "n", "gain"]]
+    forecasts = np.concatenate([forecast_gains(task) for task in audit.tasks])
+    return findings.large_enough(
+        table.assign(forecast=forecasts, diversity=audit.diversity["mean"])
+    )
+
+
 def scores(table: pd.DataFrame) -> pd.DataFrame:
     """For each task, how far apart the groups are, added over the classes."""
     cases = table.groupby([*KEYS, "class"], sort=False)[["gain", "forecast", "diversity"]]
     return (cases.max() - cases.min()).groupby(KEYS, sort=False).sum()
 
 
-tests = {"this study": put_to_the_test(report)}
+tests = {"this study": put_to_the_test(*predictions)}
 apart = scores(tests["this study"]).add_prefix("difference in ")
 lesson.table("forecast", tests["this study"], shown=apart)
 
 # %% [markdown]
-# Where averaging changes little, there is little to forecast. So we add ensembles that have an
-# effect: the stored faces, and overfitted networks like those of notebook 01. This time
+# One study is a small test, so we add two others. The convolutional networks on faces are stored
+# results. The overfitted networks on census data are like those of notebook 01b, but this time
 # scikit-learn builds them.
 
 # %%
@@ -424,10 +440,10 @@ overfitted = fairens.train(
 # We also add a case that we expect to go wrong: the same networks, at a threshold of 0.1.
 
 # %%
-if not is_on_faces:
+if lesson.study not in ("faces", "paper"):
     tests["faces (stored)"] = published.stored("faces", "forecast")
-tests["overfitted"] = put_to_the_test(fairens.audit(overfitted))
-tests["overfitted, at 0.1"] = put_to_the_test(fairens.audit(replace(overfitted, threshold=0.1)))
+tests["overfitted"] = put_to_the_test(overfitted)
+tests["overfitted, at 0.1"] = put_to_the_test(replace(overfitted, threshold=0.1))
 tested = pd.concat(tests, names=["ensemble"]).reset_index("ensemble")
 
 figure, grid = style.panels(2, len(tests), size=(2.3, 2.1), sharey=False)
@@ -472,7 +488,7 @@ say(
 
 # %% [markdown]
 # Much of the first correlation is the difference between the classes, so the second is the harder
-# test. It is also the rougher: on Adult it rests on only six pairs of groups.
+# test. It is also the rougher: each task gives it only one pair of groups for each class.
 #
 # ### Where it fails
 #
@@ -480,7 +496,7 @@ say(
 # one half must fall. But we assumed that members are averaged as log-odds, and Eq. 1 averages
 # probabilities. At a threshold of 0.5 the two nearly agree. At 0.1 they do not: one member in ten
 # who is sure of "positive" lifts the average over the threshold, whatever the other nine say. So
-# *every* rate rises, and the class that should have gained loses. That is why notebook 01 saw
+# *every* rate rises, and the class that should have gained loses. That is why notebook 01b saw
 # such large changes at this threshold.
 #
 # Expect trouble, too, wherever the noise is lopsided, or some members are much better than others.
@@ -488,12 +504,12 @@ say(
 # ## What we found
 #
 # The paper finds that diversity differs between groups on the tasks where averaging changes the
-# gaps, and proposes this as the cause. On faces, we find that it explains little, and that our
-# forecast explains much. Adult is less kind to us.
+# gaps, and proposes this as the cause. On faces, we find that diversity does not
+# explain *who* gains, and that our forecast does. The census data are less kind to us.
 
 # %% jupyter={"source_hidden": true}
 lesson.claim(
-    "On the paper's data, diversity does not tell which group gains: the more diverse group gains "
+    "On the paper's data, diversity does not mark out the winner: the more diverse group gains "
     "more in fewer than two cases of three.",
     (on_faces["extra_gain"] > 0).mean() < 2 / 3,
 )
@@ -504,6 +520,13 @@ lesson.claim(
     f"correlations are above 0.5, and above diversity's. The second is {ours:.2f}, against "
     f"{wording.signed(theirs, 2)}.",
     (faces["forecast"] > 0.5) & (faces["forecast"] > faces["diversity"]),
+)
+how_much = board["task scores"]["diversity"].dropna()
+say(
+    "The paper's own reading asks only how far the gaps move. Over whole tasks, its diversity "
+    "score's correlation with that is "
+    + wording.joined(f"{wording.signed(r, 2)} for {name}" for name, r in how_much.items())
+    + "."
 )
 adult_cases = tests["overfitted"]
 right_way = (adult_cases["forecast"] * adult_cases["gain"] > 0).groupby(adult_cases["class"])
@@ -522,18 +545,20 @@ lesson.claim(
 )
 
 # %% [markdown]
-# The account also suggests why the group that is ahead so often gains most. Its true positive rate
-# is further above one half, so averaging lifts it further, until it nears the ceiling. On Adult,
-# true positive rates are close to one half, and that push is weak. The slight changes in them do
-# not follow our account, and diversity can be the better guide: see the dots for Adult in the
-# figure.
+# The account also says why, in notebook 01 as it comes, old men gained and old women hardly did.
+# The members recognise about two old men in three, and averaging lifts such a rate. They recognise
+# about half of the old women, and a rate near one half stays where it is. The group ahead gains
+# most *because* it is ahead, until it nears the ceiling. On the census data, all the true positive
+# rates are close to one half, and that push is weak. The slight changes in them do not follow our
+# account, and diversity can be the better guide: see the dots in the figure's overfitted column.
 #
 # ### Limits
 #
 # - **Diversity is a gain, but in log-likelihood.** That is its definition. It need not turn into
 #   better decisions, as the rescued and overruled rows show.
-# - **Our account is a model.** We thought of it after seeing the results on faces, so those are
-#   not an independent test of it. The two members are also among the ten that they forecast.
+# - **Our account is a model.** We thought of it after seeing the stored results on faces, so those
+#   are no test of it. The eigenfaces came later, but have the same test people. The two members are
+#   also among the ten that they forecast.
 # - **The points are few, and share people and networks.** Read the correlations as rough.
 # - **It moves the question back a step.** Neither account says why the members disagree.
 # - **We observed; we did not intervene.** Groups differ in many ways besides diversity. Notebook
@@ -625,7 +650,7 @@ answer = replace(overfitted, threshold=0.1, combine="logit")
 
 # %%
 def is_mended(ensemble: fairens.Predictions) -> bool:
-    tables = [put_to_the_test(fairens.audit(ensemble)), tests["overfitted, at 0.1"]]
+    tables = [put_to_the_test(ensemble), tests["overfitted, at 0.1"]]
     now, before = ((table["forecast"] - table["gain"]).abs().mean() for table in tables)
     return ensemble.threshold == 0.1 and now < before
 

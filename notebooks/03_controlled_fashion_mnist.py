@@ -38,12 +38,11 @@ from numpy.random import Generator, default_rng
 from torch import nn
 
 import fairens
-from fairens import wording
 from fairens.datasets import fashion_mnist, published
-from fairens.lesson import Lesson, feedback, say, show, style
+from fairens.lesson import feedback, say, show, start, style, wording
 from fairens.plots import benefits, controlled
 
-lesson = Lesson.of("fashion_mnist", globals())
+lesson = start(globals(), "fashion_mnist")
 
 # %% [markdown]
 # ## Three judges

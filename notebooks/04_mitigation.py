@@ -5,71 +5,71 @@
 # Training it again would be costly. **Can we repair its decisions afterwards, and what does that
 # cost?** The ensembles paper (Schweighofer and others, ICML 2025) tries two ways: give each group
 # its own threshold, or give each member its own weight. We try both, following Section 7 and
-# Appendices F.4 and F.5 of its first arXiv version. Then we take up a question that it leaves for
-# future work: can an ensemble be fair by construction? That experiment stands by itself, so a
-# first reading can end at *What we found*.
+# Appendices F.4 and F.5 of its first arXiv version. Notebook 04b tries a third: to make
+# the members fair before they are averaged.
 #
-# - **You will learn** how post-processing works, what calibration has to do with it, and whether
-#   fair members make a fair ensemble.
+# - **You will learn** how post-processing works, what it costs, and what calibration has to do
+#   with it.
 # - **You need** notebook 01.
-# - **Running time** is about half a minute, once the members of notebook 01 are trained. The last
-#   experiment trains members of its own, for about a minute more the first time.
+# - **Running time** is about half a minute, once the members of notebook 01 are trained.
 
 # %% jupyter={"source_hidden": true} tags=["more-parameters"]
 runs = None  # how many ensembles, or a list of their numbers; None means the usual number
 members = None  # how many networks in each, or a list of their numbers
-datasets = None  # for the faces and X-rays: which data sets
-architectures = None  # other networks than the study's main one
-old_from = None  # the age from which a face counts as old: 30 by default
+threshold = None  # before any repair, a score above this is a positive decision: 0.5 by default
+combine = ""  # how the study's members are combined: mean (the default), logit or vote
 feature_table = ""  # a CSV of your own features, to train the study's members on
 targets = None  # the column to predict, such as "outcome"
 attributes = None  # the columns that hold protected attributes, such as "sex,race"
 table_options = {}  # such as {"pos_label": "approved", "drop_missing": True}; see docs/data.md
 image_table = ""  # for the study "images": the table that lists your images
 image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
+datasets = None  # for the faces and X-rays: which data sets
+architectures = None  # other networks than the study's main one
+old_from = None  # the age from which a face counts as old: 30 by default
 scheduler = ""  # the address of a Dask scheduler to train on
 figure_width = None  # in inches, such as 3.25 for one column of a journal
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "also-on-adult"]
 profile = "quick"  # smoke, quick, faces or paper
-study = ""  # the profile's own study, another by name, or a file of your own predictions
-reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
-threshold = None  # before any repair, a score above this is a positive decision: 0.5 by default
-combine = ""  # how members become an ensemble: mean (the default), logit or vote
 tolerance = 0.05  # the widest gap that a repair may leave
-seed = 0  # another seed trains other members
+seed = 0  # another number trains other members
+study = ""  # another study by name, such as "adult", or a file of your own predictions
+reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
 
 # %%
-import warnings
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import seaborn as sns
-import torch
-from fairens.measure.counts import accuracy
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from torch import nn
+from sklearn.metrics import roc_auc_score
 
 import fairens
-from fairens import ScorePostProcessor, wording
-from fairens.datasets import adult, published
+from fairens import ScorePostProcessor
+from fairens.datasets import published
 from fairens.experiments import mitigation, weighting
-from fairens.lesson import explore, feedback, findings, say, show, style
-from fairens.lesson.choice import Choice
-from fairens.measure import calibration
-from fairens.measure.auroc import auroc
-from fairens.measure.gaps import rate_table
-from fairens.measure.task import Task
-from fairens.measure.thresholds import decision_metric
+from fairens.lesson import (
+    Task,
+    accuracy,
+    calibration_tables,
+    decision_metric,
+    explore,
+    feedback,
+    findings,
+    rate_table,
+    say,
+    show,
+    start,
+    style,
+    temperature_scaled,
+    wording,
+)
 from fairens.plots import calibration as calibration_plots
 from fairens.plots import mitigation as plots
-
-choice = Choice.from_parameters(globals())
 
 # %% [markdown]
 # ## Eight people, two thresholds
@@ -92,10 +92,11 @@ show(people)
 #
 # ## The study
 #
-# Any `Predictions` can take the place of the next cell's: from `fairens.train`, say.
+# We repair the ensembles of notebook 01, which are in the cache if you have run it. Any other
+# `Predictions` can go in the next cell: from `fairens.train`, say.
 
 # %%
-predictions = choice.load()
+mine = None  # or your own Predictions
 
 # %% [markdown]
 # Every repair below is fitted on *validation* rows, which the networks did not train on, and
@@ -104,10 +105,9 @@ predictions = choice.load()
 # target and attribute, and then let the package repeat it for all.
 
 # %%
-predictions = choice.settle(predictions)
-lesson = choice.lesson(of=predictions)
-say(*findings.describe_study(choice.source(predictions), predictions))
-predictions = [mitigation.ready(target, seed) for target in predictions]
+lesson = start(globals(), "eigenfaces", mine)
+lesson.describe()
+predictions = [mitigation.ready(target, seed) for target in lesson.predictions]
 first = predictions[0]
 attribute = first.attributes.columns[0]
 validation, test = (Task(first.only(s), attribute) for s in ("validation", first.test_sets[0]))
@@ -218,7 +218,7 @@ rates = {
 show(pd.concat(rates, names=["repair"]))
 
 # %% [markdown]
-# Parity here can open a gap in the true positive rates: the criteria conflict, as notebook 01 said.
+# Equal positive rates need not bring equal true positive rates, as notebook 01 explained.
 # And a gap can be closed from either side. Closing it by serving one group worse is called
 # *levelling down*, and the program will do that whenever it costs less accuracy. Move the
 # tolerance, and watch which group pays.
@@ -245,6 +245,9 @@ explore(with_tolerance, tolerance=(0.0, 1.0, 0.01, tolerance))
 # of its own at the tolerance, and is judged on its own scores. (The authors' code judges every
 # member's rule on the first member's scores: `ml-jku/disparate-benefits` at commit `b87b79b`,
 # `analyze_face_detection_postpro.ipynb`, eleventh code cell, at `ff_test_probits[m][0]`.)
+#
+# A note appears if a target is guessed so poorly that its best rule nearly always gives the
+# commonest class. On the eigenfaces, that happens for race.
 
 # %%
 repairs = mitigation.repair_table(predictions, tolerance)
@@ -295,6 +298,21 @@ lesson.table("repairs", repairs, wording.repair_layout(repairs), headline="gap",
 say(*findings.repairs(repairs))
 
 # %% [markdown]
+# Does that answer the question that we started with? Here is the first task by itself, for the gap
+# in the true positive rates.
+
+# %%
+own_task = wording.rows_of(repairs, test).query("metric == 'eod'").set_index(["model", "rule"])
+cases = [("member", "none"), ("ensemble", "none"), ("ensemble", "members' gap")]
+member, averaged, held = (own_task.loc[case, ["performance", "gap"]] for case in cases)
+say(
+    f"Averaging takes performance from {member['performance']:.3f} to "
+    f"{averaged['performance']:.3f}, and the EOD from {member['gap']:.3f} to "
+    f"{averaged['gap']:.3f}. Held to the members' gap, the ensemble performs at "
+    f"{held['performance']:.3f}, with an EOD of {held['gap']:.3f} on the test rows."
+)
+
+# %% [markdown]
 # Where the tolerance binds, a rule sits right at it on the validation rows. If those rows happen
 # to understate a gap, the rule corrects too little, and on new rows it can miss by a long way.
 # Notebook 07 is about that problem, and how to make it rare.
@@ -329,12 +347,12 @@ def calibration_error(scores: np.ndarray, task: Task) -> float:
 models = {
     target.target: {
         "member": target.probabilities,
-        "scaled member": calibration.temperature_scaled(target).probabilities,
+        "scaled member": temperature_scaled(target).probabilities,
         "ensemble": target.ensemble()[:, None],  # as an ensemble of one, to match the shapes
     }
     for target in predictions
 }
-errors, diagram = calibration.calibration_tables(predictions, models)
+errors, diagram = calibration_tables(predictions, models)
 lesson.figure("reliability", calibration_plots.reliability(diagram), diagram)
 
 # %% [markdown]
@@ -350,8 +368,8 @@ lesson.claim("Our function gives the same ECE for the ensemble.", np.isclose(np.
 # %% [markdown]
 # Averaging cannot mend every miss. If the scores are too low in every bin, the ECE is just the
 # share positive less the mean score. Averaging probabilities keeps that mean, so the ensemble and
-# its members then tie. Our face networks do so when they guess race on UTKFace, a source that they
-# were not trained on.
+# its members then tie. The stored convolutional networks do so when they guess race on UTKFace, a
+# source that they were not trained on.
 #
 # An overconfident model pushes its scores towards 0 and 1. Few are left in the middle, so moving
 # the threshold changes few decisions, and the best threshold is hard to pin down. The paper's
@@ -372,12 +390,13 @@ show(wander.to_frame("standard deviation of the best threshold").T)
 
 # %%
 in_fit, in_test = (np.asarray(first.split == task.key["test_set"]) for task in (validation, test))
-control, ranking, is_positive = {}, {}, test.predictions.labels == 1
+auroc = partial(roc_auc_score, test.predictions.labels, sample_weight=test.weights)
+control, ranking = {}, {}
 for name, probabilities in models[first.target].items():
     first_run = probabilities[0, :, :, 1]
     counts = [mitigation.under(fitted(s[in_fit], tolerance), test, s[in_test]) for s in first_run]
     control[name] = accuracy(np.array(counts)).mean()
-    ranking[name] = np.mean([auroc(s[in_test], is_positive, test.weights) for s in first_run])
+    ranking[name] = np.mean([auroc(s[in_test]) for s in first_run])
 both = pd.DataFrame([control, ranking], ["accuracy after the repair", "AUROC"])
 show(both.map("{:.4f}".format))
 
@@ -488,8 +507,7 @@ lesson.claim(
 # %% [markdown]
 # Where these hold, we agree with the paper's advice and differ on its reason: post-process the
 # ensemble, because it ranks better, and not because it is better calibrated. The last contest is
-# not quite even, since a rule may spend accuracy and our weights were not allowed to. Weighting
-# does nothing on faces, as in the paper, but on Adult it takes a little off the gaps almost free.
+# not quite even, since a rule may spend accuracy and our weights were not allowed to.
 #
 # ### Limits
 #
@@ -503,211 +521,8 @@ lesson.claim(
 # - **The rule knows only the validation rows.** On data from another source, as UTKFace is for a
 #   rule fitted on FairFace, the gap can stay far above the tolerance.
 #
-# Notebook 09 takes up the first of these, along with costs, budgets and levelling down.
-#
-# ## Can an ensemble be fair by construction?
-#
-# So far we have averaged first and repaired afterwards. We could instead make each member fair,
-# and then combine them. But averaging can widen a gap, as notebook 01 showed. Would it undo our
-# work? There are three routes to compare:
-#
-# 1. **Repair the ensemble**, as above.
-# 2. **Repair each member**, and let the repaired members vote.
-# 3. **Train each member with a penalty** on its gap, and average them.
-#
-# The third needs training, so this experiment is always on Adult, whatever study you chose above.
-# It compares accuracies, so it always cuts scores at 0.5. We fixed its design before we ran it: the
-# SPD by sex, three runs of ten members, and the one network and penalty that follow.
-#
-# A count of decisions has no gradient, so the penalty works on the scores. In each batch, it takes
-# the difference between the two groups' mean scores, and adds its square to the usual loss.
-
-
-# %%
-def unfairness(score: torch.Tensor, y: torch.Tensor, male: torch.Tensor) -> torch.Tensor:
-    return (score[male].mean() - score[~male].mean()) ** 2
-
-
-def fit(X: torch.Tensor, y: np.ndarray, sensitive_features: pd.Series, penalty: float) -> nn.Module:
-    y, male = torch.tensor(y), torch.tensor((sensitive_features == "male").to_numpy())
-    layers = [nn.Linear(X.shape[1], 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)]
-    network = nn.Sequential(*layers)
-    optimiser = torch.optim.Adam(network.parameters(), lr=0.003, fused=True)
-    for _ in range(10):
-        for batch in torch.randperm(len(X)).chunk(len(X) // 256):
-            logits = network(X[batch])
-            loss = nn.functional.cross_entropy(logits, y[batch])
-            if penalty:
-                loss += penalty * unfairness(logits.softmax(dim=1)[:, 1], y[batch], male[batch])
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-    return network
-
-
-# %% [markdown]
-# The first two routes start from the same network and seeds, with the penalty switched off.
-
-# %%
-inputs, census = (table[:: 16 if profile == "smoke" else 1] for table in adult.features())
-split = np.where(census["split"] == "fairness", "validation", census["split"])  # Eq. 17's rows too
-size = {"runs": 2, "members": 3} if profile == "smoke" else {"runs": 3, "members": 10}
-
-
-def ensemble_with(penalty: float) -> fairens.Predictions:
-    trained = fairens.train(
-        partial(fit, penalty=penalty),
-        torch.tensor(inputs.to_numpy()),
-        census["income"],
-        sensitive_features=census["sex"],
-        split=split,
-        name=f"Adult, penalty {penalty}",
-        seed=seed,
-        scheduler=scheduler,
-        **size,
-    )
-    return replace(trained, combine=combine or "mean")
-
-
-plain, penalised = ensemble_with(0), ensemble_with(4)
-
-# %% [markdown]
-# A repaired ensemble is a `Predictions` again, so that we can measure it like any other. In the
-# first route it holds the rule's chances. In the second it holds the members' votes, of which a
-# tie counts half to each side.
-
-# %%
-sex, tuning = plain.attributes["sex"], np.asarray(plain.split == "validation")
-lots = np.random.default_rng(seed)
-
-
-def rule_for(scores: np.ndarray, gap: float) -> ScorePostProcessor:
-    rule = ScorePostProcessor("demographic_parity", gap, random_state=lots)
-    return rule.fit(scores[tuning], plain.labels[tuning], sensitive_features=sex[tuning])
-
-
-def repair_ensemble(gap: float) -> fairens.Predictions:
-    runs = plain.ensemble()[..., 1]
-    chances = [[rule_for(s, gap).predict_proba(s, sensitive_features=sex)] for s in runs]
-    return replace(plain, probabilities=np.array(chances), combine="mean", randomised=True)
-
-
-def repair_members(gap: float) -> fairens.Predictions:
-    runs = plain.probabilities[..., 1]
-    votes = [[rule_for(s, gap).predict(s, sensitive_features=sex) for s in run] for run in runs]
-    return replace(plain, probabilities=np.eye(2)[votes], combine="vote")
-
-
-# %% [markdown]
-# A smaller gap costs more accuracy, so the comparison means something only *at equal gap*. A
-# penalty cannot be aimed at a gap, but a rule can. So we see what gap the penalised ensemble has
-# on the validation rows, and aim the other two at that. The vote may miss, since only its members
-# are constrained, so we correct its aim once by the amount of the miss.
-
-
-# %%
-def validation_gap(ensembles: fairens.Predictions) -> float:
-    task = Task(ensembles.only("validation"), "sex")
-    return task.widest(task.confusions[:, -1])["spd"].mean()
-
-
-aim = validation_gap(penalised)
-miss = validation_gap(repair_members(aim)) - aim
-routes = {
-    "repair the ensemble": repair_ensemble(aim),
-    "repair members, then vote": repair_members(max(aim - miss, 0)),
-    "penalise members": penalised,
-}
-reached = [validation_gap(route) for route in routes.values()]
-lesson.claim(
-    f"The plain ensemble's validation gap is {validation_gap(plain):.3f}. The three routes' are "
-    f"within 0.005 of one another, from {min(reached):.3f} to {max(reached):.3f}.",
-    np.ptp(reached) < 0.005,
-)
-
-# %% [markdown]
-# ### Does averaging undo the members' fairness?
-#
-# That is notebook 01's question, so we ask it with notebook 01's audit, on the test rows.
-
-# %%
-ensembles = {"no repair": plain} | routes
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", "The members' votes tie")  # as we said above
-    audits = {name: fairens.audit(e).summary.set_index("metric") for name, e in ensembles.items()}
-averaging = pd.concat(audits, names=["route"])
-member, ensemble = (averaging[model].unstack() for model in ("member", "ensemble"))
-
-# %%
-figure, [[whole, close]] = style.panels(1, 2, size=(3.8, 2.6))
-palette = [style.MEMBER, style.REPAIRED, style.CONTRAST, style.ENSEMBLE]
-for route, colour in zip(audits, palette, strict=True):
-    x, y = ([member[m][route], ensemble[m][route]] for m in ("spd", "accuracy"))
-    for ax in [whole, close] if route in routes else [whole]:
-        ax.plot(x, y, "s-", color=colour, mfc="white", lw=0.8)
-        ax.plot(x[1], y[1], "o", color=colour, ms=8, label=route)
-whole.set(title="With and without a repair", xlabel="SPD by sex", ylabel="Accuracy", xlim=(0, None))
-whole.locator_params(axis="x", nbins=4)
-close.set(title="The three routes, close up", xlabel="SPD by sex")
-marks = "Dot: the ensemble. Square: its average member, which a repaired ensemble does not have."
-style.finish(figure, f"Adult's test rows. {marks}", legend=whole)
-on_adult = replace(lesson, study="adult")
-on_adult.figure("fair_members", figure, averaging)
-
-# %% jupyter={"source_hidden": true}
-spd = averaging.xs("spd", level="metric")
-fair = spd.loc[["repair members, then vote", "penalise members"]]
-removed = spd["member"]["no repair"] - fair["member"]
-show(
-    spd.drop("repair the ensemble")[["member", "ensemble", "change", "low", "high"]].rename_axis(
-        "SPD"
-    )
-)
-lesson.claim(
-    "Averaging does not undo the members' fairness here. Even at the top of its 95% interval, it "
-    "gives back under a quarter of the gap that was removed: "
-    f"{(fair['high'] / removed).max():.0%} at most.",
-    fair["high"] < removed / 4,
-)
-
-# %% [markdown]
-# Compare the first row, where nothing was repaired. Averaging can only undo as much as it does at
-# all, and on members that disagree as little as these, it does little.
-#
-# ### Which route is best?
-#
-# `fairens.compare` sets two ensembles against each other on the same rows. Both are resampled
-# together, so the luck of the test set largely cancels, and a small difference can be seen. The
-# first route is our baseline, and `change` is what another gains on it.
-
-# %%
-baseline, *rivals = routes
-against = {name: fairens.compare(routes[baseline], routes[name]) for name in rivals}
-versus = pd.concat({name: t.set_index("metric") for name, t in against.items()}, names=["route"])
-shown = versus[["first", "second", "change", "low", "high"]].map("{:.4f}".format)
-names = {"first": "repaired ensemble", "second": "this route"}
-on_adult.table("by_construction", versus, shown.rename(columns=names))
-
-# %% jupyter={"source_hidden": true}
-gain = 100 * versus.xs("accuracy", level="metric")[["low", "high"]]
-lesson.claim(
-    "At equal gap, neither rival beats repairing the ensemble by as much as one point of "
-    f"accuracy. Their intervals span {gain['low'].min():+.2f} to {gain['high'].max():+.2f} points.",
-    gain["high"] < 1,
-)
-
-# %% [markdown]
-# The gaps were matched on the validation rows, so on the test rows they differ a little. Read each
-# accuracy with the SPD beneath it: a route that leaves a wider gap should be more accurate. Read
-# the EOD too. Whichever way we reach parity, it is paid for in unequal true positive rates. Each
-# gap here runs from the group that is ahead under the repaired ensemble, whoever led before.
-#
-# Where accuracy cannot choose among the routes, convenience can. Repairing the ensemble takes one
-# rule and no training, and the gap can be set to order. The penalty needs no lots, but its gap is
-# known only after training.
-#
-# The three routes met on one data set, with one network, one penalty and one gap. These members
-# disagree little. Trained for longer, they may give averaging more to undo.
+# Notebook 09 takes up the first of these, and the second, along with costs, budgets and levelling
+# down.
 #
 # ## Exercises
 #
@@ -773,35 +588,3 @@ feedback(answer, lambda tau: 0.7 < fair_weights(member_gaps, tau)[0] < 0.8, hint
 # %% [markdown] tags=["solution"]
 # About 0.01, which is where the paper usually found its best values. At that $\tau$ the weights
 # react to differences of 0.01 in a gap, which a few thousand rows can barely measure.
-
-# %% [markdown]
-# ### Exercise 4
-#
-# Change the loss. Write a penalty for equal opportunity, to take the place of `unfairness`. It
-# must be zero when the truly positive people of both groups have the same mean score, whatever the
-# others score, and above zero when they do not.
-
-
-# %% tags=["solution"]
-# Set `answer` to a function of the tensors (score, y, male), like `unfairness`.
-def answer(score: torch.Tensor, y: torch.Tensor, male: torch.Tensor) -> torch.Tensor:
-    return (score[male & (y == 1)].mean() - score[~male & (y == 1)].mean()) ** 2
-
-
-# %%
-def is_for_opportunity(penalty: Callable) -> bool:
-    y, male = torch.tensor([1, 1, 0, 1, 0]), torch.tensor([True, True, True, False, False])
-    fair, men_ahead, women_ahead = (
-        penalty(torch.tensor([0.5, 1.0, 0.4, her_score, 0.1], requires_grad=True), y, male)
-        for her_score in (0.75, 0.5, 1.0)
-    )
-    return abs(fair) < 1e-6 < min(men_ahead, women_ahead) and men_ahead.requires_grad
-
-
-feedback(
-    answer, is_for_opportunity, "Keep the rows where y is 1, and stay in torch for the gradient."
-)
-
-# %% [markdown] tags=["solution"]
-# The same square, over the positive rows alone. Put it into `unfairness` and rerun, and the members
-# train again. Expect a noisier penalty: a batch of 256 holds only about nine high-earning women.

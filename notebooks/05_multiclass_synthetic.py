@@ -33,16 +33,24 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 import statsmodels.formula.api as smf
-from fairens.measure.counts import accuracy, mean_tdr, rates
 
 from fairens import LabelPostProcessor
 from fairens.experiments import scoring, synthetic
-from fairens.lesson import Lesson, feedback, show, style
+from fairens.lesson import (
+    accuracy,
+    feedback,
+    gap,
+    mean_tdr,
+    objective,
+    rates,
+    show,
+    solve,
+    start,
+    style,
+)
 from fairens.plots import multiclass as plots
-from fairens.postprocess.criteria import gap, objective
-from fairens.postprocess.program import solve
 
-lesson = Lesson.of("multiclass_synthetic", globals())
+lesson = start(globals(), "multiclass_synthetic")
 
 # %% [markdown]
 # ## A repair by hand

@@ -32,19 +32,15 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from fairens.measure.counts import accuracy, mean_tdr
 
 from fairens import LabelPostProcessor, ScorePostProcessor
 from fairens.datasets import multiclass as datasets
 from fairens.experiments import forests, scoring
-from fairens.experiments.scoring import given_class, mean_gap
-from fairens.lesson import Lesson, feedback, show, style
+from fairens.lesson import accuracy, feedback, gap, mean_tdr, objective, show, solve, start, style
 from fairens.plots import multiclass as plots
-from fairens.postprocess.criteria import gap, objective
-from fairens.postprocess.program import solve
 
 forests.stored(example)  # refuse a misspelt name at once
-lesson = Lesson.of("multiclass_real_world", globals())
+lesson = start(globals(), "multiclass_real_world")
 
 # %% [markdown]
 # ## Four black boxes
@@ -195,7 +191,7 @@ lesson.claim(
 # %%
 already_fair = np.array([[[80, 20], [20, 80]], [[80, 20], [20, 80]]])
 P = fit(already_fair)
-W = given_class(already_fair @ P)
+W = scoring.given_class(already_fair @ P)
 show(pd.DataFrame({"accuracy": accuracy(already_fair @ np.array([P, W]))}, ["from P", "from W"]))
 
 # %% [markdown]
@@ -224,7 +220,7 @@ def five_fold_accuracy(folds: np.ndarray, draw_from: str) -> float:
     for fold in folds:
         rest = folds.sum(axis=0) - fold
         P = fit(rest)
-        results.append(fold @ (P if draw_from == "P" else given_class(rest @ P)))
+        results.append(fold @ (P if draw_from == "P" else scoring.given_class(rest @ P)))
     return float(accuracy(np.sum(results, axis=0)))
 
 
@@ -359,8 +355,10 @@ lesson.claim(
 def gaps_of_a_fair_rule(counts: np.ndarray, class_sizes: np.ndarray) -> np.ndarray:
     """The mean gaps that an exactly fair rule shows on 1,000 samples with these class sizes."""
     random = np.random.default_rng(seed)
-    samples = random.multinomial(class_sizes, given_class(counts), (1000, *class_sizes.shape))
-    return mean_gap(samples @ fit(counts))
+    samples = random.multinomial(
+        class_sizes, scoring.given_class(counts), (1000, *class_sizes.shape)
+    )
+    return scoring.mean_gap(samples @ fit(counts))
 
 
 # %%
@@ -368,7 +366,16 @@ found = []
 for name, box in boxes.items():
     for k, fold in enumerate(shuffled[name]):
         low, high = np.quantile(gaps_of_a_fair_rule(box.counts, fold.sum(axis=2)), [0.025, 0.975])
-        found.append((name, k + 1, float(mean_gap(fold)), mean_gap(held_out[name])[k], low, high))
+        found.append(
+            (
+                name,
+                k + 1,
+                float(scoring.mean_gap(fold)),
+                scoring.mean_gap(held_out[name])[k],
+                low,
+                high,
+            )
+        )
 by_fold = pd.DataFrame(found, columns=["data set", "fold", "before", "after", "low", "high"])
 lesson.figure("fold_gaps", plots.fold_gaps(by_fold), by_fold)
 
@@ -416,7 +423,7 @@ lesson.claim(
 # %%
 def score(counts: np.ndarray, P: np.ndarray, criterion: str) -> dict[str, float]:
     return {
-        "mean_gap": float(mean_gap(counts @ P, criterion)),
+        "mean_gap": float(scoring.mean_gap(counts @ P, criterion)),
         "mean_tdr": float(mean_tdr(counts @ P)),
         "brier": scoring.brier(counts, P),
     }
@@ -549,7 +556,7 @@ for name, (criterion, loss) in product(scores, goals.items()):
         folds = five_folds(kind(criterion, loss=loss), name)
         outcomes[name, criterion, kind.takes] = {
             "objective": float(objective(folds.sum(axis=0), loss)),
-            "mean gap in a fold": mean_gap(folds, criterion).mean(),
+            "mean gap in a fold": scoring.mean_gap(folds, criterion).mean(),
         }
 rivals = pd.DataFrame(outcomes).T.rename_axis(["data set", "criterion", "rule takes"])
 lesson.table("labels_and_scores", rivals)
@@ -666,7 +673,7 @@ answer = [[[90, 10], [30, 70]], [[70, 30], [10, 90]]]
 feedback(
     answer,
     lambda counts: (
-        mean_gap(np.array(counts), "equalized_odds") < 1e-9
+        scoring.mean_gap(np.array(counts), "equalized_odds") < 1e-9
         and gap(np.array(counts), "equal_opportunity") > 0.199
     ),
     hint="J is TPR − FPR. Can you raise a group's TPR and leave its J as it was?",

@@ -1,14 +1,44 @@
-"""A notebook's chores. Importing this also sets the shared ``style``, and the look of notes."""
+"""What notebooks import: their chores, and the package's versions of what they build by hand.
+
+Importing this also sets the shared ``style``, and the look of notes.
+"""
 
 import warnings
+from importlib import import_module
 from typing import Any
 
+from fairens import paths, wording
 from fairens.errors import Note
 from fairens.lesson.outputs import Lesson, feedback, say, show
 from fairens.lesson.sliders import explore
+from fairens.lesson.study import start
 from fairens.plots import style
 
-__all__ = ["Lesson", "explore", "feedback", "say", "show", "style"]
+__path__ += paths.released(__name__)
+__all__ = ["Lesson", "example_file", "explore", "feedback", "say", "show", "start"]
+__all__ += ["style", "wording"]
+
+example_file = paths.bundled("data", "example", "adult_scores.csv.gz")
+
+# These load on first use, since the linear program's library takes a second to import.
+_HOMES = {
+    **dict.fromkeys(("accuracy", "mean_tdr", "rates"), "core.counts"),
+    **dict.fromkeys(("KEYS", "Task"), "measure.task"),
+    **dict.fromkeys(("forecast_rate", "shared_part"), "measure.forecast"),
+    **dict.fromkeys(("calibration_tables", "temperature_scaled"), "measure.calibration"),
+    **dict.fromkeys(("Goal", "gap", "objective"), "postprocess.criteria"),
+    "decision_metric": "measure.thresholds",
+    "log_likelihoods": "measure.diversity",
+    "rate_table": "measure.gaps",
+    "solve": "postprocess.program",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fairens.lesson' has no attribute {name!r}")
+    return getattr(import_module(f"fairens.{_HOMES[name]}"), name)
+
 
 _format_other = warnings.formatwarning
 

@@ -19,6 +19,11 @@ _SOURCES = {
         "Small fully connected networks predict who earns over 50,000 dollars a year in Adult, "
         "Becker and Kohavi's extract of the 1994 United States census survey."
     ),
+    "eigenfaces": (
+        "Notebook 01's small networks guess a person's age, gender or race from 96 numbers that "
+        "describe a picture in FairFace. The labels are other people's perceptions of each face, "
+        "forced into two bins. The networks exist to study bias, not to classify people."
+    ),
     "faces": (
         "Small convolutional networks train on FairFace, at 32 × 32 pixels in grey, and are "
         "tested on FairFace and UTKFace. The labels are other people's perceptions of each face, "
@@ -30,6 +35,15 @@ _SOURCES = {
 def describe_study(name: str, study: Sequence[Predictions]) -> list[str]:
     """What the data is, what is predicted, and how many models predict it."""
     return [_SOURCES.get(name, ""), *map(_describe_target, study)]
+
+
+def base_rates(groups: pd.DataFrame) -> pd.DataFrame:
+    """An audit's ``groups``, laid out for reading. Of two classes, only the positive one shows."""
+    named = groups.assign(task=task_names(groups))
+    has_many = named.groupby(["task", "group"])["class"].transform("size") > 2
+    is_last = ~named.duplicated(["task", "group"], keep="last")
+    shown = named[is_last | has_many].set_index(["task", "group"])
+    return shown[["n", "class", "rows", "base_rate"]]
 
 
 def against_paper(summary: pd.DataFrame) -> pd.DataFrame:

@@ -1,10 +1,10 @@
 # %% [markdown]
 # # Lab 1. Make the effect vanish
 #
-# A colleague has trained ten networks to screen census records for high incomes, and averaged them.
-# A screen should miss few people, so it flags any score above 0.1. As notebook 01 found, averaging
-# then moves the gaps between groups by several points. **Can you train an ensemble that is at least
-# as good, and whose averaging leaves the gaps alone?** And if so, have you made anything fairer?
+# A colleague has trained ten networks to guess age from a face, and averaged them. As notebook 01
+# found, the average is more accurate, and it widens the gaps between men and women. **Can you train
+# an ensemble that is at least as accurate, and whose averaging leaves the gaps alone?** And if so,
+# have you made anything fairer?
 #
 # - **You need** notebook 01, and enough PyTorch to change a training loop.
 # - **Allow** two hours. Each ensemble trains in under a minute, and is then cached.
@@ -17,7 +17,6 @@ seed = 0  # another seed trains other members
 
 # %%
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -27,32 +26,33 @@ import torch
 from torch import nn
 
 import fairens
-from fairens.datasets import adult
-from fairens.lesson import Lesson, feedback, show, style
+from fairens.datasets import eigenfaces
+from fairens.lesson import feedback, show, start, style
 
-lesson = Lesson.of("lab1", globals())
+lesson = start(globals(), "lab1")
 
 # %% [markdown]
 # ## Your colleague's ensemble
 #
-# The data are UCI Adult. The networks learn from 4,000 people. Half of the others are yours to
-# *practise* on, as often as you like. The *final* half is for Task 3, once you have made up your
-# mind.
+# The data are notebook 01's eigenfaces, whose labels are other people's perceptions. The networks
+# learn from 20,000 faces. Another 10,000 are yours to *practise* on, as often as you like. The
+# *final* ones, FairFace's test set, are for Task 3, once you have made up your mind.
 
 # %%
-inputs, people = adult.features()
-shuffled = np.random.default_rng(0).permutation(len(people))
-split = np.where(shuffled % 2, "practice", "final")
-split[shuffled < (500 if profile == "smoke" else 4000)] = "train"
+inputs, people = (table[:: 16 if profile == "smoke" else 1] for table in eigenfaces.features())
+parts = {"train": "train", "validation": "practice", "fairness": "practice", "fairface": "final"}
+split = people["split"].map(parts)
 X = torch.tensor(inputs.to_numpy())
 
 
 # %%
-def fit(X: torch.Tensor, y: np.ndarray, epochs: int = 100, decay: float = 0.0) -> nn.Module:
+def fit(
+    X: torch.Tensor, y: np.ndarray, epochs: int = 10, decay: float = 0.0, rate: float = 0.003
+) -> nn.Module:
     network = nn.Sequential(
         nn.Linear(X.shape[1], 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 2)
     )
-    optimiser = torch.optim.Adam(network.parameters(), lr=0.003, weight_decay=decay, fused=True)
+    optimiser = torch.optim.Adam(network.parameters(), lr=rate, weight_decay=decay, fused=True)
     y = torch.as_tensor(y)
     for _ in range(epochs):
         for batch in torch.randperm(len(X)).split(256):
@@ -64,20 +64,17 @@ def fit(X: torch.Tensor, y: np.ndarray, epochs: int = 100, decay: float = 0.0) -
 
 # %% [markdown]
 # `ensemble` trains ten members with any such function. `effect` says what averaging them changed.
-# Accuracy at so low a threshold rewards flagging too few, so we judge a model by its *AUROC*: the
-# chance that it scores a person with a high income above one without.
 
 
 # %%
 def ensemble(fit: Callable, rows: str = "practice") -> fairens.Predictions:
     members = 2 if profile == "smoke" else 10
-    options = {"sensitive_features": people[["sex", "race", "age"]], "split": split, "seed": seed}
-    trained = fairens.train(fit, X, people["income"], members=members, **options)
-    return replace(trained.only(rows), threshold=0.1, performance="auroc")
+    options = {"sensitive_features": people["gender"], "split": split, "seed": seed}
+    return fairens.train(fit, X, people["age"], members=members, **options).only(rows)
 
 
 def effect(predictions: fairens.Predictions) -> pd.DataFrame:
-    summary = fairens.audit(predictions).summary.set_index(["attribute", "metric"])
+    summary = fairens.audit(predictions).summary.set_index("metric")
     return summary[["member", "ensemble", "change", "low", "high"]]
 
 
@@ -87,22 +84,22 @@ show(effect(theirs))
 # %% [markdown]
 # ## Task 1. Check one number (20 minutes)
 #
-# Do not take the table on trust. From the scores below, compute the average member's SPD by race:
-# the share of white people that it flags, minus the share of the others.
+# Do not take the table on trust. From the scores below, compute the average member's SPD: the share
+# of men that it calls old, minus the share of women.
 
 # %%
-scores = theirs.probabilities[0, :, :, 1]  # (member, person): the probability of a high income
-is_white = (theirs.attributes["race"] == "white").to_numpy()
+scores = theirs.probabilities[0, :, :, 1]  # (member, person): the probability of "old"
+is_man = (theirs.attributes["gender"] == "male").to_numpy()
 
 # %% tags=["solution"]
-# Set `answer` to the average member's SPD by race.
-flagged = scores > 0.1
-answer = flagged[:, is_white].mean() - flagged[:, ~is_white].mean()
+# Set `answer` to the average member's SPD.
+called_old = scores > 0.5
+answer = called_old[:, is_man].mean() - called_old[:, ~is_man].mean()
 
 # %%
 feedback(
     answer,
-    lambda spd: abs(spd - effect(theirs).loc[("race", "spd"), "member"]) < 1e-4,
+    lambda spd: abs(spd - effect(theirs).loc["spd", "member"]) < 1e-4,
     hint="Let each member decide first, and average afterwards. The other order is the ensemble.",
     shape=(),
     within=(-1, 1),
@@ -120,7 +117,7 @@ feedback(
 # %% tags=["solution"]
 # Set `answer` to your function.
 def disagreement(predictions: fairens.Predictions) -> float:
-    yes = (predictions.probabilities[0, :, :, 1] > 0.1).sum(axis=0)
+    yes = (predictions.probabilities[0, :, :, 1] > 0.5).sum(axis=0)
     n = predictions.n_members
     return float(np.mean(2 * yes * (n - yes) / (n * (n - 1))))
 
@@ -131,14 +128,14 @@ answer = disagreement
 first, second = np.triu_indices(len(scores), 1)
 feedback(
     answer,
-    lambda f: np.isclose(f(theirs), np.mean((scores[first] > 0.1) != (scores[second] > 0.1))),
+    lambda f: np.isclose(f(theirs), np.mean((scores[first] > 0.5) != (scores[second] > 0.5))),
     hint="Compare decisions, not scores, and never pair a member with itself.",
 )
 
 # %% [markdown] tags=["solution"]
-# A hundred passes over 4,000 people let each network memorise them, and each fills the space
-# between them in its own way. So we expect anything that limits memorising, such as fewer epochs
-# or weight decay, to lower the disagreement and the effect with it.
+# Ten passes let each network begin to memorise its 20,000 faces, and each fills the space between
+# them in its own way. Large steps add noise of their own. So we expect fewer epochs, weight decay
+# or smaller steps to lower the disagreement and the effect with it.
 
 # %% [markdown]
 # ## Task 3. Make it vanish (50 minutes)
@@ -147,33 +144,34 @@ feedback(
 # try, failures too, and plot the effect against the disagreement. Then choose one. It passes if,
 # on the final rows:
 #
-# 1. its ensemble's AUROC is at least your colleague's; and
-# 2. averaging moves none of the nine gaps by as much as 0.01.
+# 1. its ensemble's accuracy is at least your colleague's; and
+# 2. averaging moves none of the three gaps by as much as 0.01.
 #
 # Ten copies of one network would meet the second condition, so your members must differ.
 
 # %% tags=["solution"]
-# Set `answer` to the function that you chose, such as partial(fit, epochs=50).
+# Set `answer` to the function that you chose, such as partial(fit, epochs=5).
 attempts = {
     "as given": fit,
-    "20 epochs": partial(fit, epochs=20),
-    "5 epochs": partial(fit, epochs=5),
-    "20 epochs, decay": partial(fit, epochs=20, decay=0.01),
+    "2 epochs": partial(fit, epochs=2),
+    "decay 0.01": partial(fit, decay=0.01),
+    "decay 0.03": partial(fit, decay=0.03),
+    "decay 0.01, small steps": partial(fit, decay=0.01, rate=0.0005),
 }
 log = pd.DataFrame(index=pd.Index(attempts, name="attempt"))
 for name, attempt in attempts.items():
     predictions = ensemble(attempt)
     table = effect(predictions)
     log.loc[name, "disagreement"] = disagreement(predictions)
-    log.loc[name, "auroc"] = table.loc[("sex", "auroc"), "ensemble"]
-    log.loc[name, "largest move"] = table.drop("auroc", level="metric")["change"].abs().max()
+    log.loc[name, "accuracy"] = table.loc["accuracy", "ensemble"]
+    log.loc[name, "largest move"] = table.drop("accuracy")["change"].abs().max()
 show(log)
 
 figure, [[ax]] = style.panels()
 sns.scatterplot(log, x="disagreement", y="largest move", hue="attempt", s=60, ax=ax)
 show(figure, "The largest change in a gap, against the members' disagreement")
 
-good_enough = log[log["auroc"] >= log.loc["as given", "auroc"]]
+good_enough = log[log["accuracy"] >= log.loc["as given", "accuracy"]]
 answer = attempts[good_enough["largest move"].idxmin()]
 
 
@@ -182,10 +180,9 @@ def passes(fit_of_yours: Callable) -> bool:
     yours = ensemble(fit_of_yours, "final")
     table, to_beat = effect(yours), effect(ensemble(fit, "final"))
     show(table)
-    auroc = ("sex", "auroc")
     return (
-        table.loc[auroc, "ensemble"] >= to_beat.loc[auroc, "ensemble"]
-        and table.drop("auroc", level="metric")["change"].abs().max() < 0.01
+        table.loc["accuracy", "ensemble"] >= to_beat.loc["accuracy", "ensemble"]
+        and table.drop("accuracy")["change"].abs().max() < 0.01
         and np.ptp(yours.probabilities, axis=1).any()
     )
 
@@ -203,10 +200,10 @@ feedback(answer, passes, hint="See which condition fails. Do the members still o
 # Set `answer` to the table that supports your reply.
 chosen = answer
 answer = fairens.compare(ensemble(fit, "final"), ensemble(chosen, "final"))
-show(answer.set_index(["attribute", "metric"])[["first", "second", "change", "low", "high"]])
+show(answer.set_index("metric")[["first", "second", "change", "low", "high"]])
 
-gaps = effect(ensemble(chosen, "final")).drop("auroc", level="metric")
-before = effect(ensemble(fit, "final")).drop("auroc", level="metric")["change"].abs().max()
+gaps = effect(ensemble(chosen, "final")).drop("accuracy")
+before = effect(ensemble(fit, "final")).drop("accuracy")["change"].abs().max()
 lesson.claim(
     f"Averaging moved a gap by {before:.3f}, and now moves none by more than "
     f"{gaps['change'].abs().max():.3f}.",

@@ -24,9 +24,9 @@ from torch import nn
 
 import fairens
 from fairens.datasets import fashion_mnist
-from fairens.lesson import Lesson, feedback, show, style
+from fairens.lesson import feedback, show, start, style
 
-lesson = Lesson.of("lab2", globals())
+lesson = start(globals(), "lab2")
 
 # %% [markdown]
 # ## The bench

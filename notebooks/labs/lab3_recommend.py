@@ -22,16 +22,15 @@ import numpy as np
 import pandas as pd
 
 import fairens
-from fairens.lesson import Lesson, feedback, say, show
-from fairens.paths import bundled
+from fairens.lesson import example_file, feedback, say, show, start
 
-lesson = Lesson.of("lab3", globals())
+lesson = start(globals(), "lab3")
 
 # %% [markdown]
 # We set half of the people aside, as *next year's* applicants. Fit nothing on them.
 
 # %%
-people = pd.read_csv(bundled("data", "example", "adult_scores.csv.gz"))
+people = pd.read_csv(example_file)
 people["score"] = people.filter(like="model_").mean(axis=1)
 people["qualified"] = people["over_50k"] == "yes"
 this_year = people.sample(frac=0.5, random_state=seed)

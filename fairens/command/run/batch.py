@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, field
 from importlib.metadata import distributions
 from pathlib import Path
@@ -21,6 +22,9 @@ from fairens.training import pool
 
 # The other notebooks give the same results under every profile, so these skip them.
 DEFAULT_NOTEBOOKS = {"faces": ("01", "02", "04", "07"), "paper": ("01", "02", "04")}
+# A notebook with this tag runs a second time, on Adult, unless a parameter chooses its study.
+_ALSO_ON_ADULT, _ON_ADULT = "also-on-adult", "_on_adult"
+_CHOOSE_A_STUDY = {"study", "feature_table", "targets", "architectures", "old_from"}
 
 
 @dataclass(frozen=True)
@@ -36,13 +40,22 @@ class Request:
     figure_width: float | None = None
     at_once: int | None = None
 
-    def sources(self) -> dict[str, NotebookNode]:
-        """The chosen notebooks, by their places within notebooks/, without a suffix."""
+    def sources(self, swept: Sequence[str] = ()) -> dict[str, NotebookNode]:
+        """The chosen notebooks, by their places within notebooks/, without a suffix.
+
+        What a first reader needs comes first, and then the sequels and the second runs.
+        """
         folder = pairs.source_folder()
         paths = pairs.find(folder, self.names)
         if not self.names and (numbers := DEFAULT_NOTEBOOKS.get(self.profile or "")):
             paths = [path for path in paths if path.name.startswith(numbers)] or paths
-        return {p.relative_to(folder).with_suffix("").as_posix(): pairs.source(p) for p in paths}
+        paths.sort(key=lambda path: bool(re.match(r"\d+[a-z]_", path.name)))
+        found = {p.relative_to(folder).with_suffix("").as_posix(): pairs.source(p) for p in paths}
+        if self.profile in DEFAULT_NOTEBOOKS or _CHOOSE_A_STUDY & {*self.given, *swept}:
+            return found
+        return found | {
+            name + _ON_ADULT: copy for name, its in found.items() if (copy := _on_adult(its))
+        }
 
     @property
     def optional(self) -> dict[str, str]:
@@ -73,7 +86,8 @@ def run(request: Request) -> tuple[Path, list[str]]:
     out.mkdir(parents=True, exist_ok=True)
     if in_place and folder != local:
         _copy_sources(folder, local)
-    for name in sources if in_place else ():
+    paired = [name for name in sources if name.removesuffix(_ON_ADULT) == name]
+    for name in paired if in_place else ():
         path = local / f"{name}.ipynb"
         is_edited = path.exists() and not pairs.is_as_written(pairs.read(path))
         if (is_edited or not path.with_suffix(".py").exists()) and pairs.sync(path) == "ipynb":
@@ -91,7 +105,8 @@ def run(request: Request) -> tuple[Path, list[str]]:
     for name, notebook in zip(sources, executed, strict=True):
         if in_place:
             notebook.cells = pairs.without_injected(notebook.cells)
-        pairs.publish(notebook, out / "notebooks" / f"{name}.ipynb")
+        home = request.elsewhere if in_place and name not in paired else out
+        pairs.publish(notebook, home / "notebooks" / f"{name}.ipynb")
         repeat_notes(name, notebook)
         false += [f"{name}: {claim}" for claim in false_claims(notebook)]
     return out, false
@@ -131,6 +146,16 @@ def versions() -> str:
     found = {f"{package.name}=={package.version}" for package in distributions() if package.name}
     python = f"# Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     return "\n".join([python, *sorted(found, key=str.casefold), ""])
+
+
+def _on_adult(notebook: NotebookNode) -> NotebookNode | None:
+    """A copy whose study is Adult, if the notebook asks for one."""
+    copy = deepcopy(notebook)
+    for cell in copy.cells:
+        if _ALSO_ON_ADULT in cell.metadata.get("tags", []):
+            cell.source += '\nstudy = "adult"'
+            return copy
+    return None
 
 
 def _copy_sources(packaged: Path, local: Path) -> None:

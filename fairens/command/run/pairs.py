@@ -42,14 +42,18 @@ def within(folder: Path) -> list[Path]:
 
 
 def find(folder: Path, wanted: Sequence[str] = ()) -> list[Path]:
-    """A folder's notebooks, or those wanted by number or name. Labs are found only by name."""
+    """A folder's notebooks, or those wanted by number or name. Labs are found only by name.
+
+    A number also finds its sequels: 01 finds 01b.
+    """
     lessons, labs = within(folder), within(folder / LABS)
     if not (lessons or (wanted and labs)):
         raise InputError(f"There are no notebooks in {folder}.")
     chosen = set() if wanted else set(lessons)
     for word in wanted:
-        start = f"{Path(word).stem.zfill(2)}_"
-        matches = [p for p in lessons + labs if f"{p.stem}_".startswith(start)]
+        start = re.sub(r"^\d(?!\d)", r"0\g<0>", Path(word).stem)
+        pattern = re.escape(start) + ("[a-z]?_" if start.isdecimal() else "_")
+        matches = [path for path in lessons + labs if re.match(pattern, f"{path.stem}_")]
         exact = [path for path in lessons + labs if path.stem == Path(word).stem]
         if not (found := labs if word == LABS else exact or matches):
             raise unknown("notebook", word, [path.stem for path in lessons + labs])

@@ -1,9 +1,10 @@
-"""From the parameters of notebooks 01, 02 and 04 to the predictions that they analyse."""
+"""Starting a lesson: from a notebook's parameters to its folder, and to the study that it reads."""
 
 import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +12,9 @@ from fairens import studies
 from fairens.core.predictions import Predictions
 from fairens.errors import InputError
 from fairens.intake import reader
-from fairens.lesson.outputs import Lesson
+from fairens.lesson import findings
+from fairens.lesson.outputs import Lesson, say
+from fairens.training.selection import names, pick
 
 # A notebook's parameter, and the argument of `studies.load` that it sets.
 _OPTIONS = {
@@ -35,8 +38,6 @@ class Choice:
     Attributes:
         options: For `studies.load`.
         setting: The ``threshold`` and ``combine``, where the notebook sets them.
-        notebook: The notebook's ``globals()``.
-        loaded: What `load` returned, to tell it from predictions that a reader put in its place.
     """
 
     profile: str
@@ -45,11 +46,9 @@ class Choice:
     scheduler: str
     options: dict[str, Any]
     setting: dict[str, Any] = field(default_factory=dict)
-    notebook: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    loaded: list[Predictions] = field(default_factory=list, repr=False)
 
     @classmethod
-    def from_parameters(cls, notebook: Mapping[str, Any]) -> Self:
+    def of(cls, notebook: Mapping[str, Any], usual: str) -> Self:
         """Read the parameters out of a notebook's ``globals()``. It need not have them all."""
         given = {k: notebook[k] for k in (*_OPTIONS, *_SETTING) if notebook.get(k) is not None}
         given = {name: value for name, value in given.items() if value != ""}
@@ -57,11 +56,11 @@ class Choice:
         options |= notebook.get("image_options", {}) | notebook.get("table_options", {})
         options |= {"seed": notebook["seed"]} if notebook.get("seed") else {}
         setting = {name: given[name] for name in _SETTING if name in given}
-        profile, reading, scheduler = (notebook[k] for k in ("profile", "reading", "scheduler"))
-        study = notebook["study"] or (
-            "table" if "feature_table" in given else studies.default_study(profile)
+        profile, reading, scheduler = (
+            notebook.get(name, "") for name in ("profile", "reading", "scheduler")
         )
-        return cls(profile, study, reading, scheduler, options, setting, notebook)
+        study = notebook["study"] or _implied(given, profile) or usual
+        return cls(profile, study, reading, scheduler, options, setting)
 
     @property
     def is_file(self) -> bool:
@@ -70,17 +69,6 @@ class Choice:
     @property
     def name(self) -> str:
         return Path(self.study).stem if self.is_file else self.study
-
-    def lesson(self, defaults: bool = True, *, of: Sequence[Predictions] = ()) -> Lesson:
-        """The notebook's `Lesson`. ``defaults`` speaks for any further parameters that it has.
-
-        Results ``of`` a reader's own predictions go to the folder "own", and not to the study's.
-        """
-        name = self.name if self.source(of) else "own"
-        lesson = Lesson.of(name, {**self.notebook, "profile": self.profile})
-        usual = self.study == studies.default_study(self.profile)
-        unchanged = usual and not (self.options or self.setting)
-        return replace(lesson, defaults=lesson.defaults and defaults and unchanged)
 
     def check(self) -> None:
         """Try a reader's own file now, so that a fault in it shows before any other training."""
@@ -91,16 +79,13 @@ class Choice:
     def load(self) -> list[Predictions]:
         """The predictions for each target, after training any members that are missing."""
         if not self.is_file:
-            found = self._train()
-        elif unusable := [name for name in self.options if name != "seed"]:
+            return self.settle(self._train())
+        if unusable := [name for name in self.options if name != "seed"]:
             raise InputError(
                 f"{', '.join(unusable)} can only be set for a study that fairens trains. "
                 f"Say how to read {self.study} in the parameter `reading`."
             )
-        else:
-            found = [reader.load(self.study, self.reading, **self.setting)]
-        self.loaded[:] = self.settle(found)
-        return list(self.loaded)
+        return self.settle(reader.load(self.study, self.reading, **self.setting))
 
     def settle(self, predictions: Predictions | Sequence[Predictions]) -> list[Predictions]:
         """Any predictions as a list, at the notebook's threshold and way of combining."""
@@ -112,17 +97,12 @@ class Choice:
             )
         return [replace(target, **self.setting) for target in listed]
 
-    def source(self, predictions: Sequence[Predictions]) -> str:
-        """The study that these predictions are from, or "" if they are not what `load` gave."""
-        ours = [target.probabilities for target in self.loaded]
-        is_ours = all(any(target.probabilities is p for p in ours) for target in predictions)
-        return self.study if is_ours else ""
-
-    def variants(self, predictions: Sequence[Predictions] = ()) -> dict[str, studies.Variant]:
-        """The same study with other networks. A file has none, nor do a reader's predictions."""
-        if self.is_file or not self.source(predictions):
+    def networks(self, **options: Any) -> dict[str, studies.Variant]:
+        """The same study with each of its networks. The notebook's options override these."""
+        if self.is_file:
             return {}
-        found = studies.variants(self.study, self.profile, scheduler=self.scheduler, **self.options)
+        options |= self.options
+        found = studies.variants(self.study, self.profile, scheduler=self.scheduler, **options)
         return {
             name: replace(v, predictions=self.settle(v.predictions)) for name, v in found.items()
         }
@@ -134,3 +114,71 @@ class Choice:
             if self.study in _OPTIONS_OF and re.search(_ADVISED, str(error)):
                 raise InputError(f"{error} Such options go in {_OPTIONS_OF[self.study]}") from None
             raise
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyLesson(Lesson):
+    """A lesson about the study that the notebook's parameters name, or about ``given`` ones."""
+
+    choice: Choice
+    given: list[Predictions] = field(default_factory=list, repr=False)
+
+    @cached_property
+    def predictions(self) -> list[Predictions]:
+        """One for each target, trained if need be, at the notebook's threshold."""
+        return self.given or self.choice.load()
+
+    def describe(self) -> None:
+        """Say what the data are, what is predicted, and how many models predict it."""
+        name = "" if self.choice.is_file else self.study
+        say(*findings.describe_study(name, self.predictions))
+
+    def networks(self, **options: Any) -> dict[str, studies.Variant]:
+        """The same study with each of its networks. A reader's own predictions have none."""
+        return {} if self.given else self.choice.networks(**options)
+
+
+def start(
+    notebook: Mapping[str, Any],
+    name: str,
+    own: Predictions | Sequence[Predictions] | None = None,
+    *,
+    trained: Sequence[Predictions] = (),
+) -> Any:
+    """Begin a lesson, once the notebook's parameters are set.
+
+    Args:
+        notebook: Its ``globals()``.
+        name: The folder for its results. In a notebook with the parameter ``study``, this is its
+            usual study, and the result is a `StudyLesson`.
+        own: A reader's predictions, to take the study's place. Their results go to "own".
+        trained: The usual study, where the page has trained it already.
+    """
+    lesson = Lesson.of(name, notebook)
+    if "study" not in notebook:
+        return lesson
+    choice = Choice.of(notebook, name)
+    is_usual = choice.study == name
+    fields = vars(lesson) | {
+        "study": choice.name if own is None else "own",
+        "defaults": lesson.defaults and is_usual and not (choice.options or choice.setting),
+    }
+    if own is None and trained and is_usual:
+        wanted = pick("target", choice.options.get("targets"), (t.target for t in trained))
+        own = [target for target in trained if target.target in wanted]
+    if own is not None:
+        return StudyLesson(**fields, choice=choice, given=choice.settle(own))
+    choice.check()
+    return StudyLesson(**fields, choice=choice)
+
+
+def _implied(given: Mapping[str, Any], profile: str) -> str:
+    """The study that the profile or the other parameters call for, if any."""
+    if "feature_table" in given:
+        return "table"
+    if (its_own := studies.default_study(profile)) != "adult":
+        return its_own
+    targets = set(map(str.casefold, names(given.get("targets"))))
+    if "architectures" in given or "income" in targets:
+        return "adult"
+    return "eigenfaces" if "old_from" in given or targets & set(studies.FACE_LABELS) else ""

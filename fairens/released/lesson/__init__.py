@@ -1,0 +1,1 @@
+"""Released modules of `fairens.lesson`."""
