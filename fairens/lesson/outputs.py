@@ -58,18 +58,30 @@ class Lesson:
             root = root / "runs" / self.profile
         return Path(os.environ.get("FAIRENS_FIGURES") or root / "figures") / safe_name(self.study)
 
-    def figure(self, name: str, figure: Any, table: pd.DataFrame, *, shown: bool = True) -> None:
+    def wants(self, suffix: str) -> bool:
+        """Whether results are to be saved in this further format too: "pdf" or "tex"."""
+        return suffix in os.environ.get("FAIRENS_FORMATS", "").split(",")
+
+    def figure(
+        self,
+        name: str,
+        figure: Any,
+        table: pd.DataFrame,
+        *,
+        shown: bool = True,
+        description: str = "",
+    ) -> None:
         """Show a figure, and save it beside a table of the numbers that it draws.
 
-        It may be any Matplotlib figure, one of its axes, or a seaborn grid.
+        It may be any Matplotlib figure, one of its axes, or a seaborn grid. The ``description``
+        is for readers who cannot see it, and by default is made of its titles and caption.
         """
         path, width = self._path(name, "png"), saving.checked_width(self.figure_width)
-        saving.save(figure, path, width, _wanted("pdf"))
+        saving.save(figure, path, width, self.wants("pdf"))
         write_csv(table, self._path(name, "csv"))
         if shown:
-            show(
-                saving.render(figure.figure) if width else path.read_bytes(), name.replace("_", " ")
-            )
+            picture = saving.render(figure.figure) if width else path.read_bytes()
+            show(picture, description or _in_words(figure.figure) or name.replace("_", " "))
 
     def table(
         self,
@@ -87,7 +99,7 @@ class Lesson:
         """
         readable = shown if isinstance(shown, pd.DataFrame) else table
         write_csv(table, self._path(name, "csv"))
-        if _wanted("tex"):
+        if self.wants("tex"):
             write_tex(readable, self._path(name, "tex"))
         columns, lines = (np.ravel(names).tolist() for names in (headline, by))
         remark = {"table": safe_name(name), "headline": columns, "by": lines}
@@ -158,6 +170,14 @@ def feedback(
         then()
 
 
+def _in_words(figure: Any) -> str:
+    """What a figure says of itself: its panels' titles, or else their axes, and its caption."""
+    names = (ax.get_title() or ax.get_ylabel() for ax in figure.axes)
+    panels = "; ".join(dict.fromkeys(filter(None, names)))
+    parts = [figure.get_suptitle(), panels and f"Chart of {panels}.", figure.get_supxlabel()]
+    return " ".join(" ".join(parts).split())
+
+
 def _table_bundle(table: pd.DataFrame) -> dict[str, str]:
     options = {"float_format": "{:.3f}".format, "na_rep": "–", "index": has_index(table)}
     html = table.to_html(classes="mathjax_ignore tex2jax_ignore", border=0, **options)
@@ -167,10 +187,6 @@ def _table_bundle(table: pd.DataFrame) -> dict[str, str]:
 def _prose(text: str, lead: str) -> dict[str, str]:
     markdown = f"**{_literal(lead)}** {_literal(text)}" if lead else _literal(text)
     return {"text/markdown": markdown, "text/plain": f"{lead} {text}".strip()}
-
-
-def _wanted(suffix: str) -> bool:
-    return suffix in os.environ.get("FAIRENS_FORMATS", "").split(",")
 
 
 def _literal(text: str) -> str:

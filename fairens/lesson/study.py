@@ -1,6 +1,5 @@
 """Starting a lesson: from a notebook's parameters to its folder, and to the study that it reads."""
 
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ from typing import Any, Self
 
 from fairens import studies
 from fairens.core.predictions import Predictions
-from fairens.errors import InputError
+from fairens.errors import InputError, as_entry_of, as_keyword, spelling
 from fairens.intake import reader
 from fairens.lesson import findings
 from fairens.lesson.outputs import Lesson, say
@@ -23,12 +22,7 @@ _OPTIONS = {
     **dict.fromkeys(("image_table", "feature_table"), "table"),
 }
 _SETTING = ("threshold", "combine")
-_ADVISED = r"\b(cuts|pos_label|drop_missing|ignore|missing code)\b"
-_OPTIONS_OF = {
-    "table": "table_options, as in "
-    """-p table_options "{'cuts': 'age=40', 'pos_label': 'approved', 'drop_missing': True}".""",
-    "images": """image_options, as in -p image_options "{'pos_label': 'ripe'}".""",
-}
+_OPTIONS_OF = {"table": "table_options", "images": "image_options"}
 
 
 @dataclass(frozen=True)
@@ -108,12 +102,9 @@ class Choice:
         }
 
     def _train(self) -> list[Predictions]:
-        try:
+        parameter = _OPTIONS_OF.get(self.study)
+        with spelling(as_entry_of(parameter) if parameter else as_keyword):
             return studies.load(self.study, self.profile, scheduler=self.scheduler, **self.options)
-        except InputError as error:
-            if self.study in _OPTIONS_OF and re.search(_ADVISED, str(error)):
-                raise InputError(f"{error} Such options go in {_OPTIONS_OF[self.study]}") from None
-            raise
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,8 +13,8 @@ from fairens.plots.style import ENSEMBLE, GAPS_NOTE, MEMBER, NAMES
 from fairens.wording import task_names, tested_on
 
 _INTERVAL_NOTE = (
-    "Ensemble minus average member; a gap to the right of zero has widened.\nLines: 95% bootstrap "
-    "intervals. Filled: significant, for gaps after Holm's correction."
+    "Ensemble minus average member; a gap to the right of zero has widened.\nLines: 95% intervals, "
+    "simultaneous over the pairs of groups. Filled: significant, for gaps after Holm's correction."
 )
 
 

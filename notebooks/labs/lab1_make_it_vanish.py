@@ -157,6 +157,7 @@ attempts = {
     "decay 0.01": partial(fit, decay=0.01),
     "decay 0.03": partial(fit, decay=0.03),
     "decay 0.01, small steps": partial(fit, decay=0.01, rate=0.0005),
+    "decay 0.02, small steps": partial(fit, decay=0.02, rate=0.0005),
 }
 log = pd.DataFrame(index=pd.Index(attempts, name="attempt"))
 for name, attempt in attempts.items():
@@ -209,24 +210,22 @@ lesson.claim(
     f"{gaps['change'].abs().max():.3f}.",
     before > 0.01 > gaps["change"].abs().max(),
 )
+widest = answer.set_index("metric").drop("accuracy")[["first", "second"]].max()
 lesson.claim(
-    f"Yet the new ensemble's widest gap is {gaps['ensemble'].max():.2f}, over ten times that.",
-    gaps["ensemble"].max() > 10 * gaps["change"].abs().max(),
+    f"Yet the ensemble's widest gap has grown, from {widest['first']:.2f} to {widest['second']:.2f}.",
+    widest["second"] > widest["first"],
 )
 
 # %% [markdown] tags=["solution"]
 # The colleague has mixed up a *change* with a *level*. We removed what averaging adds to the gaps.
-# We did not touch what each member learns from the data, which is far larger, and the table shows
-# that a better-trained model need not have smaller gaps. Closing them takes a repair (notebook 04)
-# or another training objective.
+# But we did so by making each member steadier, and noise was what kept a member's gaps small
+# (notebook 02). So the members now have the wide gaps that only the ensemble had, or wider ones.
+# Closing them takes a repair (notebook 04) or another training objective (notebook 04b).
 #
-# Disagreement need not be the whole story, either. Two attempts can disagree equally and move the
-# gaps unequally, because at a low threshold one very confident member can carry the average.
-#
-# Nor have we shown that the effect can always be removed for free. Here the members' disagreement
-# was pure overfitting, so removing it cost nothing. Where averaging still adds accuracy to
-# well-trained members, as it does on faces, the disagreement is worth having. And this is one
-# ensemble of each kind: the intervals allow for the sample of people, not for a retraining.
+# Nor have we shown that the effect can always be removed for free. Here much of the members'
+# disagreement was overfitting, so removing it cost no accuracy. Where averaging still helps
+# well-trained members, the disagreement is worth having. And this is one ensemble of each kind: the
+# intervals allow for the sample of people, not for a retraining.
 
 # %% [markdown] tags=["marking"]
 # ## Marking guide

@@ -116,7 +116,7 @@ def test_a_figure_of_pyplot_or_seaborn_is_shown_once_in_the_shared_look(shown):
     ax = seaborn.lineplot(table, x="x", y="y", hue="group")
     Lesson("adult").figure("axes", ax, table)
     Lesson("adult").figure("grid", seaborn.relplot(table, x="x", y="y", hue="group"), table)
-    assert [output["text/plain"] for output in shown] == ["axes", "grid"]
+    assert [output["text/plain"] for output in shown] == ["Chart of y."] * 2
     assert pyplot.get_fignums() == []
     assert to_hex(ax.lines[0].get_color()).upper() == style.GROUP_COLOURS[0]
 

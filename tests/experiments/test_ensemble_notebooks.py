@@ -1,6 +1,7 @@
-"""Notebooks 01 and 02 run to their end on whatever a reader puts in place of the study."""
+"""Notebooks 01b and 02 run to their end on whatever a reader puts in place of the study."""
 
 import ast
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,11 +13,10 @@ from sklearn.ensemble import ExtraTreesClassifier
 
 import fairens
 from fairens.errors import InputError, Note
-from fairens.lesson import findings
-from fairens.lesson.choice import Choice
+from fairens.lesson import findings, start
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
-LOAD = "predictions = choice.load()"
+LOAD = "mine = None  # or your own Predictions"
 ROWS = 400
 
 
@@ -70,7 +70,7 @@ KINDS = {
 }
 
 
-@pytest.fixture(scope="module", params=["01", "02"])
+@pytest.fixture(scope="module", params=["01b", "02"])
 def notebook(request, tmp_path_factory):
     """A function that runs the rest of a notebook, whose cells before the study ran once."""
     (path,) = NOTEBOOKS.glob(f"{request.param}_*.py")
@@ -81,7 +81,7 @@ def notebook(request, tmp_path_factory):
     before, names = code.index(LOAD), {"__name__": "__main__"}
 
     def run(predictions):
-        folder, page = tmp_path_factory.mktemp("figures"), names | {"predictions": predictions}
+        folder, page = tmp_path_factory.mktemp("figures"), names | {"mine": predictions}
         patch.setenv("FAIRENS_FIGURES", str(folder))
         exec("\n".join(code[before + 1 :]), page)
         assert [path.name for path in folder.iterdir()] == ["own"]
@@ -113,9 +113,9 @@ def test_any_predictions_drop_in(notebook, kind):
 
 
 @pytest.mark.filterwarnings("ignore::fairens.errors.Note")
-def test_without_labels_01_runs_and_02_says_why_it_cannot(notebook, request):
+def test_without_labels_01b_runs_and_02_says_why_it_cannot(notebook, request):
     unlabelled = replace(simulated(), labels=np.zeros(ROWS, int), has_labels=False)
-    if request.node.callspec.params["notebook"] == "01":
+    if request.node.callspec.params["notebook"] == "01b":
         assert notebook(unlabelled)["summary"]["metric"].tolist() == ["spd"]
     else:
         with pytest.raises(InputError, match="needs the true labels"):
@@ -153,7 +153,7 @@ def test_a_file_is_read_at_the_notebooks_threshold(tmp_path):
     table.to_csv(tmp_path / "points.csv", index=False)
     flags = "--label y --group g --members decile"
     given = parameters(study=str(tmp_path / "points.csv"), reading=flags, threshold=4.5, seed=1)
-    (found,) = Choice.from_parameters(given).load()
+    (found,) = start(given, "adult").predictions
     assert found.ensemble_decisions()[0, :, 1].tolist() == [0, 1, 1, 0]
 
 
@@ -162,10 +162,10 @@ def test_a_table_of_features_becomes_a_study(tmp_path):
     table = rows.attributes.assign(x=rows.probabilities[0, 0, :, 1], hired=rows.labels)
     table.to_csv(tmp_path / "people.csv", index=False)
     given = {"feature_table": str(tmp_path / "people.csv"), "targets": "hired"}
-    choice = Choice.from_parameters(parameters(**given, attributes="region", combine="vote"))
-    (found,) = choice.load()
+    lesson = start(parameters(**given, attributes="region", combine="vote"), "adult")
+    (found,) = lesson.predictions
     assert (found.target, list(found.attributes), found.combine) == ("hired", ["region"], "vote")
-    assert not choice.lesson().defaults
+    assert not lesson.defaults
 
 
 @pytest.fixture
@@ -183,19 +183,24 @@ def loans(tmp_path, monkeypatch):
 
 def test_a_tables_fault_shows_early_with_options_that_mend_it(loans):
     given = parameters(feature_table="loans.csv", targets="outcome", attributes="sex,age")
-    with pytest.raises(InputError, match="-p table_options") as refusal:
-        Choice.from_parameters(given).check()
-    advised = ast.literal_eval(str(refusal.value).split('"')[-2])
-    Choice.from_parameters(given | {"table_options": advised}).check()
+    options = {}
+    for _ in range(3):  # the groups' blanks, the ages' cuts, and which class is positive
+        try:
+            start(given | {"table_options": options}, "adult")
+        except InputError as refusal:
+            advice = re.findall(r"table_options=(\{.*?\})", str(refusal))
+            options |= next(ast.literal_eval(a.replace("...", "'approved'")) for a in advice)
+    assert options
+    assert start(given | {"table_options": options}, "adult").predictions[0].target == "outcome"
 
 
-def test_the_lines_that_01_offers_for_ones_own_csv_work(loans):
-    (path,) = NOTEBOOKS.glob("01_*.py")
+def test_the_lines_that_01b_offers_for_ones_own_csv_work(loans):
+    (path,) = NOTEBOOKS.glob("01b_*.py")
     cells = [cell.source for cell in jupytext.read(path).cells]
     offered = next(source for source in cells if "```python" in source).split("```")[1]
     page = {"__name__": "__main__", "pd": pd, "fairens": fairens}  # what 02 and 04 have too
     exec(offered.removeprefix("python"), page)
-    found = page["predictions"]
+    found = page["mine"]
     assert found.classes == ("denied", "approved")
     assert (found.ensemble().argmax(axis=2) == found.labels).mean() > 0.9
 
@@ -213,4 +218,25 @@ def test_a_study_is_described_with_the_accuracy_to_beat():
 
 def test_what_is_not_predictions_is_refused():
     with pytest.raises(InputError, match="needs a Predictions"):
-        Choice.from_parameters(parameters()).settle(np.zeros((3, 10)))
+        start(parameters(), "adult", np.zeros((3, 10)))
+
+
+@pytest.mark.parametrize(
+    ("usual", "given", "study"),
+    [
+        ("eigenfaces", {}, "eigenfaces"),
+        ("eigenfaces", {"targets": "income"}, "adult"),
+        ("eigenfaces", {"architectures": "tiny MLP"}, "adult"),
+        ("eigenfaces", {"profile": "faces", "targets": "age"}, "faces"),
+        ("adult", {"targets": "age,race"}, "eigenfaces"),
+        ("adult", {"study": "adult_multiclass"}, "adult_multiclass"),
+    ],
+)
+def test_the_parameters_choose_a_study_that_can_honour_them(usual, given, study):
+    assert start(parameters(**given), usual).study == study
+
+
+def test_an_empty_study_still_means_adult_in_a_released_copy():
+    from fairens.lesson.choice import Choice
+
+    assert Choice.from_parameters(parameters()).study == "adult"

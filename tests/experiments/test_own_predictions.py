@@ -74,7 +74,7 @@ def trained_forests_that_vote(folder):
 def test_notebook_04_runs_to_its_end_and_agrees_with_the_package(make, root, tmp_path, monkeypatch):
     own, claims = make(tmp_path), {}
     source = (root / "notebooks" / "04_mitigation.py").read_text(encoding="utf-8")
-    source = source.replace("predictions = choice.load()", "predictions = own")
+    source = source.replace("mine = None", "mine = own")
     page = tmp_path / "page.py"
     page.write_text(source.replace('profile = "quick"', 'profile = "smoke"'), encoding="utf-8")
     monkeypatch.setenv("FAIRENS_FIGURES", str(tmp_path))
