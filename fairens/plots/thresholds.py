@@ -39,7 +39,7 @@ def gaps(curves: pd.DataFrame, at: float | None = None) -> Figure:
         style.name_row(row[0], name)
     for ax in axes[-1]:
         ax.set_xlabel("Threshold")
-    note = f"Dotted: the threshold in use, {at:g}. Bands: 95% intervals, which AOD lacks here."
+    note = f"Dotted: the threshold in use, {at:g}. Bands: simultaneous 95% intervals (not for AOD)."
     breaks = "A line breaks where the gap changes its direction, or its pair of groups."
     return style.finish(figure, note, breaks, style.GAPS_NOTE, legend=axes[0, 0])
 
