@@ -4,9 +4,8 @@
 
 - ``recipes``, ``problem``, ``controlled`` and ``selection`` turn a study into plans and seeds.
 - ``plan`` defines a member, and its place in the cache.
-- ``ensembles`` finds what is missing and sends it to ``workers``, showing ``progress``. They are
-  this machine's ``pool``, or a cluster.
+- ``ensembles`` finds what is missing and sends it to a ``pool`` of workers, showing ``progress``.
 
-In a worker, ``tasks`` drives the ``loop``, which rests on ``batches``, ``networks``, ``tiles``,
+In a worker, ``tasks`` drives the ``loop``, which rests on ``batches``, ``networks``,
 ``optimiser`` and ``devices``.
 """

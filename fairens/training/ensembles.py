@@ -10,6 +10,7 @@ import numpy as np
 from fairens import cache
 from fairens.errors import counted
 from fairens.paths import cache_dir
+from fairens.training import pool, progress, tasks
 from fairens.training.plan import Plan, Seed, TrainingError, digest
 
 
@@ -32,8 +33,6 @@ def train(
     """Train an ensemble for each plan and run, locally or through a Dask scheduler."""
     root, seeds = cache_dir(), list(itertools.chain(*runs))
     if missing := _missing(root, plans, seeds):
-        from fairens.training import progress
-
         rows = {plan: len(missing[plan]) * sum(map(len, plan.tests)) for plan in missing}
         members = counted(sum(map(len, missing.values())), "member")
         request = digest([plan.key for plan in plans], seeds)
@@ -57,12 +56,10 @@ def _missing(root: Path, plans: Sequence[Plan], seeds: Sequence[Seed]) -> dict[P
 def _fill(
     root: Path, missing: dict[Plan, list[Seed]], scheduler: str, show: Callable[[str], None]
 ) -> None:
-    from fairens.training import progress, workers
-
     plans, members = list(missing), sum(map(len, missing.values()))
     arrays = {part.path for plan in plans for part in (plan.training, *plan.tests)}
-    with workers.connect(scheduler, sorted(arrays), members) as pool:
-        paces = dict(pool.run("rehearse", [(plan,) for plan in plans]))
+    with pool.connect(scheduler, sorted(arrays), members) as workers:
+        paces = dict(workers.run(tasks.rehearse, [(plan,) for plan in plans]))
         calls, sizes, seconds = [], [], []
         for position, plan in enumerate(plans):
             stack_size, step_seconds = paces[position]
@@ -70,7 +67,8 @@ def _fill(
                 calls.append((root, plan, wanted, stack_size))
                 sizes.append(len(wanted))
                 seconds.append(step_seconds * _steps(root, plan, wanted))
-        list(progress.follow(pool.run("complete", calls), show, pool.count, sizes, seconds))
+        results = workers.run(tasks.complete, calls)
+        list(progress.follow(results, show, workers.count, sizes, seconds))
 
 
 def _by_stack(seeds: list[Seed], size: int) -> list[list[Seed]]:

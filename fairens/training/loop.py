@@ -1,6 +1,8 @@
 """The training loop, for one stack of members."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,6 +57,17 @@ class Stack:
         kept = self.best or self.weights
         return {
             name: self._part(tensor, slot).cpu().numpy().copy() for name, tensor in kept.items()
+        }
+
+    def notes(self) -> dict[str, Any]:
+        """How the weights came about."""
+        return {
+            "name": self.plan.name,
+            "network": asdict(self.plan.network),
+            "recipe": asdict(self.plan.recipe),
+            "device": self.device.type,
+            "precision": str(self.precision),
+            "torch": str(torch.__version__),
         }
 
     def set_member(self, slot: int, weights: Mapping[str, Tensor | np.ndarray]) -> None:

@@ -1,43 +1,33 @@
-"""What a worker does. A task may be run twice, or cut short at any point, without harm."""
+"""What a worker does. A task may be run twice, or cut short at any point, without harm.
 
-import threading
+Each task imports torch for itself, so that the process which hands it out need not.
+"""
+
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from fairens import cache
-from fairens.training import devices
-from fairens.training.custom import member
-from fairens.training.loop import Stack
 from fairens.training.plan import Plan, Seed, TrainingError
+from fairens.training.pool import alone
+
+if TYPE_CHECKING:
+    from fairens.training.loop import Stack
 
 CHECKPOINT_SECONDS = 30.0  # an epoch is saved if this much work would otherwise be at risk
 REHEARSAL_SECONDS = 0.05
 
-_ONE_AT_A_TIME = threading.Lock()
-
-
-def count_gpus() -> int:
-    return torch.cuda.device_count()
-
-
-def fit_member(packed: bytes | Path, seed: Seed) -> cache.Record:
-    with _alone():
-        return member.train_packed(
-            packed.read_bytes() if isinstance(packed, Path) else packed, seed
-        )
-
 
 def rehearse(plan: Plan) -> tuple[int, float]:
     """Return how many members train as one stack here, and the seconds that a step takes."""
-    with _alone():
+    from fairens.training import devices, loop
+
+    with alone():
         size = devices.stack_size(plan.network, devices.choose())
-        stack = Stack(plan, [Seed(0, slot) for slot in range(size)])
+        stack = loop.Stack(plan, [Seed(0, slot) for slot in range(size)])
         batch = next(stack.feed.shuffled(plan, stack.seeds, 0, stack.precision))
         stack.step(*batch, rate=0.0)  # the first step also chooses kernels
         steps, started = 0, time.perf_counter()
@@ -54,41 +44,35 @@ def complete(root: Path, plan: Plan, wanted: Sequence[Seed], size: int) -> None:
     A member always has the same slot in a stack of the same size, so its numbers do not depend on
     which others are wanted. The slots that nobody asked for are padding, and are not kept.
     """
+    from fairens.training import loop
+
     run, first = wanted[0].run, wanted[0].member // size * size
     seeds = [Seed(run, first + slot) for slot in range(size)]
     checkpoint = plan.file(root, seeds[0], f"checkpoint-of-{size}")
     checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    with _alone(), cache.lock(checkpoint.with_suffix(".lock")) as is_locked:
+    with alone(), cache.lock(checkpoint.with_suffix(".lock")) as is_locked:
         for seed in seeds if is_locked else ():  # what a killed worker was writing
             _remove(plan.file(root, seed, "*"), prefix=".partial-*")
-        stack = Stack(plan, seeds)
+        stack = loop.Stack(plan, seeds)
         weights = {seed: cache.read(plan.file(root, seed, "weights")) for seed in wanted}
         if untrained := [seed for seed, record in weights.items() if record is None]:
             _train(stack, untrained, checkpoint)
         for seed, record in weights.items():
-            record = record or _keep_weights(root, stack, seed)
+            if record is None:
+                record = cache.Record(stack.member(seeds.index(seed)), stack.notes())
+                _remove(plan.file(root, seed, "on-*"))  # predictions of weights that were lost
+                cache.write(plan.file(root, seed, "weights"), record)
             stack.set_member(seeds.index(seed), record.arrays)
         checkpoint.unlink(missing_ok=True)
         _keep_predictions(root, stack, wanted)
 
 
-@contextmanager
-def _alone() -> Iterator[None]:
-    """Have torch to ourselves, because its random state belongs to the whole process."""
-    with _ONE_AT_A_TIME:
-        torch.set_flush_denormal(True)  # Adam's averages decay into them, and they are slow
-        try:
-            yield
-        finally:
-            torch.set_flush_denormal(False)
-
-
-def _train(stack: Stack, wanted: Sequence[Seed], checkpoint: Path) -> None:
+def _train(stack: "Stack", wanted: Sequence[Seed], checkpoint: Path) -> None:
     first_epoch = 0
     if saved := cache.read(checkpoint):
         first_epoch = saved.notes["epochs"]
         for name, tensor in stack.state().items():
-            tensor.copy_(torch.from_numpy(saved.arrays[name]))
+            tensor.copy_(tensor.new_tensor(saved.arrays[name]))
     saved_at = time.monotonic()
     for epoch in range(first_epoch, stack.plan.recipe.epochs):
         stack.train_epoch(epoch)
@@ -99,23 +83,7 @@ def _train(stack: Stack, wanted: Sequence[Seed], checkpoint: Path) -> None:
             saved_at = time.monotonic()
 
 
-def _keep_weights(root: Path, stack: Stack, seed: Seed) -> cache.Record:
-    plan = stack.plan
-    notes = {
-        "name": plan.name,
-        "network": asdict(plan.network),
-        "recipe": asdict(plan.recipe),
-        "device": stack.device.type,
-        "precision": str(stack.precision),
-        "torch": str(torch.__version__),
-    }
-    record = cache.Record(stack.member(stack.seeds.index(seed)), notes)
-    _remove(plan.file(root, seed, "on-*"))  # predictions of weights that were lost
-    cache.write(plan.file(root, seed, "weights"), record)
-    return record
-
-
-def _keep_predictions(root: Path, stack: Stack, wanted: Sequence[Seed]) -> None:
+def _keep_predictions(root: Path, stack: "Stack", wanted: Sequence[Seed]) -> None:
     notes = {
         "parameters": sum(tensor.numel() for tensor in stack.model.parameters()) // len(stack.seeds)
     }
@@ -129,7 +97,7 @@ def _keep_predictions(root: Path, stack: Stack, wanted: Sequence[Seed]) -> None:
                 cache.write(paths[seed], cache.Record(arrays, notes))
 
 
-def _check(stack: Stack, wanted: Sequence[Seed], values: np.ndarray, what: str) -> None:
+def _check(stack: "Stack", wanted: Sequence[Seed], values: np.ndarray, what: str) -> None:
     for seed in wanted:
         if not np.isfinite(values[stack.seeds.index(seed)]).all():
             raise TrainingError(

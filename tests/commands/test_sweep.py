@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -95,6 +97,37 @@ def test_a_point_runs_again_when_its_notebook_parameters_version_or_outputs_chan
     assert sweep("--sweep size 1 -p tolerance 0.1")
     monkeypatch.setattr(fairens.command.run.batch, "versions", lambda: "fairens==99")
     assert sweep("--sweep size 1 -p tolerance 0.1")
+
+
+def test_a_point_runs_again_when_anything_that_its_kernel_read_changes(capsys, monkeypatch):
+    Path("rules").mkdir()
+    SCRIPT.write_text(
+        TINY + "import importlib\nimportlib.import_module('rules.flat')\n"
+        "open('da' + 'ta').read(), os.getenv('FAIRENS_TEST_' + 'DIAL')\n"
+    )
+    Path("rules/flat.py").write_text("import deep")
+    Path("deep.py").write_text("B = 1"), Path("data").write_text("1")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    subprocess.run([sys.executable, "-c", "import rules.flat"], check=True)  # compiles them
+    assert sweep("--sweep size 1")
+    Path("unread.py").touch()
+    monkeypatch.setenv("FAIRENS_TEST_UNREAD", "1")
+    assert not sweep("--sweep size 1")
+    changes = {
+        "deep.py": lambda: Path("deep.py").write_text("B = 22"),
+        "file data": lambda: Path("data").write_text("2"),
+        "FAIRENS_TEST_DIAL": lambda: monkeypatch.setenv("FAIRENS_TEST_DIAL", "1"),
+    }
+    for name, change in changes.items():
+        change()
+        assert sweep("--sweep size 1")
+        assert f"{name} has changed" in capsys.readouterr().out
+
+
+def test_a_point_that_runs_another_program_is_never_skipped(capsys):
+    SCRIPT.write_text(TINY + "os.system('exit 0')\n")
+    assert sweep("--sweep size 1") and sweep("--sweep size 1")
+    assert "to run again, since it runs another program" in capsys.readouterr().out
 
 
 def test_files_are_swept_into_one_table_and_only_a_changed_one_runs_again():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fairens.files import sha256
-from fairens.training import workers
+from fairens.training import pool
 from fairens.training.plan import Examples, Network, Plan, Recipe
 
 MLP = Network("mlp", hidden=(16,))
@@ -25,10 +25,10 @@ def in_process(monkeypatch):
     """Return a function that has later tasks run here, which saves starting workers."""
 
     def run(task, calls):
-        return enumerate(workers.call(task, *arguments) for arguments in calls)
+        return enumerate(task(*arguments) for arguments in calls)
 
-    here = nullcontext(workers.Workers(1, run))
-    return lambda: monkeypatch.setattr(workers, "connect", lambda *_, **__: here)
+    here = nullcontext(pool.Workers(1, run))
+    return lambda: monkeypatch.setattr(pool, "connect", lambda *_, **__: here)
 
 
 @pytest.fixture

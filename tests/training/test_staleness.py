@@ -171,9 +171,10 @@ def test_a_cache_that_is_handed_out_serves_another_process_in_another_place(
     run()
     student = tmp_path / "student"
     shutil.copytree(cache_root, student / "handout")
-    check = "\nimport sys\nassert 'fairens.training.workers' not in sys.modules\nprint(total)"
+    check = "\nassert not open(os.environ['FAIRENS_PROGRESS']).read()\nprint(total)"
     (student / "lab.py").write_text(PAGE + check, newline="\r\n")
     (student / "helpers.py").write_text(HELPERS, newline="\r\n")
+    (tmp_path / "progress.txt").write_text("")
     variables = {**os.environ, "FAIRENS_CACHE": "handout", "PYTHONHASHSEED": "7"}
     printed = subprocess.check_output([sys.executable, "lab.py"], cwd=student, env=variables)
     assert int(printed) == len(MARKS)

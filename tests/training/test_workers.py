@@ -1,6 +1,7 @@
 """Whole ensembles, on real processes and a real Dask cluster."""
 
 import functools
+import importlib
 import os
 import pickle
 import shutil
@@ -21,7 +22,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 
 import fairens
 from fairens.errors import InputError
-from fairens.training import selection, workers
+from fairens.training import pool, selection
 from fairens.training.ensembles import train
 from fairens.training.plan import Seed
 
@@ -96,7 +97,7 @@ def test_going_from_ten_members_to_twelve_trains_two(toy, cache_root, tmp_path, 
 
 
 def test_a_cache_that_cannot_be_written_is_named_before_any_work(toy, cache_root, monkeypatch):
-    monkeypatch.delattr(workers, "connect")
+    monkeypatch.delattr(pool, "connect")
     cache_root.write_text("a file in the folder's place stops even root")
     with pytest.raises(InputError, match=r"Cannot write to the cache.*FAIRENS_CACHE"):
         predict(toy(), 2)
@@ -117,7 +118,7 @@ def test_a_gpu_that_torch_cannot_use_is_mentioned(toy, monkeypatch):
 
 def test_cached_members_need_no_workers(toy, afresh, monkeypatch):
     first = afresh(toy(), 2)
-    monkeypatch.delattr(workers, "connect")
+    monkeypatch.delattr(pool, "connect")
     np.testing.assert_array_equal(predict(toy(), 2), first)
 
 
@@ -163,7 +164,7 @@ def test_a_full_disk_is_reported_and_the_next_run_carries_on(toy, cache_root, af
     resource = pytest.importorskip("resource")
     in_process()
     plan, limits = toy(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    workers.call("count_gpus")  # import torch while files can still be written
+    importlib.import_module("fairens.training.loop")  # while files can still be written
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
         with pytest.raises(InputError, match="There is no room left in"):
@@ -219,7 +220,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(
 
 def test_an_absent_scheduler_is_named(toy, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(pool, "CONNECT_SECONDS", 0.2)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # held, but not listening
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
@@ -231,3 +232,10 @@ def test_a_bad_number_of_workers_is_refused(toy, monkeypatch):
     monkeypatch.setenv("FAIRENS_WORKERS", "many")
     with pytest.raises(InputError, match="FAIRENS_WORKERS must be a whole number"):
         predict(toy(), 2)
+
+
+def test_a_gpu_that_torch_counts_but_cannot_use_is_not_counted(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    for is_usable in (False, True):
+        monkeypatch.setattr("torch.cuda.is_available", is_usable.__bool__)
+        assert pool.count_gpus() == is_usable

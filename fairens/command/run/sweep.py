@@ -17,8 +17,9 @@ from fairens.command.run import batch, joining, pairs, parameters, wheel
 from fairens.command.run.kernels import Job, outcomes
 from fairens.command.run.script import fingerprint
 from fairens.errors import InputError
-from fairens.files import atomic, sha256
+from fairens.files import atomic
 from fairens.paths import data_dir
+from fairens.training import watching
 
 VERSION = 1  # of the records that say what was written, and from what
 MOST_POINTS = 10_000
@@ -27,8 +28,9 @@ _LOOKS = ("FAIRENS_FORMATS", "FAIRENS_FIGURE_WIDTH")
 
 def sweep(request: batch.Request, swept: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
     """Run the points and join their tables. Return the failures, and the claims that were false."""
-    out, points, sources = request.elsewhere, grid(swept, request.given), request.sources()
+    out, points = request.elsewhere, grid(swept, request.given)
     names = [name for name, _ in swept]
+    sources = request.sources(names)
     if not request.names:
         having = {k: v for k, v in sources.items() if parameters.defaults(v).keys() & names}
         sources = having or sources
@@ -39,23 +41,36 @@ def sweep(request: batch.Request, swept: Sequence[Sequence[str]]) -> tuple[list[
             jobs[Job(f"{place}: {name}", notebook, values[name])] = place, name
     out.mkdir(parents=True, exist_ok=True)
 
-    checksum, versions = cache(sha256), batch.versions()
+    look, versions = cache(watching.state), batch.versions()
     looks = [(os.environ | request.environment).get(name) for name in _LOOKS]
-    common = [versions, looks, _listing(data_dir(), out)]
-    common += [checksum(path) for path in wheel.own_files().values()]
-    keys = {job: _digest([common, _inputs(job, out, checksum)]) for job in jobs}
+    common = {
+        "the installed packages": versions,
+        "the formats of figures": looks,
+        "the files in FAIRENS_DATA": _listing(data_dir(), out),
+        "fairens's own files": [look("file", str(path)) for path in wheel.own_files().values()],
+    }
+    keys = {
+        job: {what: _digest(value) for what, value in (_inputs(job, out, look) | common).items()}
+        for job in jobs
+    }
     records = {job: out / place / f"{Path(name).name}.json" for job, (place, name) in jobs.items()}
-    finished = {job for job in jobs if _is_finished(records[job], keys[job])}
-    for job in (job for job in jobs if job in finished):
-        print(f"{job.name}: skipped, since it is finished and nothing changed")
+    waiting = []
+    for job in jobs:
+        if not records[job].exists():
+            waiting.append(job)
+        elif reason := _why_unfinished(records[job], keys[job], look):
+            waiting.append(job)
+            print(f"{job.name}: to run again, since {reason}")
+        else:
+            print(f"{job.name}: skipped, since it is finished and nothing changed")
 
     failures = {}
     with tempfile.TemporaryDirectory(prefix="fairens-figures-") as scratch:
-        waiting = [job for job in jobs if job not in finished]
         stages = {job: Path(scratch, str(number)) for number, job in enumerate(waiting)}
         for job, stage in stages.items():
             stage.mkdir()
             job.environment["FAIRENS_FIGURES"] = str(stage)
+            job.log = stage.with_suffix(".log")
         with closing(outcomes(waiting, request.environment, request.at_once)) as results:
             for job, result in results:
                 if isinstance(result, Exception):
@@ -71,6 +86,7 @@ def sweep(request: batch.Request, swept: Sequence[Sequence[str]]) -> tuple[list[
                     records[job],
                     files=files,
                     key=keys[job],
+                    reads=watching.account(stages[job].with_suffix(".log").read_bytes()),
                     notebook=saved.relative_to(folder).as_posix(),
                     false_claims=batch.false_claims(result),
                     headlines=[remark for remark in batch.remarks(result) if "headline" in remark],
@@ -117,22 +133,22 @@ def _folder_name(value: str, values: Iterable[str]) -> str:
     return f"{re.sub(r'[^A-Za-z0-9.-]+', '_', value)[-30:]}~{_digest(value)[:10]}"
 
 
-def _inputs(job: Job, out: Path, checksum: Callable[[Path], str]) -> list[Any]:
-    """A job's cells and parameters, and the state of every file that either of them names."""
+def _inputs(job: Job, out: Path, look: Callable) -> dict[str, Any]:
+    """A job's cells and parameters, and the files that they name, which may be opened unseen."""
     values = parameters.defaults(job.notebook) | job.parameters
     values.pop("scheduler", None)  # where members train does not change them
     texts = _texts(values)
     code = "\n".join(cell.source for cell in job.notebook.cells if cell.cell_type == "code")
     quoted = [text for _, text in re.findall(r"""(?=(["'])(.+?)\1)""", code)]
     words = [word for text in texts for word in text.split()]
-    modules = [f"{name}.py" for name in re.findall(r"(?m)^\s*(?:from|import) (\w+)", code)]
-    named = sorted({os.path.expanduser(text) for text in [*texts, *words, *quoted, *modules]})
-    return [
-        fingerprint(job.notebook.cells),
-        repr(values),
-        {name: checksum(Path(name)) for name in named if os.path.isfile(name)},
-        [_listing(Path(text).expanduser(), out) for text in texts if os.path.isdir(text)],
-    ]
+    named = sorted({os.path.expanduser(text) for text in [*texts, *words, *quoted]})
+    folders = [Path(text).expanduser() for text in texts if os.path.isdir(text)]
+    return {
+        "its cells": fingerprint(job.notebook.cells),
+        "its parameters": repr(values),
+        "the files that it names": {n: look("file", n) for n in named if os.path.isfile(n)},
+        "the folders that it names": [_listing(folder, out) for folder in folders],
+    }
 
 
 def _texts(value: Any) -> list[str]:
@@ -153,11 +169,16 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def _is_finished(path: Path, key: str) -> bool:
+def _why_unfinished(path: Path, key: dict[str, str], look: Callable) -> str:
+    """Why a point that has a record must run again. It is empty if all is accounted for."""
     record = _read(path)
-    return record.get("key") == key and all(
-        (path.parent / file).is_file() for file in [record["notebook"], *record["files"]]
-    )
+    if "reads" not in record:
+        return "there is no account of what it read"
+    if changed := [what for what in key if record["key"].get(what) != key[what]]:
+        return f"{changed[0]} have changed"
+    if not all((path.parent / file).is_file() for file in [record["notebook"], *record["files"]]):
+        return "one of its outputs is missing"
+    return watching.why_stale(record["reads"], look)
 
 
 def _read(path: Path) -> dict[str, Any]:

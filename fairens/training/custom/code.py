@@ -3,6 +3,7 @@
 import ast
 import dis
 import functools
+import inspect
 import linecache
 import os
 import re
@@ -14,7 +15,8 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-_INSTALLED = {"site-packages", "dist-packages"}
+from fairens.training.watching import is_environment
+
 _STANDARD = Path(os.__file__).parents[1]
 # Code that reads one environment variable by a name that it spells out, as `ast.unparse` writes it.
 _NAMED_VARIABLE = re.compile(
@@ -34,19 +36,60 @@ def is_library(module: str | None) -> bool:
     spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
     if spec is None:
         return False
-    place = Path(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
-    is_standard = spec.origin == "frozen" or place.is_relative_to(_STANDARD)
-    return (is_standard and top in sys.stdlib_module_names) or not _INSTALLED.isdisjoint(
-        place.parts
+    place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+    is_standard = place == "frozen" or Path(place).is_relative_to(_STANDARD)
+    return (is_standard and top in sys.stdlib_module_names) or is_installed(place)
+
+
+def is_installed(file: str) -> bool:
+    """Whether a file is a library's: in the environment, or put on the path by `pip --target`."""
+    return is_environment(file) or any(
+        file.removeprefix(folder + os.sep).partition(os.sep)[0] in _recorded(folder)
+        for folder in map(os.path.abspath, sys.path)
+        if file.startswith(folder + os.sep)
     )
+
+
+@functools.cache
+def _recorded(folder: str) -> set[str]:
+    """The packages and modules that an installer says it put in a folder."""
+    records = (path.read_text("utf-8") for path in Path(folder).glob("*.dist-info/RECORD"))
+    return {name for record in records for name in re.findall(r"(?m)^[^/,]+", record)}
+
+
+def signature(function: Any) -> inspect.Signature:
+    return inspect.signature(function, **_leniently("annotation_format"))
+
+
+def annotations(kind: type) -> dict[str, Any]:
+    return inspect.get_annotations(kind, **_leniently("format"))
+
+
+def _leniently(keyword: str) -> dict[str, Any]:
+    """From Python 3.14, reading an annotation evaluates it. It may name what was never imported."""
+    if sys.version_info < (3, 14):
+        return {}
+    from annotationlib import Format
+
+    return {keyword: Format.FORWARDREF}
 
 
 def is_importable(value: FunctionType | type) -> bool:
     """Whether a function or a class is the one that a library offers under its name."""
-    found: Any = sys.modules.get(value.__module__)
-    for name in value.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is value and is_library(value.__module__)
+    return _offers(value.__module__, value.__qualname__, value) and is_library(value.__module__)
+
+
+def public_home(module: str, name: str, value: Any) -> str:
+    """numpy.random for numpy.random._generator, since private names change between versions."""
+    public = module.partition("._")[0]
+    return public if _offers(public, name, value) else module
+
+
+def _offers(module: str, name: str, value: Any) -> bool:
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found is value
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:

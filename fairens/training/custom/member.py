@@ -2,15 +2,21 @@
 
 import copy
 import gc
+import inspect
 import linecache
+import os
 import pickle
 import random
+import re
 import sys
+import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from multiprocessing import get_context
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 import torch
@@ -19,12 +25,15 @@ from torch import Tensor, nn
 
 from fairens.cache import Record
 from fairens.intake.values import as_array
-from fairens.training import devices
+from fairens.training import devices, watching
+from fairens.training.custom import code
+from fairens.training.custom.fingerprint import Fingerprint, UntrackableError
 from fairens.training.custom.parcel import Job, Parcel
 from fairens.training.plan import Seed, TrainingError
 from fairens.training.pool import environment
 
 BATCH_SIZE = 1024
+_BROKEN_BY_FORK = {"polars", "jax", "tensorflow"}  # a copy of the process would lack their threads
 
 
 def train_packed(packed: bytes, seed: Seed) -> Record:
@@ -36,17 +45,67 @@ def train_packed(packed: bytes, seed: Seed) -> Record:
         linecache.cache[file] = (0, None, lines, file)
     if parcel.wants_gpu:
         devices.choose()
-    with environment(parcel.variables), _importable(parcel.modules):
-        record = _train(parcel.job, seed)
+    with (
+        environment(parcel.variables),
+        tempfile.TemporaryFile("a+b", buffering=0) as log,
+    ):
+        with watching.watched(log, code.is_installed) as watch, _apart(parcel.modules, watch):
+            record = _train(parcel.job, seed)
+            for path in parcel.paths:  # compiled code opens files unseen
+                if os.path.abspath(path) not in watch.written and not os.path.isdir(path):
+                    watch.file(path)
+        log.seek(0)
+        record.notes["reads"] = watching.account(log.read())
     sys.stdout.flush()
     return record
 
 
-def train_here(job: Job, seed: Seed) -> Record:
-    """Train in the caller's own process, on a copy of the rows."""
-    rows = copy.deepcopy(job._replace(fit=None))
-    with threadpool_limits(1):
-        return _train(rows._replace(fit=job.fit), seed)
+def train_here(job: Job, seeds: list[Seed]) -> Iterator[Record]:
+    """Train each member in a copy of this process. Failing that, see that it leaves no trace."""
+    can_fork = sys.platform == "linux" and _BROKEN_BY_FORK.isdisjoint(sys.modules)
+    if can_fork and not torch.cuda.is_available():
+        yield from (_train_forked(job, seed) for seed in seeds)
+        return
+    before = _visible_state(job.fit)
+    for seed in seeds:
+        if _visible_state(job.fit) != before:
+            raise TrainingError(
+                f"fit changes a value outside itself, so {seed} would go on from the member "
+                "before it. Make that value inside fit, or work on a copy.deepcopy of it."
+            )
+        with threadpool_limits(1):
+            record = _train(copy.deepcopy(job._replace(fit=None))._replace(fit=job.fit), seed)
+        yield record
+
+
+def _visible_state(fit: Any) -> str:
+    try:
+        return Fingerprint({"fit": fit}).key
+    except UntrackableError as error:
+        return error.key
+
+
+def _train_forked(job: Job, seed: Seed) -> Record:
+    def work() -> None:
+        try:
+            with threadpool_limits(1), joblib.parallel_config("sequential"):
+                theirs.send(_train(job, seed))
+        except TrainingError as error:
+            theirs.send(error)
+
+    ours, theirs = get_context("fork").Pipe(duplex=False)
+    (child := get_context("fork").Process(target=work)).start()
+    theirs.close()
+    try:
+        outcome = ours.recv()
+        child.join()
+    except EOFError:
+        outcome = TrainingError(f"The process of {seed} died, perhaps for lack of memory.")
+    finally:
+        child.kill()
+    if isinstance(outcome, TrainingError):
+        raise outcome
+    return outcome
 
 
 def _train(job: Job, seed: Seed) -> Record:
@@ -155,6 +214,8 @@ def _blamed(seed: Seed) -> Iterator[None]:
         trace = traceback.TracebackException.from_exception(error)
         trace.stack[:] = [frame for frame in trace.stack if frame.filename != __file__]
         text = "".join(trace.format()).rstrip()
+        if re.search(r'(?s)dataloader\.py".*multiprocessing.process\.py"', text):
+            text += "\n\nThe DataLoader could not start its processes. Give it num_workers=0."
         raise TrainingError(f"Training failed for {seed}.\n\n{text}") from None
 
 
@@ -177,13 +238,32 @@ def _seeded(number: int, default_dtype: str) -> Iterator[None]:
 
 
 @contextmanager
-def _importable(modules: dict[str, Any]) -> Iterator[None]:
-    """Have ``import`` find the caller's copies of the user's modules."""
-    before = {name: sys.modules[name] for name in modules if name in sys.modules}
+def _apart(modules: dict[str, Any], watch: watching.Watch) -> Iterator[None]:
+    """Have ``import`` find the caller's copies of the user's modules, and doubt any other source.
+
+    A library may load a module by its name, or read the command line. Neither is the caller's here.
+    """
+    reached = []
+
+    class CommandLine(list):
+        def __getitem__(self, place: Any) -> Any:
+            reached.extend(["the command line"] if place != 0 else [])
+            return super().__getitem__(place)
+
+    before, arguments = dict(sys.modules), sys.argv
     sys.modules.update(modules)
+    sys.argv = CommandLine(arguments)
     try:
         yield
     finally:
+        sys.argv = arguments
+        for name in sorted(sys.modules.keys() - before.keys() - modules.keys()):
+            file = inspect.getattr_static(sys.modules[name], "__file__", None)
+            if file in watch.logged and name.partition(".")[0] not in before:
+                reached.append(f"the module `{name}`")
+                del sys.modules[name]
         for name in modules:
             del sys.modules[name]
-        sys.modules.update(before)
+        sys.modules.update({name: before[name] for name in modules if name in before})
+        if reached:
+            raise UntrackableError(f"{reached[0]}, which fit reaches unseen, has changed")

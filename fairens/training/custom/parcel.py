@@ -38,6 +38,7 @@ class Parcel(NamedTuple):
     job: Job
     modules: dict[str, ModuleType]
     variables: dict[str, str | None]
+    paths: set[str]
     lines: dict[str, list[str]]
     wants_gpu: bool
 
@@ -48,6 +49,7 @@ def pack(job: Job, fingerprint: Fingerprint) -> bytes:
         job=job,
         modules={module.__name__: module for module in fingerprint.modules},
         variables=fingerprint.variables,
+        paths=fingerprint.paths,
         lines={file: linecache.getlines(file) for file in fingerprint.files},
         wants_gpu=fingerprint.mentions_cuda,
     )
