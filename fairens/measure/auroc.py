@@ -12,26 +12,42 @@ def placements(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np
     Ties count half. The mean over either class is the AUROC, so resampling these values
     bootstraps it to first order (DeLong's method) with no further sorting.
     """
-    order = scores.argsort()
-    ranked = scores[order]
-    level = np.zeros(len(scores), dtype=np.intp)  # rows that tie are on one level
-    np.cumsum(ranked[1:] != ranked[:-1], out=level[1:])
-    n_levels = level[-1] + 1
-    cells = level + n_levels * ~truth[order]
-    at = np.bincount(cells, weights[order], 2 * n_levels).reshape(2, -1)
-    # For each level: the share of the negatives below it, and of the positives above it.
-    passed = np.concatenate([_share_below(at[1]), 1 - _share_below(at[0])])
+    order, ranked = _sorted(scores)
+    is_positive, weights = truth.take(order), weights.take(order)
+    is_last = np.append(ranked[1:] != ranked[:-1], True)  # of the rows that tie with it
+    of_positives = weights * is_positive
+    above = 1 - _share_below(of_positives, is_last)
+    below = _share_below(weights - of_positives, is_last)
     shares = np.empty(len(scores))
-    shares[order] = passed[cells]
+    shares[order] = above + is_positive * (below - above)
     return shares
 
 
-def _share_below(weights: np.ndarray) -> np.ndarray:
-    shares = weights.cumsum()
-    total = shares[-1] or 1  # a class with no rows has no mean, so its AUROC will be NaN
-    shares -= weights / 2
-    shares /= total
-    return shares
+def _sorted(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order of the scores, and the scores in it.
+
+    NumPy sorts values far faster than positions, so each score carries its position in its last
+    bits. That leaves a few out of place, which is the case that a stable sort is quick at.
+    """
+    last_bits = (1 << len(scores).bit_length()) - 1
+    keys = scores.astype(float, copy=False).view(np.int64) & ~last_bits | np.arange(len(scores))
+    order = np.sort(keys) & last_bits
+    ranked = scores.take(order)
+    if (ranked[1:] >= ranked[:-1]).all():
+        return order, ranked
+    mended = ranked.argsort(kind="stable")
+    return order.take(mended), ranked.take(mended)
+
+
+def _share_below(weights: np.ndarray, is_last: np.ndarray) -> np.ndarray:
+    """The share of one class's weights that lies below each row of the other class."""
+    passed = weights.cumsum()
+    passed /= passed[-1] or 1  # a class with no rows has no mean, so its AUROC will be NaN
+    if is_last.all():
+        return passed
+    ends = np.flatnonzero(is_last)
+    halfway = passed[ends] - np.diff(passed[ends], prepend=0) / 2
+    return halfway.repeat(np.diff(ends, prepend=-1))
 
 
 def auroc(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
@@ -51,7 +67,9 @@ def versions(sample: Bootstrap, groups: np.ndarray, c: int) -> np.ndarray:
         known = truth[rows], task.weights[rows]
         for run, side in np.ndindex(n_runs, 2):
             models = scores[side][run, :, :, c]
-            shares[run, side, rows] = sum(placements(m[rows], *known) for m in models) / len(models)
+            shares[run, side, rows] = sum(placements(m.take(rows), *known) for m in models) / len(
+                models
+            )
     means = sample.means(shares, 2 * groups + truth, 2 * n_groups)
     negatives, positives = means[..., 0::2], means[..., 1::2]
     negatives[n_runs:] -= negatives[:n_runs].mean(axis=0)

@@ -30,11 +30,11 @@ def row_diversity(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
 
     The term is the log of the mean minus the mean of the logs.
     """
-    n_runs, n_members, n_rows, n_classes = predictions.probabilities.shape
-    of_true_class = np.arange(n_rows) * n_classes + predictions.labels
+    n_runs, n_members, n_rows, _ = predictions.probabilities.shape
+    of_true_class = predictions.labels.astype(np.intp) * n_rows + np.arange(n_rows)
     (sums, logs), clipped = np.zeros((2, n_runs, n_rows)), np.zeros(n_rows)
     for run, member in np.ndindex(n_runs, n_members):
-        truth = predictions.probabilities[run, member].take(of_true_class)
+        truth = predictions.probabilities[run, member].T.take(of_true_class)
         clipped += truth == 0
         truth = floored(truth)
         sums[run] += truth

@@ -8,6 +8,7 @@ from fairlearn.metrics import demographic_parity_ratio
 from sklearn.metrics import precision_score, roc_auc_score
 
 from fairens import audit
+from fairens.measure.auroc import auroc
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.errors.Note")
 
@@ -86,3 +87,15 @@ def test_the_widest_gaps_are_the_ensembles_own(simulate):
     report = audit(simulate(noise=(0.5, 1, 2)))
     spans = report.rates.groupby("rate")["ensemble"].agg(np.ptp)[["pr", "tpr", "fpr"]]
     np.testing.assert_allclose(report.widest["ensemble"], spans)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_auroc_is_exact_for_scores_that_tie_or_differ_in_their_last_bit(seed):
+    rng = np.random.default_rng(seed)
+    truth, weights = rng.random(500) < 0.4, rng.random(500)
+    levels = rng.normal(size=[3, 50, 5000][seed % 3])
+    scores = rng.choice(levels, 500) * (1 + rng.integers(3, size=500) * 2.0**-52)
+    scores = scores.astype([np.float64, np.float32][seed % 2])
+    wins = np.sign(scores[truth, None] - scores[~truth]) / 2 + 0.5
+    expected = np.average(wins, weights=np.outer(weights[truth], weights[~truth]))
+    assert auroc(scores, truth, weights) == pytest.approx(expected, abs=1e-12)
