@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from charset_normalizer import from_bytes
+from pandas.arrays import ArrowExtensionArray
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from fairens.errors import InputError, note
@@ -137,7 +138,7 @@ def _parse(text: str, separator: str, width: int) -> Block:
             ),
             ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
-        return table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(range(width), axis=1)
+        return pd.DataFrame(dict(enumerate(map(ArrowExtensionArray, table.columns))), copy=False)
 
     usual = cells(text, width)
     taken = np.array([number for found in odd.values() for number in found], dtype=int)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fairens.core.names import name_key
 from fairens.errors import InputError, rows
@@ -116,11 +117,12 @@ def explained(path: Path) -> Iterator[None]:
 
 def head_of(every: Iterable[Row]) -> list[Row]:
     """The first rows that are not blank. Of a very wide table, only a few."""
-    head: list[Row] = []
+    head, size = [], 0
     for number, cells in every:
         limit_columns(len(cells))
-        head += [(number, cells)] if _filled(cells) else []
-        if len(head) == HEAD_ROWS or len(head) * len(cells) > MOST_COLUMNS:
+        if filled := _filled(cells):
+            head.append((number, cells))
+        if len(head) == HEAD_ROWS or (size := size + filled) > 50_000:
             break
     return head
 
@@ -204,10 +206,10 @@ def _decimal_mark(body: list[list[Any]], separator: str) -> str:
 def _spells(part: pd.DataFrame, cells: list[str]) -> np.ndarray:
     """Which rows consist of these cells."""
     alike = np.ones(len(part), dtype=bool)
-    for i, cell in enumerate(cells):
+    for (_, column), cell in zip(part.items(), cells, strict=True):
+        alike &= np.asarray(pc.equal(pc.utf8_trim_whitespace(pa.array(texts(column))), cell))
         if not alike.any():
             break
-        alike &= (texts(part.iloc[:, i]).str.strip() == cell).to_numpy(bool)
     return alike
 
 

@@ -22,7 +22,8 @@ _VECTOR = re.compile(
     r"(?s)(?=.*\d)(c|tensor|array|list|np\.\w+|DenseVector)?(\(.*\)|\[.*\]|\{.*\})"
     r"|-?\d*\.\d+([ ,;|]+-?\d*\.\d+)+"
 )
-_KEY = r"""['"]([^'"]+)['"] *[:,] *"""  # in a dict, a struct or a map
+# In a dict, a struct or a map, with a place for the name.
+_ENTRY = r"""[{{(,] *['"]?{}(?:['"] *[:,]|:) *(?:[\w.]+\(|['"])?(?P<value>[^,)}}'"]+)"""
 
 
 def spread(table: pd.DataFrame, slots: list[Slot], label: str) -> tuple[pd.DataFrame, list[Slot]]:
@@ -53,9 +54,11 @@ def _places(column: pd.Series, labels: pd.Series | None) -> dict[str, pd.Series]
         return {}  # votes for classes with names such as "[0, 10]"
     text = columns.texts(column)
     is_named = re.match(r"\{|\[\(", filled[0]) and "'indices': None" not in filled[0]
-    if is_named and (keys := re.findall(_KEY, filled[0])):
-        value = r"""['"] *[:,] *(?:[\w.]+\(|['"])?(?P<value>[^,)}'"]+)"""
-        return {f"[:,{k}]": text.str.extract(f"['\"]{re.escape(k)}{value}")["value"] for k in keys}
+    if is_named and (entries := re.findall(_ENTRY.format(r"""([^'",:(]+)"""), filled[0])):
+        return {
+            f"[:,{key}]": text.str.extract(_ENTRY.format(re.escape(key)))["value"]
+            for key, _ in entries
+        }
 
     cells = _cells(text)
     sizes, size = np.asarray(pc.list_value_length(cells)), len(_cells(pd.Series(filled[:1]))[0])

@@ -1,7 +1,8 @@
 """`fairens audit` and `fairens apply` from the shell, on simulated scores of ten members.
 
-Each baseline is a Python process that only reads the same file with pandas. Memory is the peak of
-the largest process. Name parts to run only those. "large" has 10,000,000 rows and needs several GB.
+Each baseline is a Python process that only reads the same file with pandas. CPU is processor time
+over all threads, and memory is the peak of the largest process.
+Name parts to run only those. "large" has 10,000,000 rows and needs several GB.
 """
 
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 
 FAIRENS = Path(sys.executable).with_name("fairens")
 FLAGS = "--label outcome --group sex --group race --members model_* --resamples 1000"
-PARTS = ("tables", "wide", "report", "large")
+PARTS = ("tables", "csv", "wide", "report", "large")
 
 
 def simulate(path, rows):
@@ -67,27 +68,32 @@ def measure(rows, name, target, *command):
     if status:
         sys.exit(f"{name} failed")
     gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    print(f"{rows:>11,}  {name:<34}{seconds:>8.1f}{gigabytes:>7.2f}  {target}", flush=True)
-    return seconds
+    cpu = usage.ru_utime + usage.ru_stime
+    print(
+        f"{rows:>11,}  {name:<34}{seconds:>8.1f}{cpu:>7.1f}{gigabytes:>7.2f}  {target}", flush=True
+    )
+    return seconds, cpu
 
 
 def tables(folder, rows, kind, target):
-    """Time pandas' reading and then the audit. ``target`` is a function of the first time."""
+    """Time pandas' reading and then the audit, and print their ratio. Return the audit's time."""
     file = made(folder / f"scores.{kind}", rows)
     read = f"import pandas; pandas.read_{kind}({str(file)!r})"
     baseline = measure(rows, f"pandas, only reading {kind}", "", sys.executable, "-c", read)
     audit = [FAIRENS, "audit", file, *FLAGS.split(), "--out", folder / f"{kind}{rows}"]
-    return measure(rows, f"audit --tables-only, {kind}", target(baseline), *audit, "--tables-only")
+    seconds, cpu = measure(rows, f"audit --tables-only, {kind}", target, *audit, "--tables-only")
+    print(f"{'':>13}{'ratio to pandas':<34}{seconds / baseline[0]:>8.1f}{cpu / baseline[1]:>7.1f}")
+    return seconds
 
 
 def main(folder, parts):
-    print(f"{'rows':>11}  {'':<34}{'seconds':>8}{'GB':>7}  target")
+    print(f"{'rows':>11}  {'':<34}{'seconds':>8}{'CPU':>7}{'GB':>7}  target")
     million = 1_000_000
     if parts & {"tables", "large"}:
-        tenth = tables(folder, million // 10, "parquet", lambda _: "")
-        whole = tables(folder, million, "parquet", lambda _: f"6 s, and {10 * tenth:.0f} s (10 ×)")
-    if "tables" in parts:
-        tables(folder, million, "csv", lambda read: f"9 s, and {5 * read:.1f} s (5 × pandas)")
+        tenth = tables(folder, million // 10, "parquet", "")
+        whole = tables(folder, million, "parquet", f"6 s, and {10 * tenth:.0f} s (10 ×)")
+    if parts & {"tables", "csv"}:
+        tables(folder, million, "csv", "3 × pandas")
     if "wide" in parts:
         file = made(folder / "wide.parquet", 12_000, simulate_wide)
         flags = ["--label", "outcome", "--group", "place", "--members", "m*", "--tables-only"]
@@ -100,7 +106,7 @@ def main(folder, parts):
         apply = [FAIRENS, "apply", out / "rule_sex.json", file, "--key", "id"]
         measure(rows, "apply", "", *apply, "--out", folder / "out.parquet")
     if "large" in parts:
-        tables(folder, 10 * million, "parquet", lambda _: f"{10 * whole:.0f} s (10 ×)")
+        tables(folder, 10 * million, "parquet", f"{10 * whole:.0f} s (10 ×)")
 
 
 if __name__ == "__main__":

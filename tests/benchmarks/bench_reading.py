@@ -1,7 +1,8 @@
-"""The reader beside pandas, and how quickly a file past the limits is refused.
+"""The reader beside pandas, and how soon a file past the limits is refused (the target is 5 s).
 
 Each figure comes from a process of its own. Reading is timed after the imports, and a refusal is
 the whole command. Time is processor time over all threads, and memory is the process's peak.
+Name "reading" or "limits" to run only that part.
 """
 
 import gzip
@@ -9,9 +10,11 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 from pyarrow import csv, parquet
 
@@ -45,7 +48,35 @@ def write(folder):
         parquet.write_table(pa.table(table), folder / f"{rows}.parquet")
         plain = csv.WriteOptions(quoting_style="none")
         csv.write_csv(pa.table(table), folder / f"{rows}.csv", plain)
-    column = np.zeros(60_000_000, np.int8)
+
+
+def write_too_large(folder):
+    used = ["y", "sex", "race", "model_0"]
+    column = np.zeros(100_000_000, np.int8)
+    parquet.write_table(pa.table(dict.fromkeys(used, column)), folder / "rows.parquet")
+    with (
+        (folder / "rows.csv").open("wb") as plain,
+        gzip.open(folder / "rows.csv.gz", "wb", 1) as packed,
+    ):
+        for stream in (plain, packed):
+            stream.write(b"y,sex,race,model_0\n")
+            stream.writelines([b"1,f,a,0.5\n" * 10**6] * 100)
+    for name, count in {"columns": 260_000, "members": 16_000}.items():
+        names = used + [f"model_{i}" for i in range(1, count - 3)]
+        lines = [",".join(names), *[",".join("1" * count)] * 20]
+        (folder / f"{name}.csv").write_text("\n".join(lines))
+        cells = pa.table([pa.array(np.ones(20))] * count, names)
+        parquet.write_table(cells, folder / f"{name}.parquet")
+        np.savez(
+            folder / f"{name}.npz",
+            **dict.fromkeys(used[:3], column[:20]),
+            model_=np.ones((count, 20)),
+        )
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+    for row in [names, *[[1] * count] * 20]:
+        sheet.append(row)
+    book.save(folder / "members.xlsx")
     np.savez_compressed(folder / "rows.npz", y=column, sex=column, race=column, model_0=column)
     with gzip.open(folder / "line.csv.gz", "wb", 1) as stream:
         stream.write(b"y,sex,race,model_0\n")
@@ -62,17 +93,20 @@ def measure(folder):
                 seconds, _, peak = run("-c", READ.format(call=call), folder / f"{rows}.{kind}")
                 cells.append(f"{float(seconds):.2f} s, {peak:.2f} GB")
             print(f"| {rows:,} | {kind} | {' | '.join(cells)} |")
+
+
+def refuse(folder):
     command = "import sys; from fairens.command.cli import main; sys.exit(main())"
-    for name in ("rows.npz", "line.csv.gz"):
-        line = ["audit", folder / name, *FLAGS.split(), "--tables-only", "--out", folder / "out"]
+    for file in sorted(folder.iterdir()):
+        line = ["audit", file, *FLAGS.split(), "--tables-only", "--out", folder / "out"]
         said, seconds, peak = run("-c", command, *line)
-        print(f"{seconds:.1f} s, {peak:.2f} GB: {said}")
+        print(f"{file.name:<16}{seconds:5.1f} s, {peak:.2f} GB: {said.replace(str(file), 'It')}")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        write(Path(sys.argv[1]))
-    else:
+    parts = {"reading": (write, measure), "limits": (write_too_large, refuse)}
+    for part in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
-            run(__file__, scratch)  # apart, because a child's peak memory starts at its parent's
-            measure(Path(scratch))
+            with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts at its parent's
+                pool.submit(parts[part][0], Path(scratch)).result()
+            parts[part][1](Path(scratch))

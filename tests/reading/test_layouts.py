@@ -1,0 +1,217 @@
+"""Members that are stacked in one column, or packed into vectors, read as if side by side."""
+
+import json
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+import fairens
+from fairens import InputError
+from fairens.command.cli import main
+from fairens.intake import reader
+
+FLAGS = "--label y --group g --members p"
+RNG = np.random.default_rng(0)
+N = 200
+PEOPLE = pd.DataFrame({"y": RNG.integers(2, size=N), "g": RNG.choice(["a", "b"], N)})
+SCORES = (0.3 * PEOPLE["y"].to_numpy() + 0.7 * RNG.random((3, N))).round(3)
+VECTORS = np.stack([(1 - SCORES).round(3), SCORES], axis=-1)  # (member, row, class)
+
+pytestmark = pytest.mark.filterwarnings("ignore::fairens.errors.Note")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def load(table, flags=FLAGS, index=False):
+    table.to_csv("in.csv", index=index)
+    return reader.load("in.csv", flags)
+
+
+def in_python(table, members="p"):
+    found = fairens.audit(table, "y", sensitive_features="g", members=members, resamples=20)
+    return found.tasks[0].predictions
+
+
+def notes_of(function, *arguments, **options):
+    with warnings.catch_warnings(record=True, action="always") as notes:
+        function(*arguments, **options)
+    return " ".join(str(note.message) for note in notes)
+
+
+def assert_holds(predictions, scores):
+    np.testing.assert_allclose(predictions.probabilities[0, :, :, 1], scores, atol=1e-6)
+
+
+PRINTED = {
+    "numpy": str,
+    "list": lambda v: str(v.tolist()),
+    "tuple": lambda v: str(tuple(v)),
+    "array": lambda v: repr(v.astype(np.float32)),
+    "row": lambda v: str(v[None]),
+    "torch": lambda v: f"tensor({v.tolist()}, device='cuda:0', grad_fn=<SoftmaxBackward0>)",
+    "r": lambda v: "c({}, {})".format(*v),
+    "sql": lambda v: "{{{},{}}}".format(*v),
+    "bare": lambda v: "{} {}".format(*v),
+    "commas": lambda v: "[{}; {}]".format(*v).replace(".", ","),
+    "by rank": lambda v: json.dumps({str(c): v[c] for c in np.argsort(v)}),
+    "onnx": lambda v: str(dict(enumerate(v.tolist()))),
+    "one score": lambda v: str(v[1:]),
+    "one tensor": lambda v: f"tensor({v[1]})",
+}
+
+
+@pytest.mark.parametrize("how", PRINTED)
+def test_printed_vectors_are_read_as_their_numbers(how):
+    table = PEOPLE.assign(p=list(map(PRINTED[how], VECTORS[0])))
+    for found in (load(table), load(table, "--group g --members p"), in_python(table)):
+        assert found.classes == (0, 1)
+        assert_holds(found, SCORES[:1])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (pa.array(VECTORS[0].tolist()), SCORES[:1]),
+        (pa.array(VECTORS[0].tolist(), pa.list_(pa.float32(), 2)), SCORES[:1]),
+        (pa.array(SCORES.T.tolist(), pa.large_list(pa.float64())), SCORES),
+        (pa.array(VECTORS.swapaxes(0, 1).tolist()), SCORES),
+        (pa.array([{"0": no, "1": yes} for no, yes in VECTORS[0]]), SCORES[:1]),
+        (pa.array([{"1": v[1], "0": v[0]} for v in VECTORS[0]], pa.map_("str", "f8")), SCORES[:1]),
+        (
+            pa.array([dict(type=1, size=None, indices=None, values=v) for v in VECTORS[0]]),
+            SCORES[:1],
+        ),
+    ],
+    ids=["classes", "fixed", "members", "both", "struct", "map", "spark"],
+)
+def test_lists_in_parquet_and_in_python(cells, expected):
+    table = pa.table(PEOPLE).append_column("p", cells)
+    parquet.write_table(table, "in.parquet")
+    assert_holds(reader.load("in.parquet", FLAGS), expected)
+    assert_holds(in_python(table.to_pandas()), expected)
+
+
+def test_vectors_of_three_named_classes_follow_the_advice():
+    scores = RNG.dirichlet([1, 1, 1], N)
+    table = PEOPLE.assign(y=RNG.choice(["cat", "dog", "fox"], N), p=scores.tolist())
+    with pytest.raises(InputError, match="--classes"):
+        load(table)
+    found = load(table, f"{FLAGS} --classes fox,cat,dog")
+    order = [found.classes.index(name) for name in ("fox", "cat", "dog")]
+    np.testing.assert_allclose(found.probabilities[0, 0][:, order], scores)
+
+
+def test_a_faulty_vector_is_located_and_classes_like_vectors_stay_classes():
+    table = PEOPLE.assign(p=list(map(str, VECTORS[0])))
+    with pytest.raises(InputError, match=r"vectors of 2 numbers, but has '\[0.5\]' in row 9"):
+        load(table.assign(p=table["p"].mask(table.index == 7, "[0.5]")))
+    found = load(table.assign(p=table["p"].mask(table.index == 0)), f"{FLAGS} --drop-missing")
+    assert_holds(found, SCORES[:1, 1:])
+    bands = RNG.choice(["[0, 9]", "[10, 19]", "[20, 29]"], (2, N))
+    assert load(PEOPLE.assign(y=bands[0], p=bands[1])).classes == ("[0, 9]", "[10, 19]", "[20, 29]")
+
+
+def test_a_rule_from_vectors_decides_as_one_from_columns():
+    from fairens.command import recorded
+
+    rule = fairens.ScorePostProcessor().fit(SCORES[0], PEOPLE["y"], sensitive_features=PEOPLE["g"])
+    PEOPLE.assign(id=range(N), p=VECTORS[0].tolist()).to_parquet("in.parquet")
+    reading = reader.Reading.from_flags(f"{FLAGS} --key id")
+    recorded.save(rule, Path("rule.json"), ["g"], reading, reader.read("in.parquet", reading).slots)
+    assert main("apply rule.json in.parquet --out out.csv".split()) == 0
+    expected = rule.predict(SCORES[0], sensitive_features=PEOPLE["g"], keys=np.arange(N))
+    found = pd.read_csv("out.csv")
+    assert found["decision"].tolist() == expected.tolist()
+    assert found["p"].map(json.loads).tolist() == VECTORS[0].tolist()
+
+
+def stacked(features=0):
+    extra = pd.DataFrame(RNG.integers(9, size=(N, features))).add_prefix("x")
+    return pd.concat([PEOPLE.join(extra).assign(ansatz=f"v{m}", p=p) for m, p in enumerate(SCORES)])
+
+
+STACKED = {
+    "in order": lambda: (stacked(), False),
+    "among many columns": lambda: (stacked(300), False),
+    "person by person": lambda: (stacked().sort_index(kind="stable"), False),
+    "shuffled, with an index": lambda: (stacked(3).sample(frac=1, random_state=0), True),
+    "shuffled, with ids": lambda: (
+        stacked().reset_index(names="wer").sample(frac=1, random_state=0).reset_index(drop=True),
+        True,
+    ),
+    "nameless": lambda: (
+        stacked().set_index("ansatz", append=True).swaplevel().rename_axis([None, None]),
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("how", STACKED)
+def test_stacked_models_are_noticed_and_the_advice_gives_them(how):
+    table, index = STACKED[how]()
+    advice = re.search(
+        r"looks long.* use (--member-column '.*')\.", notes_of(load, table, index=index)
+    )
+    found = load(table, f"{FLAGS} {advice[1]}", index)
+    people = np.lexsort(found.probabilities[0, :, :, 1])
+    np.testing.assert_allclose(
+        found.probabilities[0, :, people, 1].T, SCORES[:, np.lexsort(SCORES)]
+    )
+    assert found.labels[people].tolist() == PEOPLE["y"][np.lexsort(SCORES)].tolist()
+
+
+def test_in_python_the_advice_is_to_pivot():
+    table = stacked(30).reset_index()
+    assert "DataFrame.pivot" in notes_of(in_python, table)
+    wide = table.pivot(index=["index", "y", "g"], columns="ansatz", values="p").reset_index()
+    assert_holds(in_python(wide, "v*"), SCORES)
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_models_that_lack_some_people_are_noticed(index):
+    table = stacked().iloc[np.delete(np.arange(3 * N), [50, 60, 290, 555])]
+    assert "values of 'ansatz'" in notes_of(load, table, index=index)
+    flags = f"{FLAGS} --member-column ansatz --drop-missing"
+    if not index:
+        with pytest.raises(InputError, match="needs --key"):
+            load(table, flags)
+    for key in ("", "--key 'Unnamed: 0'"):
+        found = load(table, f"{flags} {key}", index=True)
+        assert_holds(found, np.delete(SCORES, [50, 60, 90, 155], axis=1))
+
+
+def test_shuffled_models_are_never_matched_by_their_order():
+    with pytest.raises(InputError, match="needs --key"):
+        load(stacked().sample(frac=1, random_state=0), f"{FLAGS} --member-column ansatz")
+
+
+def test_a_second_stacking_column_is_noticed():
+    table = pd.concat([stacked().assign(lauf=run) for run in (1, 2)])
+    flags = f"{FLAGS} --member-column ansatz"
+    assert "use --run-column 'lauf'" in notes_of(load, table, flags)
+    assert load(table, f"{flags} --run-column lauf").probabilities.shape == (2, 3, N, 2)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_folds_sites_and_households_are_not_models(seed):
+    rng = np.random.default_rng(seed)
+    table = PEOPLE.assign(p=SCORES[0], id=range(N), home=np.arange(N) // 2, adult=[1, 2] * (N // 2))
+    table = table.assign(site=np.arange(N) // 50, coin=rng.integers(2, size=N), model="a")
+    table["fold"] = table.sample(frac=1, random_state=seed).groupby(["y", "g"]).cumcount() % 5
+    assert "long" not in notes_of(load, table, index=True)
+
+
+def test_far_too_many_members_are_refused_from_the_header():
+    names = ",".join(f"p{i}" for i in range(3_000))
+    Path("in.csv").write_text(f"y,g,{names}\na faulty row\n")
+    with pytest.raises(InputError, match="3,000 members"):
+        reader.load("in.csv", "--label y --group g --members p*")
