@@ -126,7 +126,7 @@ def _refuse_thousands(text: pd.Series) -> None:
             raise InputError(
                 f"Column {text.name!r} has {marked.iloc[0]!r} in "
                 f"{rows(marked.index, slice(None))}. Does the {name} mark thousands or decimals? "
-                f"Save the numbers with no mark for thousands, or with four decimals."
+                f"If thousands, save the numbers without it. If decimals, save four of them."
             )
 
 

@@ -156,29 +156,38 @@ def _without_stray_quotes(text: str, separator: str, width: int, done: int, path
     quoted = re.compile(rf'(?<!{inside})(?=( *"{inside}*)) *{_QUOTED}(" *(?!{inside}))?')
     starts = [0, *(end.end() for end in re.finditer(_LINE_END, text))]
     parts, copied, at, row = [], 0, 0, done + 1
+    doubts: dict[str, int] = {}  # each with the first row that raised it
     while cell := quoted.search(text, at):
-        at, own, is_closed = cell.end(), cell[1], cell[2]
+        at, own, is_closed = cell.end(), cell[1].strip(), cell[2]
         first, last = bisect(starts, cell.start()) - 1, bisect(starts, at) - 1
         if first == last and (is_closed or at < len(text)):
             continue
-        where = f"{path.name}, row {row + first}"
-        taken = [line for line in lines[first : last + 1] if line.strip()]
-        cut = [re.sub(rf'(?<!{inside})"[^"]+"(?!{inside})', "x", t).split(separator) for t in taken]
-        alike = [cells for cells in cut if len(cells) == width] if width > 1 else []
-        is_numeric = (
-            all(re.fullmatch(r" *-?[\d.,]*\d *", c) for c in column)
-            for column in zip(*alike, strict=True)
+        if not is_closed and own != '"':
+            raise InputError(f"{path}, row {row + first}: a stray quote. Delete it.")
+        share, is_plain = (
+            _likeness(lines[first : last + 1], separator, width) if is_closed else (1, True)
         )
-        if (len(alike) == len(cut) > 1 and any(is_numeric)) if is_closed else own.strip() == '"':
-            note(f"{where}: a stray quote was read as text.")
-            parts += [text[copied : cell.start()], '"' + own.strip().replace('"', '""') + '"']
-            at = copied = cell.start() + len(own)
+        if share == 1 and is_plain:
+            doubts.setdefault("a stray quote was read as text, as was any below.", row + first)
+            parts += [text[copied : cell.start()], '"' + own.replace('"', '""') + '"']
+            at = copied = cell.start() + len(cell[1])
             continue
-        if not is_closed:
-            raise InputError(f"{where}: a stray quote. Delete it.")
-        if len(alike) > max(1, len(cut) / 2):
-            note(
-                f"{where}: a cell in quotes holds lines like rows. If they are, delete the quotes."
+        if share > 0.75:
+            doubts.setdefault(
+                "a cell holds lines like rows. If they are, delete the quotes.", row + first
             )
         row -= last - first
+    for doubt, number in doubts.items():
+        note(f"{path.name}, row {number}: {doubt}")
     return "".join([*parts, text[copied:]])
+
+
+def _likeness(lines: list[str], separator: str, width: int) -> tuple[float, bool]:
+    """The share of lines that are as wide as a row, and whether that can hardly be chance."""
+    whole = rf'(?<![^{separator}])"[^"]+"(?![^{separator}])'
+    cut = [
+        re.sub(whole, "x", line).split(separator) for line in lines if line.strip(f" {separator}")
+    ]
+    kinds = [tuple(re.fullmatch(r" *-?[\d.,]*\d *", c) is None for c in cells) for cells in cut]
+    share = sum(len(cells) == width > 1 for cells in cut) / len(cut)
+    return share, len(cut) > 3 or (len(set(kinds)) == 1 and not all(kinds[0]))

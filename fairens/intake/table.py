@@ -172,12 +172,8 @@ def from_grid(
         return part.reindex(columns=positions, fill_value="")
 
     def pieces(wanted: Collection[str]) -> Iterator[pd.DataFrame]:
-        chosen = {
-            i: n
-            for i, pair in enumerate(zip(labels, names, strict=True))
-            for n in pair
-            if n in wanted
-        }
+        chosen = {i: name for i, name in enumerate(names) if name in wanted}
+        chosen |= {i: label for i, label in enumerate(labels) if label in wanted}
         headings = [heading[i] for i in chosen]
         for block in blocks():
             parts = [squared(part, list(chosen)) for part in block]
@@ -194,12 +190,9 @@ def from_grid(
 
 def _decimal_mark(body: list[list[Any]], separator: str) -> str:
     """The mark in those numbers that cannot be thousands. Semicolons go with decimal commas."""
-    cells = (
-        re.fullmatch(r" *-?(?:0([.,])\d+|\d+([.,])(?!\d{3}\b)\d+) ?%? *", str(c))
-        for r in body
-        for c in r
-    )
-    marks = Counter(hit[1] or hit[2] for hit in cells if hit)
+    number = re.compile(r" *-?(?:0([.,])\d+|\d+([.,])(?!\d{3}\b)\d+) ?%? *")
+    hits = (number.fullmatch(str(cell)) for cells in body for cell in cells)
+    marks = Counter(hit[1] or hit[2] for hit in hits if hit)
     return "," if marks[","] + (separator == ";") > marks["."] else "."
 
 

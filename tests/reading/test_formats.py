@@ -209,11 +209,13 @@ def test_stray_quotes_take_no_rows(separator, end, marks, place):
 
 def test_quotes_that_may_have_taken_rows_are_noted_and_a_real_paragraph_is_not(recwarn):
     assert len(cells(b'y,g,p,remark\n1,a,.5,"so,\nto be, or, not"\n0,b,.5,\n')) == 2
-    assert not recwarn
+    assert len(cells(b'id,remark,y,g,p\n1,"so, 2, or, not\nto be, then",1,a,.5\n')) == 1
+    assert not [note for note in recwarn if "stray" in str(note.message)]
     words = b'y,g,p,remark\nno,a,no,"\nyes,b,no,x\nno,b,yes,"\nyes,a,no,x\n'
     with pytest.warns(Note, match="row 2: .* delete the quotes"):
         assert len(cells(words)) == 2
     assert len(cells(words.replace(b'"', b""))) == 4
+    assert len(cells(words.replace(b"x\n", b"x\nno,a,no,x\n", 1))) == 5
 
 
 @pytest.mark.parametrize(

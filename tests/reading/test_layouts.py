@@ -127,7 +127,7 @@ def test_a_rule_from_vectors_decides_as_one_from_columns():
     PEOPLE.assign(id=range(N), p=VECTORS[0].tolist()).to_parquet("in.parquet")
     reading = reader.Reading.from_flags(f"{FLAGS} --key id")
     recorded.save(rule, Path("rule.json"), ["g"], reading, reader.read("in.parquet", reading).slots)
-    assert main("apply rule.json in.parquet --out out.csv".split()) == 0
+    assert main(["apply", "rule.json", "in.parquet", "--out", "out.csv"]) == 0
     expected = rule.predict(SCORES[0], sensitive_features=PEOPLE["g"], keys=np.arange(N))
     found = pd.read_csv("out.csv")
     assert found["decision"].tolist() == expected.tolist()
