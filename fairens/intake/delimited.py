@@ -19,7 +19,7 @@ from charset_normalizer import from_bytes
 from pandas.arrays import ArrowExtensionArray
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from fairens.errors import InputError, note
+from fairens.errors import InputError, note, option
 from fairens.intake.table import Block, Table, fitness, from_grid, head_of, limit_columns
 
 BLOCK = 2**23  # characters that are parsed at a time
@@ -97,7 +97,9 @@ def _encoding(path: Path, opener: Callable[[], IO[bytes]]) -> str:
     if found is None:
         raise UnicodeError
     if found.encoding == "cp1252":
-        note(f"{path.name} was read as Windows-1252. If names look wrong, give --encoding.")
+        note(
+            f"{path.name} was read as Windows-1252. If names look wrong, give {option('encoding')}."
+        )
     return found.encoding
 
 

@@ -24,7 +24,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fairens.core.names import name_key
-from fairens.errors import InputError, listed
+from fairens.errors import InputError, listed, option
 from fairens.intake.columns import find
 from fairens.intake.delimited import open_text
 from fairens.intake.table import (
@@ -146,7 +146,9 @@ def _xlsx(path: Path, keys: set[str], sheet: str) -> Table:
     best = max(titles, key=fits.__getitem__)
     rivals = [title for title in titles if fits[title][0] == fits[best][0] > 0]
     if len(rivals) > 1:
-        raise InputError(f"{path} has tables in the sheets {rivals}. Choose one with --sheet.")
+        raise InputError(
+            f"{path} has tables in the sheets {rivals}. Choose one with {option('sheet')}."
+        )
     return from_grid(path, heads[best], partial(blocks, best), keys)
 
 

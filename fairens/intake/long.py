@@ -15,7 +15,6 @@ from fairens.intake.options import Reading
 from fairens.intake.table import MOST_ROWS, Table, select
 
 Taken = Mapping[str, Sequence[str]]  # the columns that are used, by their role
-_MODEL_WORDS = r"(^|[^a-z])(model|member|seed|run|estimator|classifier|network|checkpoint)"
 _ENOUGH = 20  # people, for an agreement between two parts of a table to be more than chance
 
 
@@ -67,7 +66,9 @@ def wide(
             widened.append(
                 Slot(name, str(run), f"{member} {slot.member}", name_key(of_class) or slot.of_class)
             )
-    return pd.DataFrame(found), widened, person
+    result = pd.DataFrame(found)
+    result.attrs = used.attrs
+    return result, widened, person
 
 
 def _persons(table: pd.DataFrame, taken: Taken, case: pd.Series) -> np.ndarray:
@@ -108,8 +109,7 @@ def note_if_stacked(table: pd.DataFrame, taken: Taken, reading: Reading) -> None
         cases = case * len(sizes) + part
         if len(np.unique(cases)) == case.max() + 1:  # it only describes the members
             continue
-        is_telling = bool(re.search(_MODEL_WORDS, name_key(name)))
-        if _are_copies(traits * (case.max() + 1) + case, part, is_telling) or any(
+        if _are_copies(traits * (case.max() + 1) + case, part, "label" in taken) or any(
             _identifies(person, traits, cases) for person in persons
         ):
             way = option("run_column" if reading.member_column else "member_column", name)
@@ -120,13 +120,14 @@ def note_if_stacked(table: pd.DataFrame, taken: Taken, reading: Reading) -> None
             return
 
 
-def _are_copies(traits: np.ndarray, part: np.ndarray, is_telling: bool) -> bool:
+def _are_copies(traits: np.ndarray, part: np.ndarray, has_labels: bool) -> bool:
     """Whether the parts hold as many people of each kind, or begin with the same medley of them."""
     sizes, kinds = np.bincount(part), np.unique(traits, return_counts=True)[1]
     if sizes.min() < _ENOUGH:
         return False
     marks = np.random.default_rng(0).integers(2**26, size=traits.max() + 1)
-    if np.ptp(np.bincount(part, marks[traits])) == 0 and (np.ptp(kinds) > 0 or is_telling):
+    # A study's design may well give each part equally many of every group, but not of each class.
+    if np.ptp(np.bincount(part, marks[traits])) == 0 and (has_labels or np.ptp(kinds) > 0):
         return True
     starts = pd.Series(traits).groupby(part).head(_ENOUGH).index
     starts = traits[starts[part[starts].argsort(kind="stable")]].reshape(len(sizes), -1)

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairens.core.names import name_key
-from fairens.errors import InputError, rows
+from fairens.errors import InputError, option, rows
 from fairens.intake.columns import find, plain, texts
 
 MOST_ROWS = 50_000_000
@@ -30,7 +30,10 @@ Block = list[pd.DataFrame]  # consecutive rows, in one frame for each number of 
 
 @dataclass(frozen=True)
 class Table:
-    """An opened table. ``pieces`` streams every column that has one of some names."""
+    """An opened table. ``pieces`` streams every column that has one of some names.
+
+    A piece's ``attrs["decimal"]`` is the file's decimal mark, which `columns.numbers` consults.
+    """
 
     path: Path
     columns: list[str]
@@ -106,7 +109,7 @@ def explained(path: Path) -> Iterator[None]:
         raise
     except UnicodeError as error:
         raise InputError(
-            f"{path} is not text, or is in another encoding. Name it with --encoding."
+            f"{path} is not text, or is in another encoding. Name it with {option('encoding')}."
         ) from error
     except (
         *(ValueError, LookupError, SyntaxError, OSError, EOFError, RuntimeError),

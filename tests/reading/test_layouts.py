@@ -169,6 +169,19 @@ def test_stacked_models_are_noticed_and_the_advice_gives_them(how):
     assert found.labels[people].tolist() == PEOPLE["y"][np.lexsort(SCORES)].tolist()
 
 
+def test_a_balanced_table_is_noticed_but_a_balanced_design_is_not():
+    table = pd.read_csv(Path(__file__).parent.parent / "cases" / "stacked.csv")
+    table.columns = ["ansatz", "g", "y", "p"]
+    assert "values of 'ansatz'" in notes_of(load, table)
+    assert "long" not in notes_of(load, table.drop(columns="y"), "--group g --members p")
+
+
+def test_a_long_table_keeps_its_decimal_mark():
+    stacked().assign(w="1.234").to_csv("in.csv", sep=";", decimal=",")
+    with pytest.raises(InputError, match="point mark thousands"):
+        reader.load("in.csv", f"{FLAGS} --member-column ansatz --weight w")
+
+
 def test_in_python_the_advice_is_to_pivot():
     table = stacked(30).reset_index()
     assert "DataFrame.pivot" in notes_of(in_python, table)
