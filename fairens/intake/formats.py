@@ -147,7 +147,7 @@ def _xlsx(path: Path, keys: set[str], sheet: str) -> Table:
     rivals = [title for title in titles if fits[title][0] == fits[best][0] > 0]
     if len(rivals) > 1:
         raise InputError(
-            f"{path} has tables in the sheets {rivals}. Choose one with {option('sheet')}."
+            f"{path} has tables in the sheets {rivals}. Keep only one, or give {option('sheet')}."
         )
     return from_grid(path, heads[best], partial(blocks, best), keys)
 

@@ -109,7 +109,7 @@ def explained(path: Path) -> Iterator[None]:
         raise
     except UnicodeError as error:
         raise InputError(
-            f"{path} is not text, or is in another encoding. Name it with {option('encoding')}."
+            f"{path} is not text in UTF-8. Save it so, or give {option('encoding')}."
         ) from error
     except (
         *(ValueError, LookupError, SyntaxError, OSError, EOFError, RuntimeError),
