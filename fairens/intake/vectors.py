@@ -44,11 +44,16 @@ def spread(table: pd.DataFrame, slots: list[Slot], label: str) -> tuple[pd.DataF
     return whole, found
 
 
+def first_vectors(column: pd.Series) -> list[str]:
+    """A column's first cells as text, if they all hold vectors. Or else nothing."""
+    start = [] if column.dtype.kind in "biuf" else columns.texts(column.head(200)).tolist()
+    filled = [cell.strip() for cell in start if cell.strip().lower() not in _ABSENT]
+    return filled if all(map(_VECTOR.fullmatch, filled)) else []
+
+
 def _places(column: pd.Series, labels: pd.Series | None) -> dict[str, pd.Series]:
     """The cells at each place of a column's vectors, by the end of their name. Or else nothing."""
-    start = [] if column.dtype.kind in "biuf" else column.head(200).dropna().tolist()
-    filled = [cell for v in start if (cell := str(v).strip()).lower() not in _ABSENT]
-    if not (filled and all(map(_VECTOR.fullmatch, filled))):
+    if not (filled := first_vectors(column)):
         return {}
     if labels is not None and columns.texts(labels).isin(filled).any():
         return {}  # votes for classes with names such as "[0, 10]"
