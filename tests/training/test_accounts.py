@@ -306,7 +306,7 @@ def test_without_fork_a_fit_that_changes_a_global_is_refused_until_it_copies_it(
 
 def test_a_loader_that_cannot_start_its_processes_is_told_to_have_none():
     def share(processes):
-        class Rows(list):
+        class Rows(list):  # which cannot be pickled
             pass
 
         spawned = {"multiprocessing_context": "spawn"} if processes else {}
@@ -314,6 +314,6 @@ def test_a_loader_that_cannot_start_its_processes_is_told_to_have_none():
             iter(torch.utils.data.DataLoader(Rows([0.2]), num_workers=processes, **spawned))
         )
 
-    with pytest.raises(TrainingError, match="num_workers=0"):
+    with pytest.raises(TrainingError, match=r"(?s)local.*Rows.*num_workers=0"):
         train(lambda: share(1))
     assert train(lambda: share(0))[0] == [0.2, 0.2]

@@ -61,8 +61,8 @@ def signature(function: Any) -> inspect.Signature:
     return inspect.signature(function, **_leniently("annotation_format"))
 
 
-def annotations(kind: type) -> dict[str, Any]:
-    return inspect.get_annotations(kind, **_leniently("format"))
+def annotations(owner: type | FunctionType) -> dict[str, Any]:
+    return inspect.get_annotations(owner, **_leniently("format"))
 
 
 def _leniently(keyword: str) -> dict[str, Any]:

@@ -250,6 +250,9 @@ def _apart(modules: dict[str, Any], watch: watching.Watch) -> Iterator[None]:
             reached.extend(["the command line"] if place != 0 else [])
             return super().__getitem__(place)
 
+        def __reduce__(self) -> tuple:  # a spawned process is sent a copy
+            return list, (arguments,)
+
     before, arguments = dict(sys.modules), sys.argv
     sys.modules.update(modules)
     sys.argv = CommandLine(arguments)

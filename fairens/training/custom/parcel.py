@@ -10,8 +10,8 @@ import linecache
 import marshal
 import sys
 from contextlib import ExitStack
-from types import CodeType, ModuleType
-from typing import Any, NamedTuple
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, ForwardRef, NamedTuple
 
 import cloudpickle
 
@@ -83,6 +83,14 @@ class _Pickler(cloudpickle.Pickler):
             return _cached, (value.__wrapped__,)
         if isinstance(value, functools.cached_property):  # which holds a lock in Python 3.11
             return type(value), (value.func,), {"attrname": value.attrname}
+        if isinstance(value, ForwardRef):
+            return ForwardRef, (value.__forward_arg__,)
+        if isinstance(value, FunctionType) and (annotate := getattr(value, "__annotate__", None)):
+            # Python 3.14 would evaluate them for cloudpickle, and raise if a name is absent.
+            value.__annotations__ = code.annotations(value)
+            reduced = super().reducer_override(value)
+            value.__annotate__ = annotate  # type: ignore[attr-defined]
+            return reduced
         return super().reducer_override(value)
 
 
