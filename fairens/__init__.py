@@ -27,7 +27,7 @@ _HOMES = {
     "plot_frontier": "plots.frontier",
     "audit": "api.audit",
     "compare": "measure.comparison",
-    "train": "training.custom",
+    "train": "api.train",
     "check": "api.check",
     "Note": "errors",
 }

@@ -11,7 +11,7 @@ from fairens.core.names import GROUP_SEPARATOR, name_key, sort_key
 from fairens.core.predictions import Predictions
 from fairens.core.truth import intersection
 from fairens.errors import InputError, listed, note
-from fairens.intake import arrays, columns, decoder, doubts, long, models, truth, values
+from fairens.intake import arrays, columns, decoder, doubts, long, models, truth, values, vectors
 from fairens.intake.decoder import Contents
 from fairens.intake.members import Slot, match
 from fairens.intake.options import Reading
@@ -45,12 +45,18 @@ def gather(
         scores, classes, threshold = models.ask(parts, X, pos_label, threshold)
     given = {"y_true": y_true, "sample_weight": sample_weight, "clusters": clusters}
     scores, made_of = values.in_pandas(scores), dict[str, list[str]]()
+    if isinstance(scores, pd.Series) and vectors.first_vectors(scores):
+        scores = scores.to_frame(scores.name or "scores")
     if isinstance(scores, pd.DataFrame):
         scores, beside = scores.rename(columns=_name), beside or {"scores": range(len(scores))}
         given = {k: _column(scores, v) if isinstance(v, str) else v for k, v in given.items()}
         sensitive_features, made_of = _named_groups(scores, sensitive_features)
     index = values.check_aligned(**given, sensitive_features=sensitive_features, X=X, **beside)
-    singles = {k: values.column(v, k).set_axis(index) for k, v in given.items() if v is not None}
+    singles = {
+        name: values.column(column, name.replace("y_true", "target")).set_axis(index)
+        for name, column in given.items()
+        if column is not None
+    }
     people = {n: c.set_axis(index) for n, c in truth.attributes(sensitive_features).items()}
     made_of = made_of or {name: [name] for name in people}
     if intersect and len(people) > 1:
@@ -61,7 +67,7 @@ def gather(
         members=[members or "*"] if isinstance(members, str | None) else list(map(_name, members)),
         positive="" if pos_label is None else pos_label,
         favourable="" if favourable is None else favourable,
-        classes=() if classes is None else list(classes),
+        classes=() if classes is None else pd.Index(classes).tolist(),
         threshold=threshold,
         **options,
     )
@@ -83,7 +89,6 @@ def gather(
     others = singles.get("sample_weight"), singles.get("clusters")
     known = truth.of(index, true, scored.classes, attributes, *others, reading.missing)
     kept = truth.complete(known.lacking() | scored.lacking(), index, reading.drop_missing)
-    known = replace(known, target="target") if known.target == "y_true" else known
     return Contents(decoder.predictions(known, scored, kept, reading), slots, made_of, taken)
 
 
@@ -158,7 +163,9 @@ def _members(
     frame = frame.assign(
         **{n: c.array for n, c in (others | dict(people)).items() if n not in frame}
     )
-    long.note_if_stacked(frame, taken, reading)
+    # pandas.concat names the models that it stacks in the index.
+    levels = frame.reset_index(allow_duplicates=True) if frame.index.nlevels > 1 else frame
+    long.note_if_stacked(levels, taken, reading)
     return *long.wide(frame, taken, slots, reading)[:2], taken
 
 

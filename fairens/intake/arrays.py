@@ -48,8 +48,9 @@ def decode(
     with decoder.minding_strays(true, voters, reading):
         if not voters and len(classes) != (len(axis) or 2):
             raise InputError(
-                f"Each member needs one column for each of the classes {listed(classes)}, in a "
-                f"last axis, but has {f'those of {listed(axis)}' if axis else 'a single score'}."
+                f"Each member needs a score for each class that occurs, in a last axis that "
+                f"classes= describes. Here {listed(classes)} occur or are listed, but a member has "
+                f"{f'the scores of {listed(axis)}' if axis else 'a single score'}."
             )
         shape = (n_runs, n_members, len(index), len(classes))
         found = scores.stacked(map(by_class, names, members.values()), shape)

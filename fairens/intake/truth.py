@@ -5,6 +5,7 @@ categorical is taken exactly as given. A name that a rule knows stays the rule's
 """
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -44,12 +45,7 @@ def categories(
 ) -> pd.Categorical:
     """A column's own values as categories: sorted, unless it has categories already."""
     is_given = isinstance(column.dtype, pd.CategoricalDtype)
-    column = column.astype(np.float32) if column.dtype == np.float16 else column
-    try:
-        codes, uniques = pd.factorize(column, sort=is_given)
-    except (TypeError, pa.ArrowException) as error:
-        raise InputError(f"{column.name!r} needs one number or one text in each row.") from error
-    found = [v.item() if isinstance(v, np.generic) else v for v in uniques.tolist()]
+    codes, found = _distinct(column)
     if merge and not is_given and not all(isinstance(name, Real) for name in found):
         sizes = np.bincount(codes + 1, minlength=len(found) + 1)[1:]
         chosen = commonest(found, sizes, absent, column.name)
@@ -59,7 +55,7 @@ def categories(
     names = [name for name in dict.fromkeys(found) if name is not None and name == name]
     names = names if is_given else sorted(names, key=sort_key)
     place = {name: code for code, name in enumerate(names)}
-    recoded = np.array([*(place.get(name, -1) for name in found), -1])[codes]
+    recoded = np.array([*(place.get(name, -1) for name in found), -1], dtype=np.int32)[codes]
     return pd.Categorical.from_codes(recoded, pd.Index(names, tupleize_cols=False), validate=False)
 
 
@@ -169,11 +165,10 @@ def named(keyword: str, name: Hashable, classes: Sequence[Hashable]) -> Hashable
 
 def positions(column: pd.Series, known: Sequence[Hashable], kind: str = "class") -> np.ndarray:
     """Each row's place among names that are settled, or −1 if it has no value."""
-    found = column.array if column.dtype == "category" else categories(column, merge=False)
-    names = matched(found.categories.tolist(), known)
-    place, codes = {name: i for i, name in enumerate(known)}, found.codes
+    codes, found = _distinct(column)
+    names, place = matched(found, known), {name: i for i, name in enumerate(known)}
     for code, name in enumerate(names):
-        if name not in place and (codes == code).any():
+        if name not in place:
             raise InputError(
                 f"{column.name!r}: there is no {kind} {name!r}, in "
                 f"{rows(column.index, codes == code)}, among those known: {listed(known)}."
@@ -265,6 +260,27 @@ def weights(given: Any, missing: Sequence[str] = ()) -> np.ndarray:
     if not np.nansum(found):
         raise InputError(f"No row has a weight above 0 in {column.name!r}.")
     return found
+
+
+def _distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Each row's place among the values that occur (−1 for none), and those as Python's own."""
+    cells = column.array
+    if isinstance(cells, pd.Categorical):
+        if np.count_nonzero(np.bincount(cells.codes + 1)[1:]) < len(cells.categories):
+            cells = cells.remove_unused_categories()
+        return cells.codes, cells.categories.tolist()
+    is_numpy = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufO"
+    try:
+        codes, uniques = pd.factorize(np.asarray(cells) if is_numpy else cells)
+    except (TypeError, pa.ArrowException) as error:
+        raise InputError(f"{column.name!r} needs one number or one text in each row.") from error
+    return codes, list(map(_plain, uniques.tolist()))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _clusters(given: Any, missing: Sequence[str]) -> np.ndarray:

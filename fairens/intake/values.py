@@ -58,11 +58,13 @@ def columns(values: Any) -> list[pd.Series]:
     if isinstance(values, pd.DataFrame):
         return [each for _, each in values.items()]
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        return [pd.Series(values)]
+        return [values if isinstance(values, pd.Series) else pd.Series(values)]
     # As objects, because NumPy would turn the NaN in ["a", nan] into the text "nan".
     array = np.array(values, dtype=object) if isinstance(values, list | tuple) else as_array(values)
     array = array.astype(object) if array.dtype.kind in "US" else array
-    return [pd.Series(each, dtype=array.dtype) for each in array.reshape(len(array), -1).T]
+    return [
+        pd.Series(each, dtype=array.dtype, copy=False) for each in array.reshape(len(array), -1).T
+    ]
 
 
 def column(values: Any, name: str) -> pd.Series:
@@ -70,7 +72,7 @@ def column(values: Any, name: str) -> pd.Series:
     found = columns(values)
     if len(found) != 1:
         raise InputError(f"{name} must be one column, but has {len(found)}.")
-    return found[0].rename(found[0].name or name)
+    return found[0] if found[0].name else found[0].rename(name)
 
 
 def column_names(table: Any) -> list[str]:
@@ -93,7 +95,9 @@ def numbers(values: Any, name: str) -> np.ndarray:
     """Finite floats, with the rows on the first axis."""
     values = in_pandas(pd.DataFrame(values) if isinstance(values, Mapping) else values)
     try:
-        if isinstance(values, _PANDAS):
+        if isinstance(values, pd.Series) and np.ndim(values.iloc[0]):  # a vector in each cell
+            array = np.array(values.tolist(), dtype=float)
+        elif isinstance(values, _PANDAS):
             array = values.to_numpy(dtype=float, na_value=np.nan)
         else:
             array = as_array(values).astype(float, copy=False)

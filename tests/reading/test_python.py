@@ -240,3 +240,18 @@ def test_settings_for_the_labels_do_not_stop_a_blind_rule():
         model.fit(X, y, sensitive_features=groups)
     model.set_params(proxy_estimator=GaussianNB()).fit(X, y, sensitive_features=groups)
     assert model.rule_.needs_proxy
+
+
+def test_a_lone_column_may_hold_vectors_or_decimals():
+    vectors = pd.Series(list(np.column_stack([1 - P, P])))
+    y = pl.Series(Y).cast(pl.Decimal(20, 9))
+    pd.testing.assert_series_equal(audited(vectors, y), audited(P, Y))
+    rule = sklearn.clone(PARITY).fit(vectors, y, sensitive_features=G)
+    assert rule.classes_.tolist() == [0, 1]
+    assert gap(rule.predict_proba(P, sensitive_features=G)[:, 1]) < 1e-6
+
+
+def test_models_stacked_in_the_index_are_noticed():
+    one = pd.DataFrame({"y": Y, "g": G, "p": P})
+    with pytest.warns(Note, match="looks long.*DataFrame.pivot"):
+        audited(pd.concat({"a": one, "b": one.assign(p=P**2)}), "y", sensitive_features="g")
