@@ -23,7 +23,8 @@ class Predictions:
         probabilities: Shape (run, member, row, class). A run is one ensemble.
         labels: Each row's true class, as a position in ``classes``.
         classes: The class names. Of two classes, the second is the positive one.
-        attributes: A categorical column for each protected attribute.
+        attributes: A categorical column for each protected attribute, with the index of the
+            rows that they came from, or else their positions.
         split: What each row is for. "validation" rows fit repairs, "fairness" rows weight
             members, and any other value names a test set.
         target: The name of what is predicted.
@@ -92,7 +93,7 @@ class Predictions:
             probabilities,
             truth.labels,
             truth.classes,
-            pd.DataFrame(truth.attributes),
+            pd.DataFrame(truth.attributes, truth.index),
             split,
             truth.target,
             weights=truth.weights,
@@ -209,7 +210,7 @@ class Predictions:
             self,
             probabilities=self.probabilities[:, :, rows],
             labels=self.labels[rows],
-            attributes=self.attributes.iloc[rows].reset_index(drop=True),
+            attributes=self.attributes.iloc[rows],
             split=self.split[rows],
             weights=None if self.weights is None else self.weights[rows],
             clusters=None if self.clusters is None else self.clusters[rows],

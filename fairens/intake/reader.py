@@ -100,6 +100,7 @@ def read(path: Path | str, reading: Reading) -> Contents:
     gaps = {reading.split: split.isna()}
     known, proxy, kept = decode(table, roles, reading, true, scored, attributes, gaps)
     kept &= np.asarray(split != splits.UNUSED)
+    known = replace(known, index=pd.RangeIndex(len(table)))
     found = decoder.predictions(known, scored, kept, reading, split)
     if reading.key and not reading.cluster:
         doubts.of_keys(table[reading.key])

@@ -38,6 +38,7 @@ _TABLES = {  # each table, and what it needs
     "precision": [_LABELS],
     "auroc": [_LABELS, _SCORES],
     "members": [],
+    "instability": ["two members or two runs"],
     "forecast": ["two members"],
     "forecast_check": ["four members"],
 }
@@ -158,6 +159,11 @@ class Audit:
         return self._table("members", further.members_table, self.tasks)
 
     @cached_property
+    def instability(self) -> pd.DataFrame:
+        """The share of each group on whom two ``members`` differ, and two runs' ``ensembles``."""
+        return self._table("instability", further.instability_table, self.samples)
+
+    @cached_property
     def forecast(self) -> pd.DataFrame:
         """What a model, not a measurement, says that more members would do to each rate and gap."""
         return self._table("forecast", forecast.forecast_table, self.tasks)
@@ -229,6 +235,7 @@ class Audit:
                 len(rows.classes) == 2 or rows.favourable is not None for rows in study
             ),
             "two members": all(rows.n_members >= 2 for rows in study),
+            "two members or two runs": all(rows.n_members * rows.n_runs >= 2 for rows in study),
             "four members": all(rows.n_members >= 4 for rows in study),
         }
 

@@ -1,4 +1,6 @@
-"""Measures beyond the paper's: ratios of selection rates, precision, AUROC, and each member."""
+"""Measures beyond the paper's: ratios of selection rates, precision, AUROC, each member, and
+instability.
+"""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +9,7 @@ from fairens.core.counts import accuracy, rates, ratio
 from fairens.measure import auroc
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.change import by_group, columns
-from fairens.measure.intervals import Evidence
+from fairens.measure.intervals import Evidence, interval
 from fairens.measure.task import FEW_ROWS, Task
 
 
@@ -50,6 +52,40 @@ def auroc_table(sample: Bootstrap) -> pd.DataFrame:
     areas = np.stack([auroc.versions(sample, task.groups, c) for c in judged], axis=-1)
     rows = np.minimum(task.effective_rows["tpr"], task.effective_rows["fpr"])[:, judged]
     return by_group(sample, areas, rows, [task.predictions.classes[c] for c in judged])
+
+
+def instability_table(sample: Bootstrap) -> pd.DataFrame:
+    """The share of each group on whom two members of a run differ, and two runs' ensembles."""
+    task, table = sample.task, pd.DataFrame({"group": sample.task.group_names})
+    rows = task.effective_rows["pr"][:, 0]
+    evidence = Evidence(ratio(1, rows), np.minimum(rows, sample.people), len(table))
+    for name, differ in {"members": _members_differ, "ensembles": _ensembles_differ}.items():
+        by_run = differ(task)
+        versions = sample.means(by_run[:, None], task.groups, len(table))[:, 0]
+        low, high, _ = interval(versions, len(by_run), evidence)
+        table[name] = versions[: len(by_run)].mean(axis=0).round(12)
+        table[f"{name}_low"], table[f"{name}_high"] = low.clip(0, 1), high.clip(0, 1)
+    return table
+
+
+def _members_differ(task: Task) -> np.ndarray:
+    """By (run, row), the share of all pairs of members that decide differently."""
+    n, shares = task.predictions.n_members, task.decisions.sides[:, :, 0]
+    return (1 - (shares**2).sum(axis=0)) * (n / (n - 1) if n > 1 else np.nan)
+
+
+def _ensembles_differ(task: Task) -> np.ndarray:
+    """The same for pairs of runs, as the mean of values whose spread is the jackknife's.
+
+    Two runs are a single pair, which has no spread. A tied vote is decided by chance.
+    """
+    n, shares = task.predictions.n_runs, task.decisions.sides[:, :, 1]
+    if n == 1:
+        return np.full(shares.shape[1:], np.nan)
+    others = (shares.sum(axis=1, keepdims=True) - shares) / (n - 1)
+    own = 1 - (shares * others).sum(axis=0)
+    overall = own.mean(axis=0, keepdims=True)
+    return overall if n == 2 else overall + 2 * (n - 1) / (n - 2) * (own - overall)
 
 
 def members_table(task: Task) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The tables beyond the paper's, against scikit-learn, fairlearn and the summary."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -99,3 +100,42 @@ def test_auroc_is_exact_for_scores_that_tie_or_differ_in_their_last_bit(seed):
     wins = np.sign(scores[truth, None] - scores[~truth]) / 2 + 0.5
     expected = np.average(wins, weights=np.outer(weights[truth], weights[~truth]))
     assert auroc(scores, truth, weights) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize(("runs", "classes"), [(1, 2), (2, 3), (4, 2)])
+def test_instability_is_the_mean_over_every_pair(simulate, runs, classes):
+    weights = np.random.default_rng(0).random(900)
+    rows = simulate(runs=runs, classes=classes, weights=weights)
+    table = audit(rows, resamples=50).instability
+    members = rows.probabilities.argmax(axis=-1)
+    ensembles = rows.probabilities.mean(axis=1).argmax(axis=-1)
+    pairs = {
+        "members": [a != b for run in members for a, b in combinations(run, 2)],
+        "ensembles": [a != b for a, b in combinations(ensembles, 2)] or [np.full(900, np.nan)],
+    }
+    for name, differ in pairs.items():
+        groups = [weights * (rows.attributes["group"] == group) for group in (0, 1)]
+        expected = [np.average(np.mean(differ, axis=0), weights=group) for group in groups]
+        np.testing.assert_allclose(table[name], expected)
+        is_within = table[name].between(table[f"{name}_low"], table[f"{name}_high"], "neither")
+        assert is_within.all() or table[[name, f"{name}_low"]].isna().all(axis=None)
+
+
+def test_instabilitys_intervals_cover_a_known_truth(build):
+    def draw(rng, runs, n):
+        """Members with noise of their own, in runs that each tilt all their scores."""
+        tilts = 0.2 * rng.normal(size=(runs, 1, 1))
+        return rng.normal(size=n) + tilts + rng.normal(size=(runs, 3, n))
+
+    rng = np.random.default_rng(0)
+    large = np.concatenate([draw(rng, 2, 100)[None] for _ in range(4000)])
+    true = {
+        "members": np.mean((large[:, :, 0] > 0) != (large[:, :, 1] > 0)),
+        "ensembles": np.mean((large[:, 0].mean(1) > 0) != (large[:, 1].mean(1) > 0)),
+    }
+    samples = (build(draw(rng, 4, 400), [0, 1] * 200, [0, 0, 1, 1] * 100) for _ in range(60))
+    tables = [audit(rows, threshold=0, resamples=50).instability for rows in samples]
+    for name, value in true.items():
+        covered = [(t[f"{name}_low"].le(value) & t[f"{name}_high"].ge(value)).all() for t in tables]
+        assert np.mean(covered) >= 0.88
+        assert np.mean([t[f"{name}_high"] - t[f"{name}_low"] for t in tables]) < 0.25
