@@ -19,9 +19,10 @@ REPAIR_CASES = {
 }
 _TITLES = {name.lower(): name for name in ("Adult", "FairFace", "UTKFace", "CheXpert")}
 _TITLES["fashion_mnist"] = "FashionMNIST"
+_SIMULTANEOUS = "simultaneous 95%"  # of intervals that hold for all groups, or all pairs, at once
 _MEANINGS = {
-    "spd": "how often people are predicted to be “{class}”",
-    "eod": "how often people who really are “{class}” are recognised",
+    "spd": "how often “{class}” is predicted",
+    "eod": "how often true cases of “{class}” are found",
     "aod": "the errors made about the class “{class}”",
 }
 
@@ -97,12 +98,13 @@ def sentence(task: Task, row: dict[Any, Any]) -> str:
     name = metric_name(row["metric"])
     if np.isnan(row["ensemble"]):
         return f"{name} is undefined, because too many groups lack rows of some class."
-    subject = "Accuracy" if name == "accuracy" else name
+    subject, kind = "Accuracy" if name == "accuracy" else name, "95%"
     if row["metric"] in GAPS:
         subject = f"The {gap_name(row)} ({name})"
+        kind = _SIMULTANEOUS if task.judged(row["metric"]).sum() > 2 else kind
     if task.predictions.n_members == 1:
         interval = f"{row['ensemble_low']:.3f} to {row['ensemble_high']:.3f}".replace("-", "−")
-        return f"{subject} is {row['ensemble']:.3f} (95% interval {interval})."
+        return f"{subject} is {row['ensemble']:.3f} ({kind} interval {interval})."
     if row["significant"]:
         judgement = "which is more than noise"
     elif row["p_value"] < 0.05:
@@ -111,7 +113,7 @@ def sentence(task: Task, row: dict[Any, Any]) -> str:
         judgement = "which could be noise"
     return (
         f"{subject} went from {row['member']:.3f} for the average member to "
-        f"{row['ensemble']:.3f} for the ensemble: {_with_interval(row)}, {judgement}."
+        f"{row['ensemble']:.3f} for the ensemble: {_with_interval(row, kind)}, {judgement}."
     )
 
 
@@ -130,6 +132,33 @@ def moved_gaps(report: Audit, task: Task) -> list[dict[Any, Any]]:
         [rows["change"] > 0, rows["ensemble"] < 0], ["widened", "reversed"], "narrowed"
     )
     return rows.assign(verb=verbs).to_dict("records")
+
+
+def group_changes(report: Audit, task: Task) -> list[dict[Any, Any]]:
+    """Of the large groups' accuracies (or else positive rates), the most and least raised."""
+    rates, rate = rows_of(report.rates, task), "accuracy" if task.predictions.has_labels else "pr"
+    large = rates[(rates["rate"] == rate) & ~rates["group"].isin(task.left_out("spd"))]
+    return large.sort_values("change").iloc[[-1, 0]].to_dict("records")
+
+
+def for_paper(table: pd.DataFrame) -> pd.DataFrame:
+    """Any tidy table, narrowed: an estimate shares a cell with its interval, and a rate with its
+    change. Labels that never vary go, and so do spreads and the p-values that are not adjusted.
+    """
+    table = table.reset_index(drop=not any(table.index.names)).dropna(axis=1, how="all")
+    cells = table.map(lambda value: f"{value:.3f}" if isinstance(value, float) else value)
+    for name in ("ensemble", "change", "ratio", "value"):
+        ends = ["ensemble_low", "ensemble_high"] if name == "ensemble" else ["low", "high"]
+        if {name, *ends} <= set(cells):
+            low, high = (cells.pop(end) for end in ends)
+            cells[name] += (" (" + low + ", " + high + ")").where(table[ends[0]].notna(), "")
+    for name in table.filter(regex="_after$").columns.str.removesuffix("_after"):
+        cells[name] = cells.pop(f"{name}_before") + " → " + cells.pop(f"{name}_after")
+    same = [name for name in [*KEYS, "class"] if name in cells and cells[name].nunique() == 1]
+    cells = cells.drop(columns=[*same, *cells.filter(regex="_std$|^p_(seeds|value)$|^significant")])
+    if "metric" in cells:
+        cells["metric"] = cells["metric"].map(metric_name)
+    return cells.mask(table.isna()).rename(columns=lambda n: n.replace("_", " ").capitalize())
 
 
 def paper_table(summary: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -171,6 +200,9 @@ def _headline(report: Audit, task: Task) -> str:
             gap = f"the difference in errors between {joined(sorted([higher, lower]))}"
         elif row["class"] == task.predictions.favourable:
             gap = f"the lead of {higher} over {lower}"
+        elif row["metric"] == "eod":
+            found = f"true cases of “{row['class']}” are found more often"
+            gap = f"the gap by which {found} in {higher} than in {lower}"
         else:
             gap = f"the gap by which {higher} is predicted “{row['class']}” more often than {lower}"
         findings.setdefault(f"{row['verb']} {gap}", []).append(metric_name(row["metric"]))
@@ -180,16 +212,12 @@ def _headline(report: Audit, task: Task) -> str:
 
 
 def _gains_sentence(report: Audit, task: Task) -> str:
-    gains = rows_of(report.rates, task).query("rate == 'accuracy'")
-    large = gains[~gains["group"].isin(task.left_out("spd"))]
-    others = "the other groups" if len(large) == len(gains) else "the other large groups"
-    least, *_, most = large.sort_values("change").to_dict("records")
-    return (
-        f"Accuracy changed by {_with_interval(most)} for “{most['group']}”, and by "
-        f"{_with_interval(least)} for “{least['group']}”"
-        + (f"; {others} lie between." if len(large) > 2 else ".")
-    )
+    most, least = group_changes(report, task)
+    ends = [f"by {_with_interval(row)} for “{row['group']}”" for row in (most, least)]
+    others = "; the other large groups lie between" if task.judged("spd").any(1).sum() > 2 else ""
+    return f"Accuracy changed {ends[0]}, and {ends[1]}{others}."
 
 
-def _with_interval(row: dict[Any, Any]) -> str:
-    return f"{signed(row['change'])} (95% interval {signed(row['low'])} to {signed(row['high'])})"
+def _with_interval(row: dict[Any, Any], kind: str = _SIMULTANEOUS) -> str:
+    interval = f"{signed(row['low'])} to {signed(row['high'])}"
+    return f"{signed(row['change'])} ({kind} interval {interval})"

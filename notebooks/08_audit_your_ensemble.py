@@ -27,6 +27,9 @@ min_ratio = None  # of the lowest group's rate to the highest's, in place of the
 min_recall = None  # the least true positive rate that any group may have
 no_harm = False  # whether no group's true positive rate may fall
 blind = False  # whether the repair must decide without a person's group
+chance = True  # whether the repair may draw lots; if so, a rule without chance is saved too
+shrink = False  # whether the repair trusts the scores more than a small group's few labels
+reference = None  # the group that adverse impact is measured against, as in "race=white"
 combine = ""  # how members become an ensemble: mean, logit or vote
 resamples = 1000  # of the bootstrap
 seed = 0  # of the bootstrap, and of the split into rows that fit and judge the repair
@@ -42,21 +45,16 @@ tolerance = 0.05  # the widest gap that you would accept
 
 # %%
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 
 import fairens
-from fairens.command import recorded
-from fairens.command.report import layout, opening, repair, source
-from fairens.intake import Reading
-from fairens.lesson import Lesson, say, show, style
-from fairens.paths import bundled
+from fairens.command.report import layout
+from fairens.command.report.facts import Reading, examine
+from fairens.lesson import example_file, say, show, start, style, wording
 from fairens.plots import benefits, calibration, diversity, thresholds
-from fairens.postprocess.criteria import Goal
-from fairens.wording import named_tasks, rows_of, verdict
 
-lesson = Lesson.of("audit", globals())
+lesson = start(globals(), "audit")
 
 # %% [markdown] tags=["not-in-report"]
 # ## An audit by eye
@@ -84,54 +82,38 @@ show(tiny.summary.set_index("metric")[["member", "ensemble", "change", "low", "h
 # It does. But look at `low` and `high`: with eight people, every interval includes zero. An audit
 # has to say how sure it is, and "this sample cannot tell" is a proper answer.
 #
-# ## Your file, in three steps
+# ## Your file
 #
-# **Read it.** `reading` takes the flags of `fairens audit`, which docs/own-predictions.md explains,
-# or a dictionary of the same options. Weights, clusters and the favourable class go there too.
+# `reading` takes the flags of `fairens audit`, which docs/own-predictions.md explains, or a
+# dictionary of the same options. Weights, clusters and the favourable class go there too.
 
 # %% tags=["not-in-report"]
-path = Path(file) if file else bundled("data", "example", "adult_scores.csv.gz")
 example = "--label over_50k --favourable yes --group sex --group race --members 'model_*' --key id"
 asked = reading if file else reading or example
 options = Reading(**asked) if isinstance(asked, dict) else Reading.from_flags(asked)
 options = options if threshold is None else replace(options, threshold=threshold)
 options = replace(options, combine=combine or options.combine)
-given = source.read(path, options)
-predictions = given.contents.predictions
-predictions
 
 # %% [markdown] tags=["not-in-report"]
-# **Measure it.** This is the call that we made for the eight people. We save every table, and keep
-# any doubts that arise for the top of the report.
+# One call gathers every fact that the report states. It reads the file, and makes the audit that we
+# made of the eight people. Then half of the rows fit a rule for each attribute, and the other half
+# judge it. Notebook 04 builds such a rule by hand, and notebook 09 adds costs, budgets and
+# blindness.
+#
+# Each figure that gets a verdict is a row of the table below, with its rate, its rows and its unit.
+# The verdict compares `low` and `high` with the `limit`, and looks at nothing else.
 
 # %% tags=["not-in-report"]
-with source.noting() as doubts:
-    report = fairens.audit(predictions, resamples=resamples, random_state=seed)
-    for name, table in report.tables().items():
-        lesson.table(name, table, shown=False)
-tasks, is_ensemble = named_tasks(report), predictions.n_members > 1
-say(", ".join(report.available), lead="Saved:")
+chosen = dict(criterion=criterion, tolerance=tolerance, confidence=confidence, loss=loss)
+chosen |= dict(costs=costs, budget=budget, min_ratio=min_ratio, min_recall=min_recall)
+chosen |= dict(no_harm=no_harm, blind=blind, chance=chance, shrink=shrink)
+chosen |= dict(reference=reference, resamples=resamples, seed=seed)
+facts = examine(file or example_file, options, **chosen)
+facts.save(lesson.folder, tex=lesson.wants("tex"))
 
-# %% [markdown] tags=["not-in-report"]
-# **Try a repair.** Half of the rows fit a rule for each attribute, and the other half judge it.
-# Notebook 04 builds such a rule by hand, and notebook 09 adds costs, budgets and blindness.
-
-# %% tags=["not-in-report"]
-goal = dict(criterion=criterion, tolerance=tolerance, confidence=confidence, loss=loss)
-goal |= dict(costs=costs, budget=budget, min_ratio=min_ratio, min_recall=min_recall)
-goal |= dict(no_harm=no_harm, blind=blind)
-Goal(**goal)  # a bad setting stops here
-divided = predictions.with_tuning_rows(seed=seed)
-
-repairs, prices = {}, dict.fromkeys(predictions.attributes, "no rule could be fitted.")
-for attribute in predictions.attributes:
-    try:
-        found = repair.repair(divided, attribute, seed, proxy=given.contents.proxy, **goal)
-    except fairens.InputError as error:
-        doubts.append(f"No rule by {attribute}. {error}")
-    else:
-        repairs[attribute], prices[attribute] = found, found.cost()
-        doubts += [f"The rule by {attribute}: {caution}" for caution in found.cautions]
+report, tasks, predictions = facts.report, facts.tasks, facts.contents.predictions
+is_ensemble = predictions.n_members > 1
+show(facts.verdicts.dropna().drop(columns=["test_set", "target"]))
 
 # %% [markdown] tags=["not-in-report"]
 # ## The report
@@ -139,40 +121,58 @@ for attribute in predictions.attributes:
 # Everything from here on becomes the report's page, without the code. A cell tagged
 # `not-in-report` is left out. The page opens with what a person must know before signing it.
 
-# %%
-findings = opening.findings(given, report, criterion, tolerance, doubts, prices)
-lesson.table("findings", findings, shown=False)
+
+# %% tags=["verdict"]
+def tell(passage: str, *about: object) -> None:
+    for lead, text in facts.passage(passage, *about):
+        say(text, lead=lead)
 
 
-def tell(part: str) -> None:
-    for row in findings[findings["part"] == part].itertuples():
-        say(row.text, lead=row.lead)
-
-
-tell("audited")
+tell("verdict")
 
 # %% tags=["doubts"]
 tell("doubt")
 
-# %% tags=["verdict"]
-tell("verdict")
+# %%
+tell("audited")
+
+# %% [markdown]
+# ## The other findings
+
+# %%
+tell("detail")
+
+# %% [markdown]
+# ## Adverse impact
+#
+# The *ratio* is a group's selection rate over that of the *reference* group, on all the tested rows
+# and before any repair. For a welcome class, the four-fifths rule asks for at least 0.8. In
+# brackets is an ordinary 95% interval, for each ratio on its own.
+
+# %%
+tell("selection")
+if "adverse_impact" in report.available:
+    for task in tasks.values():
+        show(layout.impact(report, task))
 
 # %% [markdown]
 # ## How each group is treated
 #
 # The *positive rate* is the share of a group that is predicted to have a class. The *true positive
-# rate* is that share among people who really have the class, and the *false positive rate* among
-# people who do not. A *gap* is the distance between two groups' dots.
+# rate* is the share of true cases found, and the *false positive rate* that of false alarms among
+# the rest. A *gap* is the distance between two groups' dots.
 
 # %%
 shown = layout.drawn(report, report.rates)  # the ten largest groups of each attribute
 rate_names = report.tasks[0].rate_names
-heights = [0.22 * rows_of(shown, task)["group"].nunique() for task in tasks.values()]
+heights = [0.22 * wording.rows_of(shown, task)["group"].nunique() for task in tasks.values()]
 size, shared = (1.85, 0.6 + sum(heights) / len(tasks)), dict(sharex=True, sharey="row")
 figure, axes = style.panels(len(tasks), len(rate_names), size, height_ratios=heights, **shared)
 for row, (name, task) in zip(axes, tasks.items(), strict=True):
-    for ax, widest in zip(row, rows_of(report.widest, task).to_dict("records"), strict=True):
-        dots = rows_of(shown, task)
+    for ax, widest in zip(
+        row, wording.rows_of(report.widest, task).to_dict("records"), strict=True
+    ):
+        dots = wording.rows_of(shown, task)
         dots = dots[(dots["rate"] == widest["rate"]) & (dots["class"] == widest["class"])]
         places = range(len(dots), 0, -1)
         ax.hlines(places, dots["ensemble_low"], dots["ensemble_high"], color=style.ENSEMBLE)
@@ -182,31 +182,32 @@ for row, (name, task) in zip(axes, tasks.items(), strict=True):
         ax.set(title=title, ylim=(0.4, len(dots) + 0.6))
         ax.xaxis.set_major_formatter("{x:.0%}")
     style.name_row(row[0], name)
-note = "Lines: 95% intervals. At most the ten largest groups, and the class with the widest gap."
+note = "Lines: simultaneous 95% intervals. At most ten groups, and the class with the widest gap."
 lesson.figure("rates", style.finish(figure, note), report.rates)
 
 # %% [markdown]
 # A rate is only as good as the rows behind it, so each attribute's tables start with the sizes.
 # Where the true classes' shares differ between groups, even a perfect model has a gap in its
-# positive rates. In brackets are 95% intervals: the range that chance leaves open.
+# positive rates. In brackets are simultaneous 95% intervals, which hold for all groups at once.
 #
-# The *ratio* compares how often a group gets a class with the *reference*: the large group that
-# gets it most. For a welcome class, the four-fifths rule asks for at least 0.8. *Precision* is the
-# share of positive predictions that come true. *AUROC* says how well the scores rank people, from
-# 0.5 for a guess to 1.
+# *Precision* is the share of positive predictions that come true. *AUROC* says how well the scores
+# rank the rows, from 0.5 for a guess to 1.
 
 # %%
 for name, task in tasks.items():
     say(lead=name)
-    for table in (layout.sizes, layout.rates, layout.further):
-        show(table(report, task))
+    show(layout.sizes(report, task))
+    show(layout.rates(report, task))
+    if predictions.has_labels:
+        show(layout.further(report, task))
 
 # %% [markdown]
-# ## The standard gaps, and what averaging does to them
+# ## The standard gaps
 #
 # SPD is the gap in the positive rate, and EOD in the true positive rate. AOD averages the sizes of
 # the gaps in the true and false positive rates, so it has no direction. A gap of 0.05 is five
-# percentage points. With more than two groups or classes, we report the widest.
+# percentage points. With more than two groups or classes, we name the widest pair, and the interval
+# is for that pair alone.
 
 # %%
 if is_ensemble:
@@ -218,7 +219,7 @@ if is_ensemble:
 
 # %% tags=["points"]
 for name, task in tasks.items():
-    headline, details = verdict(report, task)
+    headline, details = wording.verdict(report, task)
     say(lead=name)
     say(headline, *details)
 
@@ -316,45 +317,28 @@ if report.has_scores and is_ensemble:
 # narrows a gap by serving the better-served group worse. This is called *levelling down*.
 
 # %%
-if repairs:
-    fitted = (divided.split == "validation").sum()
-    how = f"the column {options.split}" if options.split else f"a random split with seed {seed}"
-    say(
-        "A rule looks better on the rows that it was fitted on (in sample) than it will in use, so "
-        f"we judge it on others (held out). Each is fitted on {fitted:,} rows, chosen by {how}. "
-        f"Its criterion is {criterion}: groups should be alike in {repair.MEANINGS[criterion]}."
-        + " It repairs the first run." * (predictions.n_runs > 1)
-        + " It repairs the majority vote, with a tie going to the first class."
-        * (is_ensemble and predictions.votes)
-    )
-else:
-    say("No rule could be fitted, for the reasons at the top.")
-
-# %% tags=["points"]
-columns, slots = given.contents.group_columns, given.contents.slots
-for attribute, found in repairs.items():
-    name = repair.short_name(attribute, list(columns))
-    recorded.save(
-        found.rule, lesson.folder / f"rule_{name}.json", columns[attribute], options, slots
-    )
-    say(lead=f"The rule by {attribute}, saved as rule_{name}.json")
-    say(*found.judged.words)
-    lesson.table(f"people_{name}", found.judged.people, shown=False)
-    say(lead=f"How the rule by {attribute} does on the held-out rows")
-    say(*found.sentences())
-    lesson.table(f"repair_{name}", found.judged.rates, shown=layout.effects(found, attribute))
-    lesson.figure(f"frontier_{name}", fairens.plot_frontier(found.frontier), found.frontier)
+tell("fitting")
 
 # %%
-if repairs:
-    held_out = pd.DataFrame(found.judged.summary for found in repairs.values())
-    held_out.insert(0, "attribute", list(repairs))
+for attribute, found in facts.repairs.items():
+    tell("rules", found)
+    say(lead=f"The choices by {attribute}, on the held-out rows")
+    show(layout.choices(found))
+    tell("results", found)
+    show(layout.effects(found, attribute))
+    figure = fairens.plot_frontier(found.frontier)
+    lesson.figure(f"frontier_{found.name}", figure, found.frontier)
+
+# %%
+if facts.repairs:
+    held_out = pd.DataFrame(found.judged.summary for found in facts.repairs.values())
+    held_out.insert(0, "attribute", list(facts.repairs))
     swept = dict(headline=["gap_after", "accuracy_after"], by=["attribute"])  # what a sweep draws
     lesson.table("repairs", held_out, shown=False, **swept)
     say(
-        "The figures show what other tolerances would cost. The two sets of rows also differ by "
-        "chance, so compare each curve with its own star. A very tight tolerance makes the rule "
-        "fit the accidents of its sample, so the held-out gap can grow again.",
+        "The figures show what other tolerances would cost, and count every group. The two sets of "
+        "rows also differ by chance, so compare each curve with its own star. A very tight "
+        "tolerance makes the rule fit the accidents of its sample, so the held-out gap can grow.",
         "To use a rule on new rows, with a column id that identifies each person, run: "
         "fairens apply RULE.json new_scores.csv --key id --out decisions.csv",
     )
@@ -375,12 +359,11 @@ if repairs:
 # ## How this report was made
 
 # %%
-chosen = {**goal, "resamples": resamples, "seed": seed}
-say(f"{given.name}, with the SHA-256 checksum {given.checksum}", lead="Input:")
-for role, names in given.contents.taken.items():
+say(f"{facts.path.name}, with the SHA-256 checksum {facts.checksum}", lead="Input:")
+for role, names in facts.contents.taken.items():
     say(", ".join(names), lead=f"Read as the {role.replace('_', ' ')}:")
 say(options.flags(), lead="Reading:")
-settings = [f"{name} = {v}" for name, v in chosen.items() if v is not None and v is not False]
+settings = [f"{name} = {value}" for name, value in chosen.items() if value is not None]
 say(", ".join(settings), lead="Settings:")
 say(f"fairens {fairens.__version__}", lead="Version:")
 
@@ -393,7 +376,7 @@ say(f"fairens {fairens.__version__}", lead="Version:")
 # With the default parameters, these conclusions are checked.
 
 # %% tags=["not-in-report"]
-if lesson.defaults:
+if lesson.defaults and not (file or reading):
     is_gap, clear = report.summary["metric"] != "accuracy", report.summary["significant"]
     lesson.claim("Accuracy rose by more than noise.", (report.summary["low"][~is_gap] > 0).all())
     lesson.claim("No gap changed by more than noise.", not clear[is_gap].any())

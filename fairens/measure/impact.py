@@ -20,7 +20,8 @@ def references(given: Any, tasks: Sequence[Task]) -> dict[Hashable, Hashable]:
     """Check a reference group for some attributes, and spell both as the tasks do."""
     if not isinstance(given, Mapping):
         raise InputError(f"{option('reference')} maps an attribute to a group, not {given!r}.")
-    attributes, found = list(dict.fromkeys(task.attribute for task in tasks)), {}
+    attributes = list(dict.fromkeys(task.attribute for task in tasks))
+    found: dict[Hashable, Hashable] = {}
     for attribute, group in zip(matched(given, attributes), given.values(), strict=True):
         if attribute not in attributes:
             raise unknown(f"attribute (for {option('reference')})", attribute, attributes)

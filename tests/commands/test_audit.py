@@ -13,7 +13,7 @@ from fairlearn.metrics import demographic_parity_difference, equalized_odds_diff
 
 import fairens
 from fairens.command.cli import main
-from fairens.command.report import folder, repair, source
+from fairens.command.report import folder, repair
 from fairens.intake import reader
 
 OUT = Path("out")
@@ -33,7 +33,7 @@ def page():
 
 def top():
     """The text above the page's first section."""
-    return html.unescape(re.sub("<[^>]*>", "", page().split("<main>")[1].split("<h2>")[0]))
+    return html.unescape(re.sub("<[^>]*>", "", page().split("<main>")[1].split("<nav")[0]))
 
 
 def test_the_tables_agree_with_fairlearn_and_the_input_is_recorded(scores):
@@ -63,7 +63,9 @@ def test_the_report_keeps_names_as_text_and_its_rule_can_be_applied(scores, caps
     assert "By sex: " in said.out and "No rule by region" in said.err
 
     tags = set(re.findall(r"<(\w+)", page()))
-    assert tags.isdisjoint({"b", "i", "a", "script", "link", "pre"})
+    assert tags.isdisjoint({"b", "i", "script", "link", "pre"})
+    targets = re.findall(r'<a [^>]*href="(.*?)"', page())
+    assert len(targets) > 5 and all(f'id="{target[1:]}"' in page() for target in targets)
     assert set(re.findall(r'src="(.{15})', page())) == {"data:image/png;"}
     text = html.unescape(re.sub("<[^>]*>", "", page()))
     assert all(name in text for name in AWKWARD)
@@ -77,9 +79,11 @@ def test_the_report_keeps_names_as_text_and_its_rule_can_be_applied(scores, caps
     assert NOTEBOOK.read_text() == (OUT / "notes.txt").read_text() == "mine"
     assert NOTEBOOK.with_suffix(".new.ipynb").exists()
 
-    rules = list(OUT.glob("rule_*.json"))
-    assert len(rules) == 2
-    for rule in rules:
+    assert "report.html" in min(OUT.iterdir()).read_text("utf-8").splitlines()[0]
+    rules, plain = list(OUT.glob("rule_*.json")), OUT / "no_chance_sex.json"
+    assert len(rules) == 2 and plain.name in text
+    assert fairens.load_rule(plain).explain().summary["randomised"] == 0
+    for rule in [*rules, plain]:
         assert main(["apply", str(rule), "in.csv", "--out", "decisions.csv"]) == 0
 
 
@@ -151,15 +155,9 @@ def test_the_users_setting_and_wishes_reach_the_rule_and_the_file_is_read_once(s
     points = (scores.filter(like="model") * 1000).round()
     table = scores.assign(**points, w=np.resize([1, 4], 300), home=np.arange(300) // 3)
     table["guess"] = np.where(table["sex"] == "male", 0.8, 0.2)
-    read = reader.read
-
-    def read_and_move(path, reading):
-        contents = read(path, reading)
-        monkeypatch.setattr(source, "sha256", lambda path: path.rename("moved.csv").name)
-        return contents
-
-    monkeypatch.setattr(reader, "read", read_and_move)
+    monkeypatch.setattr(reader, "read", None)  # only the notebook's kernel may read it
     setting = "--group sex --threshold 600 --weight w --cluster home --favourable yes --format tex"
+    setting += " --reference sex=female"
     wishes = "--cost fn=3 --budget 0.5 --min-recall 0.3 --blind --proxy guess --min-ratio 0.8"
     assert audit(table, f"{setting} {wishes} --criterion demographic_parity") == 0
     rule = fairens.load_rule(OUT / "rule_sex.json")
@@ -168,7 +166,8 @@ def test_the_users_setting_and_wishes_reach_the_rule_and_the_file_is_read_once(s
     fitted, judged = rule.explain().people, pd.read_csv(OUT / "people_sex.csv")
     assert fitted["people"].sum() + judged["people"].sum() == pytest.approx(table["w"].sum())
     assert "threshold of 600" in top() and "100 values of 'home'" in top()
-    assert "chance decides for" in page() and (OUT / "summary.tex").exists()
+    assert "Chance decides for" in top() and (OUT / "summary.tex").exists()
+    assert set(pd.read_csv(OUT / "adverse_impact.csv")["reference"]) == {"female"}
     table.drop(columns=["sex", "outcome"]).to_csv("new.csv", index=False)
     assert main(["apply", "out/rule_sex.json", "new.csv", "--out", "decisions.csv"]) == 0
 
@@ -176,15 +175,35 @@ def test_the_users_setting_and_wishes_reach_the_rule_and_the_file_is_read_once(s
 def test_wishes_that_conflict_are_named_and_the_audit_is_still_written(scores, capsys):
     assert audit(scores, "--group sex --budget 0.1 --min-recall 0.9") == 2
     for text in (top(), capsys.readouterr().err):
-        assert re.search("No rule by sex.*budget", text) and "min_recall" in text
+        assert re.search("No rule by sex.*budget", text) and "--min-recall" in text
     assert not list(OUT.glob("rule_*"))
+
+
+def test_the_flags_for_plain_cuts_and_for_shrinking_reach_the_rule(scores):
+    assert audit(scores, "--group sex --no-chance --shrink --tolerance 0.1") == 0
+    rule = fairens.load_rule(OUT / "rule_sex.json")
+    assert (rule.chance, rule.shrink) == (False, True)
+    assert "Chance decides" not in top() and not list(OUT.glob("no_chance*"))
+
+
+def test_confidence_is_told_of_the_clusters(scores):
+    table = pd.concat([scores] * 6).assign(part=np.resize(["fit", "fit", "test"], 1800))
+    table.assign(outcome=table["model_0"] > 0.5).to_csv("in.csv", index=False)
+    flags, gaps = "--label outcome --group sex --members m* --split part", []
+    for line in (flags, f"{flags} --cluster id"):
+        goal = dict(criterion="demographic_parity", tolerance=0.2, confidence=0.95)
+        found = repair.repair(reader.load("in.csv", line), "sex", **goal)
+        gaps.append(found.rule.explain().summary["gap_after"])
+    assert gaps[1] < gaps[0] - 0.02
 
 
 def test_decisions_with_no_labels_get_a_report_of_selection_rates():
     hired = [1] * 60 + [0] * 40 + [1] * 30 + [0] * 70
     table = pd.DataFrame({"sex": ["f"] * 100 + ["m"] * 100, "m0": hired, "m1": hired})
     assert audit(table, "--group sex") == 0
-    assert "60 (60.0%)" in top() and "30 of 100 (30.0%), or 0.50 times as often" in top()
+    assert "60.0% in “f” (60 of 100 people) and 30.0% in “m” (30 of 100 people)" in top()
+    assert pd.read_csv(OUT / "adverse_impact.csv")["ratio"].tolist() == [1, 0.5]
+    assert "Checked" not in NOTEBOOK.read_text("utf-8")
     assert "ccura" not in top() and "nan" not in top().split()
 
 
@@ -230,9 +249,9 @@ def test_the_gate_follows_weights_and_never_passes_an_undefined_gap(by_hand, cap
 @pytest.mark.parametrize(
     ("favourable", "ending"),
     [
-        ("", "Allowing"),
-        ("--favourable 0", "This goes against “a”"),
-        ("--favourable 1", "against “b”"),
+        ("", ""),
+        ("--favourable 0", " This goes against “a”."),
+        ("--favourable 1", " This goes against “b”."),
     ],
 )
 def test_the_first_screen_counts_people_and_says_whom_the_gap_goes_against(
@@ -241,10 +260,11 @@ def test_the_first_screen_counts_people_and_says_whom_the_gap_goes_against(
     by_hand.loc[len(by_hand)] = ["too few", 0, 0.9]
     assert audit(by_hand, f"--group sex --tables-only {favourable}") == 0
     said = capsys.readouterr()
-    assert "predictions of “outcome = 1” are more common in “a” than in “b”, by 30.0" in said.out
-    assert "Of 100 people in “a” that are not “1”, 40 (40.0%)" in said.out
-    assert re.search(
-        f"10 of 100 .* 30 fewer in “a”. (This goes )?{ending}.*clearly above", said.out
+    headline, counts, *_ = said.out.splitlines()
+    assert re.search("false alarms is 30.0 points .* clearly above the tolerance of 5$", headline)
+    assert counts == (
+        "Where the truth is “outcome = 0”, the model wrongly predicts “outcome = 1” for 40.0% in "
+        f"“a” (40 of 100 people) and 10.0% in “b” (10 of 100 people).{ending}"
     )
     assert "too few" in said.err and "too few" not in said.out
 
@@ -252,16 +272,18 @@ def test_the_first_screen_counts_people_and_says_whom_the_gap_goes_against(
 def test_a_wider_gap_than_the_headlines_is_told_too(by_hand, capsys):
     assert audit(by_hand, "--group sex --tables-only --criterion equal_opportunity") == 0
     said = capsys.readouterr().out
-    assert "Of 100 people in “b” that really are “1”, 30 (30.0%) are missed" in said
-    assert "40.0% in “a” and 10.0% in “b”, a wider gap of 30.0 points" in said
+    assert "the gap in true cases found is 10.0 points" in said.splitlines()[0]
+    assert re.search("gap in false alarms is 30.0 points .* sets no limit on it", said)
 
 
 def test_groups_coded_as_numbers_are_not_confused_with_classes(by_hand, capsys):
     table = pd.concat([by_hand, by_hand, by_hand[:200].assign(sex="c", model=0.9)])
     assert audit(table.assign(sex=table["sex"].map({"a": 0, "b": 1, "c": 2}))) == 0
     said = capsys.readouterr().out
-    assert "more common in “sex = 2” than in “sex = 1”, by 90.0 points" in said
-    assert "largest groups, it is 40.0% in “sex = 0” and 10.0% in “sex = 1”" in said
+    assert re.search("100.0% in “sex = 2” .* and 10.0% in “sex = 1”", said)
+    assert re.search(
+        "largest groups, it does so for 40.0% in “sex = 0” .* 10.0% in “sex = 1”", said
+    )
 
 
 def test_compas_as_saved_gives_propublicas_false_positive_rates(shared, capsys):

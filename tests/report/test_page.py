@@ -44,7 +44,22 @@ def test_a_phone_never_scrolls_sideways_and_opens_on_plain_words(report):
         assert page.evaluate(PAST_THE_EDGE, "p, h3, li, .table, .figure") == []
         assert page.locator(".doubts").bounding_box()["y"] < 844
         assert not re.search("SPD|EOD|AOD|bootstrap", page.locator(".verdict").inner_text())
+        assert page.get_by_text("Who pays").bounding_box()["y"] < 844
         assert page.refused == []
+
+
+def test_a_figure_fits_until_it_is_tapped_and_a_table_keeps_its_first_column(report):
+    with open_page() as page:
+        page.set_viewport_size({"width": 390, "height": 844})
+        page.goto(report)
+        assert page.evaluate(PAST_THE_EDGE, "img") == []
+        page.locator("img").first.click()
+        assert page.locator("img").first.bounding_box()["width"] > 500
+        table = page.locator(".table").last
+        assert table.evaluate("t => { t.scrollLeft = 999; return t.scrollLeft }") > 0
+        assert table.locator("td").first.bounding_box()["x"] > 0
+        page.get_by_role("link", name="The repair").click()
+        assert 0 <= page.get_by_role("heading", name="The repair").bounding_box()["y"] < 100
 
 
 def test_a4_cuts_no_table_or_figure(report):

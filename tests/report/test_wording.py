@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from fairens.report import layout
 
 import fairens
-from fairens.command.report import layout
-from fairens.wording import verdict
+from fairens.wording import for_paper, verdict
 
 
 def verdict_on(names, shift, **options):
@@ -22,7 +22,8 @@ def verdict_on(names, shift, **options):
 def test_only_a_welcome_class_gives_a_lead(favourable, leads):
     _, headline, _ = verdict_on(["noisy", "calm"], 0, favourable=favourable)
     assert ("the lead of “calm” over “noisy”" in headline) == leads
-    assert ("“calm” is predicted “1” more often than “noisy”" in headline) != leads
+    found = "true cases of “1” are found more often in “calm” than in “noisy” (EOD)"
+    assert (found in headline) != leads
 
 
 @pytest.mark.parametrize("shift", [-0.5, 0.5])
@@ -35,3 +36,20 @@ def test_the_key_sentence_is_not_misled_by_a_group_named_like_a_gap():
     report, _, details = verdict_on(["EOD", "AOD"], 0)
     key = layout.key_sentence(report, report.tasks[0], details)
     assert key in details[2:] and key.startswith("The gap")
+
+
+def test_only_an_interval_that_covers_many_comparisons_is_called_simultaneous():
+    _, _, (accuracy, by_group, *gaps) = verdict_on(["a", "b"], 0)
+    assert "simultaneous" in by_group and not any("simultaneous" in s for s in [accuracy, *gaps])
+    rng = np.random.default_rng(0)
+    truth, groups = rng.integers(2, size=900), rng.integers(3, size=900)
+    report = fairens.audit(rng.random((3, 900)), truth, sensitive_features=groups)
+    assert all("simultaneous 95%" in gap for gap in verdict(report, report.tasks[0])[1][2:])
+
+
+def test_a_table_for_a_paper_is_narrow_and_keeps_each_estimate_with_its_interval():
+    report, *_ = verdict_on(["a", "b"], 0)
+    assert max(for_paper(table).shape[1] for table in report.tables().values()) <= 9
+    row, cells = report.summary.iloc[2], for_paper(report.summary).iloc[2]
+    assert cells["Metric"] == "EOD"
+    assert cells["Change"] == f"{row.change:.3f} ({row.low:.3f}, {row.high:.3f})"

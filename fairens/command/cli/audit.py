@@ -8,14 +8,10 @@ from typing import Any
 from fairens.command.cli.flags import FORMATS, command, positive, whole
 from fairens.errors import InputError
 from fairens.intake import Reading
+from fairens.postprocess.goal import Goal
 
-_CRITERION_HELP = (
-    "equalized_odds (default), demographic_parity, equal_opportunity, predictive_equality, "
-    "average_odds or term_by_term"
-)
 _COST_HELP = "what an error costs, as in fn=9, fp=2 or TRUE:DECISION=9; the others cost 1"
-_ALWAYS = ("criterion", "tolerance", "confidence", "loss", "resamples", "seed")
-_IF_GIVEN = ("costs", "budget", "min_ratio", "min_recall", "no_harm", "blind")
+_REFERENCE_HELP = "the group that adverse impact is measured against (the most selected)"
 
 
 def add_commands(commands: Any) -> None:
@@ -31,18 +27,11 @@ def add_commands(commands: Any) -> None:
     add("--resamples", type=positive, default=1000, metavar="N", help="of the bootstrap (1000)")
     add("--seed", type=whole, default=0, metavar="N", help="of the split and the bootstrap (0)")
     add("--format", choices=FORMATS, action="append", default=[], help="also save in this format")
+    add("--reference", action="append", metavar="COL=GROUP", help=_REFERENCE_HELP)
     Reading.add_flags(audit)
-    add = audit.add_argument_group("the repair").add_argument
-    add("--criterion", default="equalized_odds", metavar="NAME", help=_CRITERION_HELP)
-    add("--tolerance", type=float, default=0.05, metavar="X", help="the widest gap allowed (0.05)")
-    add("--confidence", type=float, metavar="X", help="such as 0.95: keep the gap on new data too")
-    add("--loss", default="unweighted", metavar="NAME", help="unweighted, weighted or balanced")
-    add("--cost", dest="costs", action="append", metavar="ERROR=X", help=_COST_HELP)
-    add("--budget", type=float, metavar="SHARE", help="at most this share is decided positive")
-    add("--min-ratio", type=float, metavar="R", help="of the lowest group's rate to the highest's")
-    add("--min-recall", type=float, metavar="R", help="the least true positive rate of any group")
-    add("--no-harm", action="store_const", const=True, help="no group's true positive rate falls")
-    add("--blind", action="store_const", const=True, help="decide without a person's group")
+    repair = audit.add_argument_group("the repair")
+    Goal.add_flags(repair, criterion="equalized_odds", tolerance=0.05, loss="unweighted")
+    repair.add_argument("--cost", dest="costs", action="append", metavar="ERROR=X", help=_COST_HELP)
 
 
 def share(text: str) -> float:
@@ -55,17 +44,20 @@ def share(text: str) -> float:
 def _audit(arguments: Namespace) -> int:
     from fairens.command.report import build
 
-    given, reading = vars(arguments), Reading.from_flags(arguments)
-    options = {name: given[name] for name in _ALWAYS}
-    options |= {name: given[name] for name in _IF_GIVEN if given[name] is not None}
-    out, tables_only, limit = arguments.out, arguments.tables_only, arguments.fail_above
-    outcome = build.audit(arguments.file, reading, out, options, tables_only, arguments.format)
-    print(outcome.text)
+    wished = Goal.from_flags(arguments)
+    goal, limit, reading = Goal(**wished), arguments.fail_above, Reading.from_flags(arguments)
+    others = {
+        name: getattr(arguments, name) for name in ("resamples", "seed", "costs", "reference")
+    }
+    options = {"confidence": None} | wished | {k: v for k, v in others.items() if v is not None}
+    how = (arguments.out, options, arguments.tables_only, arguments.format)
+    verdicts = build.audit(arguments.file, reading, *how)
     if limit is not None:
-        if failures := build.failures(outcome.report, arguments.criterion, limit):
+        if failures := build.failures(verdicts, limit):
             print(*(f"Failed: {line}" for line in failures), sep="\n", file=sys.stderr)
             return 3
-        print(f"Passed: no gap in {arguments.criterion} is above {limit:g}.")
-    if outcome.unmet:
+        print(f"Passed: no gap in {goal.criterion} is above {limit:g}.")
+    has_rule = (verdicts["decided_by"] == "rule").groupby(verdicts["attribute"]).any()
+    if goal.wishes[1:] and not (arguments.tables_only or has_rule.all()):
         raise InputError("The audit is written, but lacks a rule that you asked for: see the note.")
     return 0

@@ -3,24 +3,17 @@
 import numpy as np
 import pandas as pd
 
+from fairens.command.report import verdicts
 from fairens.command.report.repair import Repair
+from fairens.command.report.words import phrase
 from fairens.measure.audit import Audit
 from fairens.measure.task import Task
 from fairens.plots.style import NAMES
-from fairens.wording import named_tasks as named_tasks
-from fairens.wording import rows_of, sentence, signed
+from fairens.wording import rows_of, signed
 
 MOST_DRAWN = 10  # groups in one panel
 MOST_CLASSES = 6  # that a page has room for, side by side
 MOST_MEMBERS = 12  # that are listed
-
-
-def key_sentence(report: Audit, task: Task, details: object = None) -> str:
-    """The verdict's sentence on the largest significant change, or else on the widest gap."""
-    gaps = rows_of(report.summary, task).query("metric in @task.metrics")
-    changed = gaps.loc[gaps["significant"], "change"].abs()
-    ranked = changed if len(changed) else gaps["ensemble"].abs().fillna(-1)
-    return sentence(task, gaps.loc[ranked.idxmax()].to_dict())
 
 
 def drawn(report: Audit, table: pd.DataFrame) -> pd.DataFrame:
@@ -51,16 +44,26 @@ def rates(report: Audit, task: Task) -> pd.DataFrame:
 
 
 def further(report: Audit, task: Task) -> pd.DataFrame:
-    """Each group's ratio of selection rates, precision and AUROC, as far as they are known."""
-    ratios, (first, *others) = rows_of(report.ratios, task), task.predictions.classes
-    of = "the class" if others[1:] else f"“{others[0]}”"
-    if not others[1:] and task.predictions.favourable == first:  # four fifths is about this class
-        ratios, of = ratios[ratios["class"] == first].assign(**{"class": None}), f"“{first}”"
-    measures = {f"Ratio of getting {of}": ratios}
-    for name, title in {"precision": "Precision", "auroc": "AUROC"}.items():
-        if name in report.available:
-            measures[title] = rows_of(getattr(report, name), task)
-    return _side_by_side(measures, task).replace("", "reference")
+    """Each group's precision and AUROC, as far as they are known."""
+    titles = {"precision": "Precision", "auroc": "AUROC"}
+    known = [name for name in titles if name in report.available]
+    return _side_by_side({titles[n]: rows_of(getattr(report, n), task) for n in known}, task)
+
+
+def impact(report: Audit, task: Task) -> pd.DataFrame:
+    """How often each group is selected, against the reference group."""
+    rows, least = rows_of(report.adverse_impact, task).set_index("group"), report.min_ratio
+    ratios = rows[["ratio", "low", "high"]].map(verdicts.printed, limit=least, decimals=3)
+    is_other, weighted = rows.index != rows["reference"], task.predictions.weights is not None
+    flags = rows["below_ratio"].map({True: "yes", False: "no"}).where(rows["ratio"].notna(), "–")
+    columns = {
+        phrase("unit", task.predictions).capitalize(): rows["people"].map("{:,}".format),
+        "Selected": rows["selected"].map("{:,.0f}".format),
+        "Weighted rate" if weighted else "Rate": rows["rate"].map("{:.1%}".format),
+        "Ratio": np.where(is_other, [_interval(*row) for row in ratios.to_numpy()], "reference"),
+        f"Below {least:g}": flags + np.where(rows["too_small"], " (too small to judge)", ""),
+    }
+    return _grouped(pd.DataFrame(columns), task.attribute)
 
 
 def members(report: Audit, task: Task) -> pd.DataFrame:
@@ -85,14 +88,38 @@ def forecast(report: Audit, task: Task) -> pd.DataFrame:
     return table.rename(index=NAMES).reset_index(names=f"Gap by {task.attribute}")
 
 
+def choices(repair: Repair) -> pd.DataFrame:
+    """The model, the rule and its rivals side by side, on the held-out rows."""
+    columns, total = {}, repair.task.weights.sum()
+    for name, trial in repair.trials.items():
+        found, when = (
+            (trial.judged.summary, "after") if trial.rule else (repair.judged.summary, "before")
+        )
+        gaps = sorted(trial.gaps, key=lambda gap: gap.rate)
+        cells = {phrase("measure", gap).capitalize(): phrase("figure", gap) for gap in gaps}
+        cells["Target"] = phrase("target", trial)
+        shares = {"Mistakes": 1 - found[f"accuracy_{when}"], "Changed": 0, "Left to chance": 0}
+        if trial.rule:
+            shares |= {"Changed": found["changed"], "Left to chance": found["randomised"]}
+        cells |= {t: phrase("amount", repair.task, total * s, total) for t, s in shares.items()}
+        if f"cost_{when}" in found:
+            cells["Average cost"] = f"{found[f'cost_{when}']:.3f}"
+        columns[name.capitalize()] = cells
+    return pd.DataFrame(columns).reset_index(names=f"Held out, by {repair.task.attribute}")
+
+
 def effects(repair: Repair, attribute: str) -> pd.DataFrame:
-    """Each group's rates before and after the rule, on the rows that it was not fitted on."""
-    rates = repair.judged.rates
+    """Each group's rates before and after the rule, and what it loses and gains, when held out."""
+    rates, people = repair.judged.rates, repair.judged.people
     table = pd.DataFrame(index=rates.index)
     for name in ("accuracy", "pr", "tpr", "fpr"):
         pairs = rates[[f"{name}_before", f"{name}_after"]].to_numpy()
         table[NAMES[name]] = [f"{a:.3f} → {b:.3f}".replace("nan", "–") for a, b in pairs]
-    table["Changed"] = rates["changed"].map("{:.1%}".format)
+    for name in ("lose", "gain"):
+        amounts = {
+            g: phrase("amount", repair.task, n[name], n.people) for g, n in people.iterrows()
+        }
+        table[name.capitalize()] = rates.index.get_level_values("group").map(amounts)
     return _grouped(table, attribute)
 
 

@@ -1,118 +1,117 @@
-"""Fitting a rule for one attribute on some rows, judging it on the others, and saying so."""
+"""Fitting rules for one attribute on some rows, and judging them on the others."""
 
 import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
-from fairens.api.estimators import (
-    LabelPostProcessor,
-    PostProcessor,
-    ScorePostProcessor,
-    rule_input,
-)
+from fairens.api.estimators import LabelPostProcessor, PostProcessor, ScorePostProcessor, rule_input
 from fairens.api.frontier import frontier
-from fairens.command.report.opening import compared_rates, people
-from fairens.command.report.source import noting
-from fairens.core.counts import decide
+from fairens.command import recorded
+from fairens.command.report import verdicts
+from fairens.command.report.words import noting
+from fairens.core.counts import decide, one_hot
 from fairens.core.names import GROUP_SEPARATOR, name_key
 from fairens.core.predictions import TUNING_SPLITS, Predictions
 from fairens.errors import InputError, listed
-from fairens.files import safe_name
+from fairens.files import safe_name, write_csv
+from fairens.intake import Reading
+from fairens.intake.reader import Contents
+from fairens.latex import write_tex
+from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.task import Task
-from fairens.postprocess import criteria
-from fairens.postprocess.criteria import MEANINGS as MEANINGS
+from fairens.postprocess import words
 from fairens.postprocess.explanation import Explanation
-from fairens.wording import points, signed
+from fairens.wording import for_paper
 
 MOST_TERMS = 5_000  # groups × classes², beyond which a frontier takes many minutes
 
 
 @dataclass(frozen=True, eq=False)
+class Trial:
+    """One way to decide the held-out rows: the model's own, or a ``rule`` that is ``judged``."""
+
+    gaps: list[verdicts.Gap]  # the worst first
+    right: np.ndarray  # each row's chance of the right decision
+    rule: Any = None
+    judged: Any = None
+    notes: Sequence[str] = ()  # of its fit
+
+
+@dataclass(frozen=True, eq=False)
 class Repair:
-    """A fitted rule, and what it does to rows that it was not fitted on."""
+    """A rule and its rivals, on the held-out rows of ``task``.
 
-    rule: PostProcessor
-    judged: Explanation
+    The ``trials`` are "model", "rule" and, where they exist, "rule without chance" and "one cut".
+    ``lacking`` says why one of those does not.
+    """
+
+    task: Task
+    trials: dict[str, Trial]
+    lacking: dict[str, str]
     frontier: pd.DataFrame
-    margin: float  # half the width of the 95% interval of the change in accuracy
-    noise: float  # the most that sampling moves a gap on the judged rows, 19 times in 20
     cautions: list[str]
-    rows: Predictions  # the judged ones
-    small: list[Hashable]  # the groups that are too small to judge
 
-    def cost(self) -> str:
-        """What the rule achieves and costs, for the report's first screen."""
-        found, counted, n = self.judged.summary, self.judged.judged, len(self.rows.labels)
-        both = np.array([counted.confusion_before(), counted.confusion()])
-        large = [group not in self.small for group in counted.groups]
-        before, after = criteria.gap(both[:, large], self.rule.criterion)
-        gap = "the widest gap" + " between groups large enough to judge" * bool(self.small)
-        effect = f"takes {gap} from {points(before)} to {points(after)} points"
-        if not after < before:
-            effect = f"does not narrow {gap}: {points(before)} points become {points(after)}"
-        old, new = n * both.sum(axis=1) / both[0].sum()
-        sentences = [
-            f"tried on {n:,} {people(self.rows)} that it was not fitted on, a rule "
-            f"{'leaves a gap that cannot be measured' if np.isnan(after) else effect}. It changes "
-            f"{found.changed * n:,.0f} decisions and leaves {found.randomised * n:,.0f} to chance.",
-            f"Mistakes go from {n - old.trace():,.0f} to {n - new.trace():,.0f}.",
-        ]
-        if len(counted.classes) == 2:
-            sentences.append(
-                f"Of those, missed cases go from {old[1, 0]:,.0f} to {new[1, 0]:,.0f}, and wrong "
-                f"predictions of “{counted.classes[1]}” from {old[0, 1]:,.0f} to {new[0, 1]:,.0f}."
-            )
-        if self.rule.min_ratio is not None:
-            was, now = criteria.lowest_ratio(both[:, large], self.rule.criterion)
-            sentences.append(f"The lowest rate goes from {was:.0%} of the highest to {now:.0%}.")
-        if self.rule.costs is not None:
-            was, now = found.cost_before, found.cost_after
-            sentences.append(f"The average cost of a decision goes from {was:.3g} to {now:.3g}.")
-        if self.rows.votes and Task(self.rows, self.rows.attributes.columns[0]).ties:
-            sentences.append("Here a tied vote starts as the first class, and not as half of each.")
-        if self.small:
-            sentences.append("Fitting the small groups too can raise its cost.")
-        return " ".join(sentences + ["Mind the warning above."] * bool(self.cautions))
+    @property
+    def rule(self) -> PostProcessor:
+        return self.trials["rule"].rule
 
-    def sentences(self) -> list[str]:
-        """The same for a statistician: over all groups, and with the uncertainty."""
-        found, rule = self.judged.summary, self.rule
-        change = found.accuracy_after - found.accuracy_before
-        gap = "Its gap on the other rows is undefined, because a group there lacks some class."
-        if not np.isnan(found.gap_after):
-            side = "within" if found.gap_after <= rule.tolerance else "over"
-            gap = (
-                f"On rows that it was not fitted on, the rule takes the gap over all groups from "
-                f"{found.gap_before:.3f} to {found.gap_after:.3f}"
-                + f", which is {side} the tolerance of {rule.tolerance:g}"
-                * (rule.min_ratio is None)
-                + ". On this many rows, a gap between two groups is uncertain by up to "
-                + f"{self.noise:.3f}."
-                + " The widest of many gaps tends to be overstated." * (len(rule.groups_) > 2)
-            )
-        sentences = [
-            gap,
-            f"Accuracy goes from {found.accuracy_before:.3f} to {found.accuracy_after:.3f} (95% "
-            f"interval of the change: {signed(change - self.margin)} to "
-            f"{signed(change + self.margin)}).",
-        ]
-        if self.judged.goal.wishes == ["tolerance"] and rule.costs is None:
-            if found.gap_after >= found.gap_before:
-                sentences.append("The gap did not narrow, so these rows give no reason for a rule.")
-            if rule.explain().summary.gap_before <= rule.tolerance:
-                sentences.append("On the fitted rows, the model met the tolerance with no rule.")
-        if rule.confidence is None and rule.tolerance > 0:
-            sentences.append(
-                "The promise is made only for the fitted rows. To be about 95% sure that it holds "
-                "on new data, give --confidence 0.95."
-            )
-        return sentences + self.cautions
+    @property
+    def judged(self) -> Explanation:
+        return self.trials["rule"].judged
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the 95% interval of the rule's change in accuracy."""
+        gain = self.trials["rule"].right - self.trials["model"].right
+        shares, clusters = (
+            self.task.weights / self.task.weights.sum(),
+            self.task.predictions.clusters,
+        )
+        surprise = shares * (gain - shares @ gain)
+        by_cluster = surprise if clusters is None else np.bincount(clusters, surprise)
+        return 1.96 * float(np.linalg.norm(by_cluster))
+
+    @property
+    def name(self) -> str:
+        return short_name(self.task.attribute, list(self.task.predictions.attributes))
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The file that each trial is saved as, if it is."""
+        stems = {"rule": "rule", "rule without chance": "no_chance"}
+        return {t: f"{stem}_{self.name}.json" for t, stem in stems.items() if t in self.trials}
+
+    @property
+    def widened(self) -> list[tuple[verdicts.Gap, verdicts.Gap]]:
+        """The gaps before and after, where the rule makes one worse: past the limit, or all."""
+        before = {gap.rate: gap for gap in self.trials["model"].gaps}
+        least = min(0, max((gap.excess(gap.value) for gap in before.values()), default=0))
+        pairs = [(before[gap.rate], gap) for gap in self.trials["rule"].gaps]
+        return [(a, b) for a, b in pairs if b.excess(b.value) > max(least, a.excess(a.value))]
+
+    def spelt(self, trial: str) -> list[str]:
+        """A rule's promise and its cuts, with each class named beside its column."""
+        rule, target = self.trials[trial].rule.rule_, self.task.predictions.target
+        rule = replace(rule, classes=[f"{target} = {name}" for name in rule.classes])
+        return [words.promise(rule), *words.cuts(rule)]
+
+    def save(self, folder: Path, contents: Contents, reading: Reading, tex: bool) -> None:
+        """Write the rules, and the tables of what the main one does to each group."""
+        columns = contents.group_columns[self.task.attribute]
+        for trial, file in self.files.items():
+            recorded.save(self.trials[trial].rule, folder / file, columns, reading, contents.slots)
+        for kind, table in {"people": self.judged.people, "repair": self.judged.rates}.items():
+            write_csv(table, folder / f"{kind}_{self.name}.csv")
+            if tex:
+                write_tex(for_paper(table), folder / f"{kind}_{self.name}.tex")
 
 
 def repair(
@@ -121,11 +120,12 @@ def repair(
     seed: int = 0,
     *,
     proxy: np.ndarray | None = None,
-    **goal: Any,
+    resamples: int = 1000,
+    **options: Any,
 ) -> Repair:
     """Repair the first run's ensemble: fit on the "validation" rows, judge on the test rows.
 
-    ``goal`` holds a post-processor's options. Hard votes get a rule on the majority's label.
+    ``options`` are a post-processor's. Hard votes get a rule on the majority's label.
     """
     classes, (codes, groups) = predictions.classes, predictions.groups(attribute)
     if not predictions.has_labels:
@@ -133,43 +133,58 @@ def repair(
     if len(groups) * len(classes) ** 2 > MOST_TERMS:
         raise InputError(f"{len(groups)} groups of {len(classes)} classes are too many to repair.")
     rule = (ScorePostProcessor if predictions.has_scores else LabelPostProcessor)(
-        **goal | {"costs": named_costs(goal.get("costs"), classes)},
+        **options | {"costs": named_costs(options.get("costs"), classes)},
         random_state=seed,
         pos_label=classes[1] if len(classes) == 2 else None,
         threshold=predictions.ensemble_threshold,
         favourable=predictions.favourable,
     )
-    ensemble = predictions.ensemble()[0]
+    first = replace(predictions, probabilities=predictions.probabilities[:1])
+    ensemble, testing = first.ensemble()[0], ~predictions.split.isin(TUNING_SPLITS)
+    sample = Bootstrap(Task(first.take(testing), attribute), resamples, seed)
 
-    def rows(mask: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
+    def rows(mask: np.ndarray, **others: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
         truth = pd.Categorical.from_codes(predictions.labels[mask], classes)
         group = pd.Categorical.from_codes(codes[mask], groups)
-        others = {"sample_weight": predictions.weights, "proxy": proxy}
+        others["sample_weight"] = predictions.weights
         given = {name: values[mask] for name, values in others.items() if values is not None}
         return rule_input(rule, ensemble[mask], classes), truth, group, given
 
-    testing = ~predictions.split.isin(TUNING_SPLITS)
-    (values, truth, group, others), test = rows(predictions.split == "validation"), rows(testing)
-    with noting() as cautions:
+    def trial(chances: np.ndarray, *about: Any) -> Trial:
+        gaps = verdicts.gaps(sample, chances[None], rule.rule_.goal, "held out")
+        right = chances[np.arange(len(chances)), sample.task.predictions.labels]
+        return Trial(verdicts.worst(gaps), right, *about)
+
+    def tried(rule: PostProcessor, proxy: np.ndarray | None) -> Trial:
+        *fit, group, others = rows(fitting, proxy=proxy, clusters=clusters)
+        with noting() as notes:
+            rule.fit(*fit, sensitive_features=group, **others)
+        values, truth, group, others = rows(testing, proxy=proxy)
+        judged = rule.explain(values, truth, sensitive_features=group, **others)
+        chances = rule.predict_proba(values, sensitive_features=group, proxy=others.get("proxy"))
+        order = list(map(rule.classes_.tolist().index, classes))
+        return trial(chances[:, order], rule, judged, notes)
+
+    fitting = predictions.split == "validation"
+    clusters = predictions.clusters if rule.confidence else None
+    own = one_hot(decide(ensemble[testing], rule.threshold), len(classes)).astype(float)
+    with warnings.catch_warnings(action="ignore"):  # the frontier would repeat each fit's notes
         try:
-            rule.fit(values, truth, sensitive_features=group, **others)
+            main = tried(rule, proxy)
         except InputError as error:
             raise InputError(f"Among the rows set aside for fitting: {error}") from error
-    with warnings.catch_warnings(action="ignore"):  # the frontier would repeat each caution
-        explanation = rule.explain(*test[:2], sensitive_features=test[2], **test[3])
-        others |= {"tolerances": _tolerances(rule), "held_out": test}
-        curve = frontier(rule, values, truth, sensitive_features=group, **others)
-
-    cautions += _leaves_threshold(rule, predictions)
-    held_out, whole = predictions.take(testing), Task(predictions, attribute)
-    chances = rule.predict_proba(test[0], sensitive_features=test[2], proxy=test[3].get("proxy"))
-    right = chances[np.arange(len(chances)), test[1].set_categories(rule.classes_.tolist()).codes]
-    gain = right - (decide(ensemble[testing], rule.threshold) == held_out.labels)
-    rates = compared_rates(rule.criterion)
-    small = [name for name in groups if any(name in whole.left_out(rate) for rate in rates)]
-    uncertainty = _uncertainty(Task(held_out, attribute), gain, rates)
-    small = small if len(small) <= len(groups) - 2 else []
-    return Repair(rule, explanation, curve, *uncertainty, cautions, held_out, small)
+        trials, lacking = {"model": trial(own), "rule": main}, {}
+        for name, changes in _rivals(rule).items():
+            try:
+                rival = clone(rule).set_params(**changes)
+                trials[name] = tried(rival, None if name == "one cut" else proxy)
+            except InputError as error:
+                lacking[name] = str(error)
+        *fit, group, others = rows(fitting, proxy=proxy, clusters=clusters)
+        others |= {"tolerances": _tolerances(rule), "held_out": rows(testing, proxy=proxy)}
+        curve = frontier(rule, *fit, sensitive_features=group, **others)
+    cautions = [*main.notes, *_leaves_threshold(rule, first)]
+    return Repair(sample.task, trials, lacking, curve, cautions)
 
 
 def named_costs(costs: Any, classes: Sequence[Hashable]) -> Any:
@@ -201,6 +216,19 @@ def short_name(attribute: str, among: Sequence[str]) -> str:
     return safe_name(names[attribute] if is_unique else attribute)
 
 
+def _rivals(rule: PostProcessor) -> dict[str, dict[str, Any]]:
+    """The options by which each rival differs. One cut keeps only the aim and the budget."""
+    rivals: dict[str, dict[str, Any]] = {}
+    if rule.explain().summary["randomised"] > 0:
+        rivals["rule without chance"] = {"chance": False}
+    if rule.takes == "scores" and len(rule.classes_) == 2:
+        unfair = dict(
+            tolerance=1.0, min_ratio=None, min_recall=None, no_harm=False, confidence=None
+        )
+        rivals["one cut"] = dict(unfair, blind=True, chance=False, shrink=False)
+    return rivals
+
+
 def _leaves_threshold(rule: PostProcessor, predictions: Predictions) -> list[str]:
     """Warn if a rule buys accuracy by giving up a quarter of the cases that the model finds."""
     if len(rule.classes_) > 2 or rule.costs is not None or rule.budget is not None:
@@ -226,13 +254,3 @@ def _tolerances(rule: PostProcessor) -> list[float]:
         own, widest = 1 - rule.min_ratio, 1 - fitted["ratio_before"]
     steps = np.linspace(0, max(widest, 0.02), 13 if len(rule.classes_) == 2 else 4)
     return sorted({*steps[bool(rule.confidence) :].round(4).tolist(), own})
-
-
-def _uncertainty(task: Task, gain: np.ndarray, rates: list[str]) -> tuple[float, float]:
-    """`Repair`'s margin, from each row's paired gain, and its noise, from the smallest groups."""
-    shares, clusters = task.weights / task.weights.sum(), task.predictions.clusters
-    surprise = shares * (gain - shares @ gain)
-    by_cluster = surprise if clusters is None else np.bincount(clusters, surprise)
-    sizes = np.hstack([task.effective_rows[rate][:, task.judged_classes] for rate in rates])
-    variance = (0.25 / np.sort(sizes, axis=0)[:2].clip(1)).sum(axis=0).max()
-    return 1.96 * float(np.linalg.norm(by_cluster)), min(1, 1.96 * np.sqrt(variance))

@@ -1,7 +1,25 @@
-"""The released path of `fairens.command.report.opening`."""
+"""The first screen, from the pieces that the second release's notebook gathered itself."""
 
-import sys
+from pathlib import Path
+from typing import Any
 
-from fairens.command.report import opening
+import pandas as pd
 
-sys.modules[__name__] = opening
+from fairens.command.report.facts import Facts, Goal, Reading
+
+
+def findings(
+    source: Any,
+    report: Any,
+    criterion: str,
+    tolerance: float,
+    doubts: Any = (),
+    repairs: Any = None,
+) -> pd.DataFrame:
+    about = (source.contents, report, Goal(criterion, tolerance), [*source.doubts, *doubts])
+    rows = Facts(Path(source.name), Reading(), *about).findings.replace(
+        {"part": {"detail": "verdict"}}
+    )
+    for attribute, text in (repairs or {}).items():
+        rows.loc[len(rows)] = ["verdict", f"What a repair by {attribute} would cost:", text]
+    return rows

@@ -1,7 +1,16 @@
-"""The released path of `fairens.command.report.source`."""
+"""A file as the second release's notebook read it."""
 
-import sys
+from pathlib import Path
+from types import SimpleNamespace
 
-from fairens.command.report import source
+from fairens.command.report.facts import checksum
+from fairens.command.report.words import noting
+from fairens.intake import Reading, reader
 
-sys.modules[__name__] = source
+
+def read(path: Path, reading: Reading) -> SimpleNamespace:
+    with noting() as doubts:
+        contents = reader.read(path, reading)
+    return SimpleNamespace(
+        name=path.name, checksum=checksum(path), contents=contents, doubts=doubts
+    )
