@@ -10,6 +10,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from fairens.api.train import train as train_own
 from fairens.core.predictions import Predictions
 from fairens.datasets import (
     adult,
@@ -24,7 +25,6 @@ from fairens.datasets import (
 )
 from fairens.errors import InputError, listed, unknown
 from fairens.training import controlled, recipes, selection
-from fairens.training.custom import train as train_own
 from fairens.training.ensembles import train
 from fairens.training.plan import Network, Recipe, Seed
 from fairens.training.problem import Problem
