@@ -35,7 +35,7 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
             f"{option('chance', False)}. Allow chance, or merge some groups or classes."
         )
     limits = [wishes.compared(goal, n_classes), *wishes.floors(goal, n_classes)]
-    is_separable = grid.run and not grid.blind and sum(limit.pooled for limit in limits) <= 1
+    is_separable = grid.run and not grid.bands and sum(limit.pooled for limit in limits) <= 1
     search = _by_group if is_separable else _in_whole_numbers
 
     def margins_of(rule: np.ndarray) -> list[np.ndarray]:
@@ -133,7 +133,8 @@ def _by_group(
         )
 
     worth = by_cut(gain[..., 0], gain[..., 1])
-    allowed = np.arange(grid.width + 1) <= np.array(grid.lengths)[:, None]
+    allowed = grid.by_group([np.ones(length, bool) for length in grid.lengths])
+    allowed = np.insert(allowed, 0, True, axis=1)
     supply, demand = np.zeros(worth.shape), 0
     for floor, margin in zip(limits[1:], margins[1:], strict=True):
         if floor.pooled:
@@ -143,11 +144,18 @@ def _by_group(
     (ratio, tolerance), mix = goal.band, criteria.terms(goal.criterion, 2).mix
     terms, reach = rates(limits[0]) @ mix, (margins[0] @ abs(mix))[:, None]
     offers, asks = terms - reach, ratio * (terms + reach) - tolerance - SLACK / 2
-    group, cut = np.nonzero(allowed)
-    columns = (table[allowed] for table in (worth, supply, offers, asks))
-    if (picks := _Cuts(len(counts), demand, group, *columns).search()) is None:
-        return None
-    return np.eye(2)[(np.arange(grid.width) >= cut[picks, None]) * 1]
+    if grid.blind:  # there is one cut for everybody, so try them all
+        allowed = allowed.all(axis=0) & (supply.sum(axis=0) >= demand)
+        for group, asked in enumerate(asks):
+            allowed &= (asked <= np.delete(offers, group, axis=0)).all(axis=(0, 2))
+        cuts = np.where(allowed, worth.sum(axis=0), -np.inf).argmax().repeat(len(counts))
+        cuts = cuts if allowed.any() else None
+    else:
+        group, cut = np.nonzero(allowed)
+        columns = (table[allowed] for table in (worth, supply, offers, asks))
+        picks = _Cuts(len(counts), demand, group, *columns).search()
+        cuts = None if picks is None else cut[picks]
+    return None if cuts is None else np.eye(2)[(np.arange(grid.width) >= cuts[:, None]) * 1]
 
 
 class _Branch(NamedTuple):

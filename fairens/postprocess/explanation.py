@@ -118,7 +118,7 @@ class Explanation:
     def _refitted(self) -> dict[str, Rule]:
         rule, grid = self.fitted, self.fitted.grid
         unknowns = len(grid.cells) * grid.width * rule.n_classes
-        is_searchable = (grid.run and not grid.blind) or unknowns <= SEARCHABLE
+        is_searchable = (grid.run and not grid.bands) or unknowns <= SEARCHABLE
         if not (is_searchable and rule.changed()["randomised"].any()):
             return {}
         from fairens.postprocess import cuts  # applying a rule needs no solver
