@@ -195,21 +195,27 @@ class _Cuts:
             if bound <= most:
                 continue
             clash = (self.asks[enough, None] - self.offers[enough]) * others
-            if clash.max() > 0:  # split the group that asks too much, midway to the offer
-                group, other, term = np.unravel_index(clash.argmax(), clash.shape)
-                key, middle = self.asks[:, term], self.offers[enough[other], term]
-                middle = min(middle + clash.max() / 2, np.nextafter(key[enough[group]], -1))
-            else:
-                if self.worth[enough].sum() > most:
-                    found, most = enough, self.worth[enough].sum() + 1e-15
-                group = np.argmax(self.supply[enough] - self.supply[short])
-                if self.supply[enough[group]] == self.supply[short[group]]:
-                    continue
-                key, middle = self.supply, self.supply[short[group]]
+            if clash.max() <= 0 and self.worth[enough].sum() > most:
+                found, most = enough, self.worth[enough].sum() + 1e-15
             cuts = cuts[bound - regret > most]
-            rest, below = self.group[cuts] != group, key[cuts] <= middle
-            stack += self._branches([cuts[rest | below], cuts[rest | ~below]])
+            if clash.max() > 0:
+                group, other, term = np.unravel_index(clash.argmax(), clash.shape)
+                stack += self._branches(self._apart(cuts, enough[group], enough[other], term))
+            elif (extra := self.supply[enough] - self.supply[short]).any():
+                rest = self.group[cuts] != extra.argmax()
+                less = self.supply[cuts] <= self.supply[short[extra.argmax()]]
+                stack += self._branches([cuts[rest | less], cuts[rest | ~less]])
         return found
+
+    def _apart(self, cuts: np.ndarray, one: int, other: int, term: np.intp) -> list[np.ndarray]:
+        """Two sets that hold every rule between them, but never both of two cuts that clash."""
+        asked, offered = self.asks[one, term], self.offers[other, term]
+        middle = min((asked + offered) / 2, np.nextafter(asked, -np.inf))
+        modest = self.asks[cuts, term] <= middle
+        if self.asks[other, term] <= middle:  # either no group asks for more, or all offer more
+            return [cuts[modest], cuts[~modest | (self.offers[cuts, term] > middle)]]
+        rest = self.group[cuts] != self.group[one]  # a wide margin may ask more than it offers
+        return [cuts[rest | modest], cuts[rest | ~modest]]
 
     def _branches(self, sets: list[np.ndarray]) -> list[_Branch]:
         """Those that may hold a rule, with the most promising last."""
