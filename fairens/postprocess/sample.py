@@ -49,10 +49,14 @@ class Sample:
         """Find the best rule that meets the goal, if there is one. Every rule is verified here."""
         goal, rows = replace(self.goal, **changes), self.rows
         criteria.check_defined(self._origins.sum(axis=0), goal, rows.groups, rows.classes)
-        if goal.shrink:
-            if (rule := self._shrunk.attempt(**changes | {"shrink": False})) is None:
-                return None
-            return replace(rule.recounted(rows), goal=goal, shrunk=rule.tally.counts)
+        if not goal.shrink:
+            return self._verified(goal)
+        if (rule := self._shrunk._verified(goal)) is None:
+            return None
+        return replace(rule.recounted(rows), shrunk=rule.tally.counts)
+
+    def _verified(self, goal: Goal) -> Rule | None:
+        rows = self.rows
         grid, tally = self._cut(goal)
         if (solution := self._solve(goal, grid, tally)) is None:
             return None
@@ -115,10 +119,11 @@ class Sample:
             if goal.confidence:
                 return self._cautious
             return self._shared_quantiles if goal.blind else self._hulls
+        # A margin will take up part of the tolerance. Under shrink, the stronger tilt does better.
+        halved = replace(goal, tolerance=goal.tolerance / 2)
         if not goal.confidence:
-            return self._tilts(goal, FEWEST_ROWS)
-        if goal.bound == "normal":  # the margin will take up part of the tolerance
-            halved = replace(goal, tolerance=goal.tolerance / 2)
+            return self._tilts(halved if goal.shrink else goal, FEWEST_ROWS)
+        if goal.bound == "normal":
             return self._tilts(halved, FEWEST_ROWS_WITH_CONFIDENCE)
         # The proof needs cells that are fixed in advance, so only the likeliest class counts.
         return self._count([Tilts(1.0, np.eye(n_classes), pairs=np.empty((0, 2), int))] * n_parts)
@@ -136,11 +141,13 @@ class Sample:
 
     @cached_property
     def _shrunk(self) -> "Sample":
-        return Sample(smoothing.shrunk(self.rows), self.goal)
+        from fairens.postprocess.shrinking import shrunk  # applying a rule needs no calibration
+
+        return Sample(shrunk(self.rows), self.goal)
 
     @cached_property
     def _calibrations(self) -> list[tilt.Calibration]:
-        return [tilt.calibrate(rows.predictions, rows.labels, rows.weights) for rows in self._parts]
+        return list(map(tilt.calibrate, self._parts))
 
     @cached_property
     def _before(self) -> np.ndarray:

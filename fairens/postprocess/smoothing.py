@@ -4,7 +4,6 @@ They shape the gains, and may add constraints. A promise always rests on the tru
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,22 +11,6 @@ from scipy.special import logit
 
 from fairens.postprocess.grid import Bands, Grid, Rows, Tally
 from fairens.postprocess.tilt import Calibration
-
-
-def shrunk(rows: Rows) -> Rows:
-    """Each row once for each class, weighted by its label pulled towards its calibrated scores."""
-    from sklearn.linear_model import LogisticRegression
-
-    n_classes, x = len(rows.classes), rows.predictions
-    x = np.eye(n_classes)[x] if x.dtype.kind == "i" else x
-    x = np.log(np.maximum(x if x.ndim == 2 else np.column_stack([1 - x, x]), 1e-6))
-    x = np.hstack([x, np.eye(len(rows.groups))[rows.codes]])
-    chances = LogisticRegression().fit(x, rows.labels, rows.weights).predict_proba(x)
-    sizes = np.bincount(rows.codes)
-    trust = (sizes / (sizes + 3000))[rows.codes, None]
-    soft = trust * np.eye(n_classes)[rows.labels] + (1 - trust) * chances
-    row, label = np.nonzero(soft)
-    return replace(rows.take(row), labels=label, weights=rows.mass[row] * soft[row, label])
 
 
 def labels_by_curve(grid: Grid, tally: Tally) -> np.ndarray:

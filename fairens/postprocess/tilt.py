@@ -17,6 +17,7 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from fairens.postprocess import criteria
+from fairens.postprocess.grid import Rows
 
 SMOOTHING = 0.03  # the temperature of the softmax that stands in for the argmax, in rows
 MOST_ROWS = 4_000  # of one part: more would cost time, and barely move the cells
@@ -30,16 +31,20 @@ class Calibration(NamedTuple):
     chances: np.ndarray
 
 
-def calibrate(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> Calibration:
+def evenly(rows: Rows) -> np.ndarray:
+    """At most `MOST_ROWS` positions, evenly by weight from a sorted order, and not the given one."""
+    scores, n = rows.predictions.reshape(len(rows.labels), -1), len(rows.labels)
+    order = np.lexsort((*scores.T, scores.max(axis=1), scores.argmax(axis=1), rows.labels))
+    if rows.weights is None:
+        return order[:: math.ceil(n / MOST_ROWS)]
+    taken, reached = min(n, MOST_ROWS), rows.weights[order].cumsum()
+    return order[reached.searchsorted((np.arange(taken) + 0.5) / taken * reached[-1])]
+
+
+def calibrate(rows: Rows) -> Calibration:
     """Fit a part's calibration by maximum likelihood."""
-    # Rows are taken evenly from a sorted order, so that nothing depends on the order they came in.
-    rows = np.lexsort((*scores.T, scores.max(axis=1), scores.argmax(axis=1), labels))
-    if weights is None:
-        rows = rows[:: math.ceil(len(labels) / MOST_ROWS)]
-    else:
-        taken, reached = min(len(labels), MOST_ROWS), weights[rows].cumsum()
-        rows = rows[reached.searchsorted((np.arange(taken) + 0.5) / taken * reached[-1])]
-    scores, labels = scores[rows], labels[rows]
+    some = evenly(rows)
+    scores, labels = rows.predictions[some], rows.labels[some]
     logs = np.ascontiguousarray(np.log(np.maximum(scores, 1e-6)).T)
     truth = np.arange(len(logs))[:, None] == labels
     neutral = np.append(1.0, np.zeros(len(logs)))

@@ -111,7 +111,7 @@ def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:
     ways = ", or ".join(stated(nearest(start, wish, can_meet), wish) for wish in alone)
     named = " and ".join(stated(goal, wish) for wish in clashing)
     fault = f"These wishes conflict: {named}." if clashing[1:] else f"No rule can meet {named}."
-    for name in ("confidence", "blind", "chance"):
+    for name in ("confidence", "blind", "chance", "shrink"):
         plain = replace(goal, **{name: getattr(Goal, name)})
         if plain != goal and can_meet(plain):
             rest += f" Without {stated(goal, name)}, all the wishes can be met."

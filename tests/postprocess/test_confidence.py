@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom, norm
 
-from fairens import LabelPostProcessor, ScorePostProcessor
+from fairens import LabelPostProcessor, ScorePostProcessor, load_rule
 from fairens.postprocess.confidence import SmallSampleWarning
 from fairens.postprocess.criteria import gap
 from fairens.postprocess.goal import CRITERION
@@ -134,3 +134,27 @@ def test_the_margin_of_weighted_rows_is_the_sandwich_one():
     means = np.average(chance, axis=1, weights=w)
     variance = ((w * (chance - means[:, None]) / w.sum(axis=1, keepdims=True)) ** 2).sum()
     assert np.ptp(means) + norm.isf(0.025) * np.sqrt(variance) == pytest.approx(0.05, abs=1e-4)
+
+
+@pytest.mark.parametrize("chance", [True, False])
+def test_ten_copies_of_each_person_count_as_one(draw, tmp_path, chance):
+    scores, y, g = draw(3000)
+    rule = ScorePostProcessor(
+        "demographic_parity", 0.1, confidence=0.95, budget=0.45, chance=chance
+    )
+    once = rule.fit(scores, y, sensitive_features=g).explain().summary
+    ids = np.arange(3000).repeat(10)
+    careless = rule.fit(scores[ids], y[ids], sensitive_features=g[ids]).explain().summary
+    rule.fit(scores[ids], y[ids], sensitive_features=g[ids], clusters=ids).save(tmp_path / "r.json")
+    told = load_rule(tmp_path / "r.json").explain()
+    assert told.summary.tolist() == pytest.approx(once.tolist(), abs=1e-3)
+    assert careless.gap_after > once.gap_after + 0.015 and "clusters of rows" in told.words[0]
+
+
+def test_the_margin_without_chance_is_the_textbook_one(draw):
+    scores, y, g = draw(40_000)
+    rule = ScorePostProcessor("demographic_parity", 0.05, confidence=0.95, chance=False)
+    decided = rule.fit(scores, y, sensitive_features=g).predict(scores, sensitive_features=g)
+    a, b = decided[g == "a"], decided[g == "b"]
+    margin = norm.isf(0.025) * np.sqrt(a.var() / len(a) + b.var() / len(b))
+    assert 0.047 < abs(a.mean() - b.mean()) + margin <= 0.05

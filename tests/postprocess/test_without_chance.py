@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from fairens import InputError, LabelPostProcessor, Note, ScorePostProcessor, check, load_rule
+from fairens.postprocess import cuts
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.Note")
 
@@ -61,8 +62,8 @@ def test_it_is_the_best_of_all_cuts(draw, kind, cases):
         levels = [200, 60, 14, 8][n_parts - 1]
         x = np.ceil(scores * levels) / levels
         w, own = rng.gamma(2, size=240) if seed % 2 else np.ones(240), (x > 0.5) * 1
-        cuts = np.array(list(product(np.append(-1, np.unique(x)), repeat=n_parts)))
-        decisions, make = (x > cuts[:, part]) * 1, ScorePostProcessor
+        edges = np.array(list(product(np.append(-1, np.unique(x)), repeat=n_parts)))
+        decisions, make = (x > edges[:, part]) * 1, ScorePostProcessor
         if kind == "labels":
             tables = np.array(list(product([0, 1], repeat=2 * n_parts)))
             x, decisions, make = own, tables[:, 2 * part + own], LabelPostProcessor
@@ -128,3 +129,19 @@ def test_many_classes_get_a_verified_rule_or_a_refusal(draw, make):
     assert make.takes == "labels" or rule.explain().summary.accuracy_after > 0.65
     with pytest.raises(InputError, match="too many for chance=False"):
         make("demographic_parity", chance=False).fit(x, y, sensitive_features=np.arange(2000) % 200)
+
+
+def test_the_search_is_exact_when_one_group_has_a_wide_margin():
+    rng, group, solved = np.random.default_rng(0), np.arange(4).repeat(6), 0
+    picks = np.array(list(product(*np.arange(24).reshape(4, 6))))
+    for _ in range(100):
+        worth, supply, terms = rng.random(24), rng.random(24), rng.random((24, 2))
+        reach = np.where(group == 0, 0.3, 0.02)[:, None]
+        offers, asks = terms - reach, terms + reach - 0.55
+        clashes = (asks[picks, None] > offers[picks][:, None]).any(axis=-1) & ~np.eye(4, dtype=bool)
+        kept = ~clashes.any(axis=(1, 2)) & (supply[picks].sum(axis=1) >= 2.2)
+        found = cuts._Cuts(4, 2.2, group, worth, supply, offers, asks).search()
+        solved += kept.any()
+        best = picks[kept][worth[picks[kept]].sum(axis=1).argmax()] if kept.any() else None
+        assert np.array_equal(found, best)
+    assert solved > 50
