@@ -49,7 +49,7 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
         surpluses = _surpluses(goal, limits, rates, margins_of(rule))
         return all(surplus.min() >= -SLACK for surplus in surpluses)
 
-    found = list(filter(holds, _constants(gain.shape)))
+    found = list(filter(holds, [np.eye(n_classes)[grid.unadjusted], *_constants(gain.shape)]))
     margins = [0 * margin for margin in margins_of(np.zeros(gain.shape))]
     for _ in range(MOST_ROUNDS if goal.confidence else 1):
         if (rule := search(gain, tally.counts, goal, grid, limits, margins)) is None:
@@ -135,12 +135,14 @@ def _by_group(
     worth = by_cut(gain[..., 0], gain[..., 1])
     allowed = grid.by_group([np.ones(length, bool) for length in grid.lengths])
     allowed = np.insert(allowed, 0, True, axis=1)
+    is_own = np.arange(grid.width + 1) == (grid.unadjusted == 0).sum(axis=1, keepdims=True)
     supply, demand = np.zeros(worth.shape), 0
     for floor, margin in zip(limits[1:], margins[1:], strict=True):
         if floor.pooled:
             supply, demand = rates(floor)[..., 0], floor.level + margin.item() - SLACK / 2
         else:
-            allowed &= (rates(floor) - margin[:, None] >= floor.level - SLACK / 2).all(axis=2)
+            is_above = (rates(floor) - margin[:, None] >= floor.level - SLACK / 2).all(axis=2)
+            allowed &= is_above | (is_own & floor.relative)  # no change needs no margin
     (ratio, tolerance), mix = goal.band, criteria.terms(goal.criterion, 2).mix
     terms, reach = rates(limits[0]) @ mix, (margins[0] @ abs(mix))[:, None]
     offers, asks = terms - reach, ratio * (terms + reach) - tolerance - SLACK / 2

@@ -32,7 +32,7 @@ class Calibration(NamedTuple):
 
 
 def evenly(rows: Rows) -> np.ndarray:
-    """At most `MOST_ROWS` positions, evenly by weight from a sorted order, and not the given one."""
+    """At most `MOST_ROWS` positions, evenly by weight from a sorted order."""
     scores, n = rows.predictions.reshape(len(rows.labels), -1), len(rows.labels)
     order = np.lexsort((*scores.T, scores.max(axis=1), scores.argmax(axis=1), rows.labels))
     if rows.weights is None:

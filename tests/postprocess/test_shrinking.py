@@ -4,20 +4,26 @@ import numpy as np
 import pytest
 
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor, frontier, load_rule
+from fairens.core.counts import accuracy
 from fairens.postprocess.criteria import gap
 
 WISHES = dict(min_ratio=0.7, budget=0.7, min_recall=0.6, costs={"fn": 2}, chance=False)
 
 
-def test_it_fits_less_of_a_small_groups_noise(draw):
-    scores, y, g = draw(40_000, classes=3)
-    found = {False: [], True: []}
-    for seed, shrink in np.ndindex(8, 2):
-        rows = np.random.default_rng(seed).random(len(y)) < np.where(g == "a", 0.2, 0.005)
+def test_it_fits_less_of_a_small_groups_label_noise(draw):
+    scores, _, g = draw(8000, classes=3)  # these scores are true probabilities
+    rows = (g == "a") | (np.arange(8000) < 300)
+    scores, g, rng, found = scores[rows], g[rows], np.random.default_rng(0), [[], []]
+    for _, shrink in np.ndindex(8, 2):
+        y = (np.log(scores) + rng.gumbel(size=scores.shape)).argmax(axis=1)
         rule = ScorePostProcessor(tolerance=0.02, shrink=bool(shrink))
-        rule.fit(scores[rows], y[rows], sensitive_features=g[rows])
-        found[shrink].append(rule.explain(scores, y, sensitive_features=g).summary.gap_after)
-    assert np.mean(found[True]) < 0.8 * np.mean(found[False])
+        chances = rule.fit(scores, y, sensitive_features=g).predict_proba(
+            scores, sensitive_features=g
+        )
+        true = np.array([scores[g == name].T @ chances[g == name] for name in "ab"])
+        found[shrink].append((gap(true, "term_by_term"), accuracy(true)))
+    (plain_gap, plain_accuracy), (shrunk_gap, shrunk_accuracy) = np.mean(found, axis=1)
+    assert shrunk_gap < plain_gap and shrunk_accuracy > plain_accuracy
 
 
 def test_the_shrunk_counts_lie_between_the_labels_and_the_scores(draw):

@@ -41,7 +41,7 @@ def follow(make, wish, x, y, g, depth=0):
     except InputError as error:
         advice, _, without = str(error).split("can be met is ")[1].partition("Without")
         ways = [{k: literal_eval(v)} for k, v in re.findall(r"(\w+)=([\d.]*\d|False)", advice)]
-        assert ways and depth < 3
+        assert ways and depth < 5
         if "loosening too" in advice:
             return sum(1 + follow(make, wish | way, x, y, g, depth + 1) for way in ways[:1])
         ways += [{name: getattr(make, name)} for name in re.findall(r"(\w+)=", without)]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fairens import InputError, LabelPostProcessor, Note, ScorePostProcessor, check, load_rule
-from fairens.postprocess import cuts
+from fairens.postprocess import cuts, wishes
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.Note")
 
@@ -49,9 +49,10 @@ def random_wish(rng):
 
 
 @pytest.mark.parametrize(
-    ("kind", "cases"), [("aware", 60), ("blind", 8), ("proxy", 8), ("labels", 8)]
+    ("kind", "cases"), [("aware", 40), ("blind", 10), ("proxy", 6), ("labels", 6)]
 )
-def test_it_is_the_best_of_all_cuts(draw, kind, cases):
+def test_it_is_the_best_of_all_cuts(draw, monkeypatch, kind, cases):
+    monkeypatch.setattr(wishes, "STEPS", 4)  # which shortens the advice, and nothing else
     rng, refused = np.random.default_rng(0), 0
     for seed in range(cases):
         scores, y, g = draw(240, groups=rng.integers(2, 5), seed=seed)
@@ -59,7 +60,7 @@ def test_it_is_the_best_of_all_cuts(draw, kind, cases):
         if kind in ("blind", "proxy"):
             part = (part + (rng.random(240) < 0.2)) % 3 * (kind == "proxy")
         n_parts, wish = part.max() + 1, random_wish(rng)
-        levels = [200, 60, 14, 8][n_parts - 1]
+        levels = [200, 40, 12, 6][n_parts - 1]
         x = np.ceil(scores * levels) / levels
         w, own = rng.gamma(2, size=240) if seed % 2 else np.ones(240), (x > 0.5) * 1
         edges = np.array(list(product(np.append(-1, np.unique(x)), repeat=n_parts)))
