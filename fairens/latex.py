@@ -36,15 +36,20 @@ _OTHER = r"""% XeLaTeX and LuaLaTeX set any character that the font has. pdfLaTe
 
 
 def write_tex(table: pd.DataFrame, path: Path) -> None:
-    """Write a table as a ``tabular``, with floats to three places."""
+    """Write a table's `tabular` to a file."""
+    with atomic(path) as scratch:
+        scratch.write_text(tabular(table), encoding="utf-8")
+
+
+def tabular(table: pd.DataFrame) -> str:
+    """A table as a ``tabular``, with floats to three places."""
     titled = table.rename_axis(index=_title, columns=_title)
     styler = titled.style.format(_cell, na_rep="--")
     for axis in (0, 1):
         styler.format_index(_text, axis=axis)
     styler = styler if has_index(table) else styler.hide()
     latex = styler.to_latex(hrules=True, multirow_align="naive")
-    with atomic(path) as scratch:
-        scratch.write_text((_OTHER if r"\fairenschar" in latex else "") + latex, encoding="utf-8")
+    return (_OTHER if r"\fairenschar" in latex else "") + latex
 
 
 def has_index(table: pd.DataFrame) -> bool:

@@ -8,6 +8,9 @@ import pandas as pd
 
 from fairens.measure.audit import Audit
 from fairens.measure.gaps import GAPS, SIGNED
+from fairens.measure.layout import TITLES, metric_name, signed, task_names
+from fairens.measure.layout import paper_table as paper_table
+from fairens.measure.layout import title as title
 from fairens.measure.task import FEW_ROWS, KEYS, Task
 
 REPAIR_CASES = {
@@ -17,8 +20,6 @@ REPAIR_CASES = {
     ("ensemble", "tolerance"): "ensemble, repaired",
     ("ensemble", "members' gap"): "ensemble, at the members' gap",
 }
-_TITLES = {name.lower(): name for name in ("Adult", "FairFace", "UTKFace", "CheXpert")}
-_TITLES["fashion_mnist"] = "FashionMNIST"
 _SIMULTANEOUS = "simultaneous 95%"  # of intervals that hold for all groups, or all pairs, at once
 _MEANINGS = {
     "spd": "how often “{class}” is predicted",
@@ -27,25 +28,10 @@ _MEANINGS = {
 }
 
 
-def title(test_set: object) -> str:
-    """A test set's name as its makers write it."""
-    return _TITLES.get(str(test_set), str(test_set))
-
-
 def tested_on(table: pd.DataFrame) -> str:
     """Name the test set, if it is one of our data sets and `task_names` leaves it out."""
     name, *others = table["test_set"].unique()
-    return f"Tested on {_TITLES[name]}. " if name in _TITLES and not others else ""
-
-
-def task_names(table: pd.DataFrame) -> pd.Series:
-    """Name each row's task, leaving out the test set and target where all rows share them."""
-    names = "by " + table["attribute"].astype(str)
-    if table["target"].nunique() > 1 or table["test_set"].nunique() > 1:
-        names = table["target"].astype(str) + " " + names
-    if table["test_set"].nunique() > 1:
-        names = table["test_set"].map(title) + ": " + names
-    return names.rename("task")
+    return f"Tested on {TITLES[name]}. " if name in TITLES and not others else ""
 
 
 def named_tasks(report: Audit) -> dict[str, Task]:
@@ -64,11 +50,6 @@ def joined(words: Iterable[object]) -> str:
     """Write a list as "a, b and c"."""
     *most, last = [str(word) for word in words] or ["none"]
     return f"{', '.join(most)} and {last}" if most else last
-
-
-def signed(value: float, decimals: int = 3) -> str:
-    """Write a change, always with its sign."""
-    return f"{round(value, 9) + 0:+.{decimals}f}".replace("-", "−")
 
 
 def points(share: float) -> str:
@@ -161,22 +142,6 @@ def for_paper(table: pd.DataFrame) -> pd.DataFrame:
     return cells.mask(table.isna()).rename(columns=lambda n: n.replace("_", " ").capitalize())
 
 
-def paper_table(summary: pd.DataFrame, column: str) -> pd.DataFrame:
-    """Lay out "change", "ensemble" or "member" like the paper's Table 1, 2 or 3: mean ± sd.
-
-    A change gets * if it passes the paper's t-test over runs, and † if it is ``significant``.
-    """
-    cells = summary[column].map(signed if column == "change" else "{:.3f}".format)
-    cells += summary[f"{column}_std"].map(" ± {:.3f}".format, na_action="ignore").fillna("")
-    if column == "change":
-        cells += np.where(summary["p_seeds"] < 0.05, " *", "")
-        cells += np.where(summary["significant"], " †", "")
-    metrics = summary["metric"].map(metric_name)
-    table = pd.DataFrame({"task": task_names(summary), "metric": metrics, "cell": cells})
-    wide = table.pivot(index="task", columns="metric", values="cell").rename_axis(columns=None)
-    return wide.loc[table["task"].unique(), metrics.unique()]
-
-
 def repair_layout(repairs: pd.DataFrame) -> pd.DataFrame:
     """A row for each task and gap, and a column for each case, holding "performance / gap"."""
     cells = repairs["performance"].map("{:.3f} / ".format) + repairs["gap"].map("{:.3f}".format)
@@ -186,10 +151,6 @@ def repair_layout(repairs: pd.DataFrame) -> pd.DataFrame:
         "cell", ["task", "gap"], "case", "first", sort=False
     )
     return wide[list(REPAIR_CASES.values())].rename_axis(columns=None)
-
-
-def metric_name(metric: str) -> str:
-    return metric if metric == "accuracy" else metric.upper()
 
 
 def _headline(report: Audit, task: Task) -> str:

@@ -16,6 +16,7 @@ def audit(
     pos_label: Hashable | None = None,
     members: str | Sequence[Hashable] | None = None,
     X: Any = None,
+    unpack: bool = False,
     classes: Sequence[Hashable] | None = None,
     logits: bool = False,
     intersect: bool = False,
@@ -47,8 +48,11 @@ def audit(
             audited separately.
         pos_label: The positive one of two classes, where that is not obvious.
         members: The table's member columns, as a list or a pattern like ``"model_*"``.
-        X: The rows for the classifiers to predict.
-        classes: The order of the class axis. By default, the sorted labels.
+        X: The rows for the models to predict.
+        unpack: Whether ``scores`` is a forest, a bag or a voting classifier, whose own members are
+            to be audited. A list of those gives a run for each.
+        classes: The order of the class axis, or what models' numbered classes stand for. By
+            default, the sorted labels.
         logits: Whether the scores are logits.
         intersect: Whether to audit the intersection of the attributes as well.
         threshold: A score above this is a positive decision; by default 0.5. Once it is given,
@@ -68,6 +72,7 @@ def audit(
     form = _given(
         y_true=y_true, sensitive_features=sensitive_features, pos_label=pos_label, members=members,
         X=X, classes=classes, logits=logits or None, intersect=intersect or None,
+        unpack=unpack or None,
     )  # fmt: skip
     setting = _given(
         threshold=threshold, combine=combine, sample_weight=sample_weight, clusters=clusters,

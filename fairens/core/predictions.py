@@ -1,8 +1,11 @@
 """What an ensemble said: the one container between training and analysis."""
 
+import json
+import os
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,8 +14,10 @@ from fairens.core.counts import THRESHOLD, decide, one_hot, shared_votes
 from fairens.core.scoring import Scoring, are_hard
 from fairens.core.truth import Truth, check_weights
 from fairens.errors import InputError, counted, unknown
+from fairens.files import atomic
 
 TUNING_SPLITS = ("validation", "fairness")
+FORMAT = 1  # of a saved file
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +44,14 @@ class Predictions:
         member_names: What the members are called, run after run, if they have names.
         randomised: True if each run is one random rule, such as a repair, and its probabilities
             are the chances of each decision. Every measure is then an expected value.
+        soft: True if the scores are to be averaged even where all are 0 or 1, as a forest does
+            with its trees'. Otherwise those are votes, which share a tied row.
     """
+
+    SETTINGS: ClassVar = (
+        *("target", "performance", "threshold", "combine"),
+        *("favourable", "has_labels", "randomised", "soft"),
+    )
 
     probabilities: np.ndarray
     labels: np.ndarray
@@ -57,6 +69,7 @@ class Predictions:
     has_labels: bool = True
     member_names: tuple[str, ...] = ()
     randomised: bool = False
+    soft: bool = False
 
     def __post_init__(self) -> None:
         shape, expected = self.probabilities.shape, (len(self.labels), len(self.classes))
@@ -123,7 +136,7 @@ class Predictions:
     @property
     def has_scores(self) -> bool:
         """False if the members cast hard votes: every probability is 0 or 1."""
-        return not are_hard(self.probabilities)
+        return self.soft or not are_hard(self.probabilities)
 
     @property
     def has_probabilities(self) -> bool:
@@ -215,6 +228,30 @@ class Predictions:
             weights=None if self.weights is None else self.weights[rows],
             clusters=None if self.clusters is None else self.clusters[rows],
         )
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write an ``.npz`` file, from which `fairens audit` makes a report with no other flag.
+
+        Names and index labels that are neither numbers nor text, such as intervals, become text.
+        """
+        table, index = self.attributes, self.attributes.index
+        about = {name: getattr(self, name) for name in (*self.SETTINGS, "classes", "member_names")}
+        about |= {"version": FORMAT, "index": index.names, "splits": self.split.categories.tolist()}
+        about["attributes"] = [(name, c.cat.categories.tolist()) for name, c in table.items()]
+        text = json.dumps(
+            about, default=lambda v: v.item() if isinstance(v, np.number | np.bool) else str(v)
+        )
+        arrays: dict[str, Any] = {
+            "fairens": text,
+            "groups": [column.cat.codes for _, column in table.items()],
+            "split": self.split.codes,
+            **{n: getattr(self, n) for n in ("probabilities", "labels", "weights", "clusters")},
+        }
+        for level in range(index.nlevels):
+            labels = np.asarray(index.get_level_values(level))
+            arrays[f"index_{level}"] = labels.astype(str) if labels.dtype == object else labels
+        with atomic(Path(path).expanduser()) as scratch, scratch.open("wb") as stream:
+            np.savez(stream, **{name: a for name, a in arrays.items() if a is not None})
 
 
 def _weights(given: Any, n: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ def gather(
     sample_weight: Any = None,
     clusters: Any = None,
     favourable: Any = None,
+    unpack: bool = False,
     **options: Any,
 ) -> Contents:
     """Check and arrange the arguments of `fairens.audit`, which describes them."""
@@ -41,8 +43,10 @@ def gather(
     scores, names = _without_dict(scores)
     parts = list(scores) if isinstance(scores, list | tuple) else [scores]
     beside = {f"scores[{i}]": part for i, part in enumerate(parts) if hasattr(part, "iloc")}
-    if parts and models.is_model(parts[0]):
-        scores, classes, threshold = models.ask(parts, X, pos_label, threshold)
+    soft = False
+    if unpack or (parts and models.is_model(parts[0])):
+        asked = models.unpacked if unpack else partial(models.ask, y_true=y_true, classes=classes)
+        scores, classes, threshold, soft = asked(parts, X, pos_label, threshold)
     given = {"y_true": y_true, "sample_weight": sample_weight, "clusters": clusters}
     scores, made_of = values.in_pandas(scores), dict[str, list[str]]()
     if isinstance(scores, pd.Series) and vectors.first_vectors(scores):
@@ -82,14 +86,16 @@ def gather(
         slots, found = decoder.layout(scores, slots, true, reading, order)
         scored = decoder.of_table(scores, slots, true, found, reading)
     else:
-        scored = arrays.decode(scores, names, index, true, order, reading)
+        scored = replace(arrays.decode(scores, names, index, true, order, reading), soft=soft)
 
     groups = {name: _groups(column, reading) for name, column in people.items()}
     attributes = {n: intersection({p: groups[p] for p in each}) for n, each in made_of.items()}
     others = singles.get("sample_weight"), singles.get("clusters")
     known = truth.of(index, true, scored.classes, attributes, *others, reading.missing)
     kept = truth.complete(known.lacking() | scored.lacking(), index, reading.drop_missing)
-    return Contents(decoder.predictions(known, scored, kept, reading), slots, made_of, taken)
+    return Contents(
+        decoder.predictions(known, scored, kept, reading), reading, slots, made_of, taken
+    )
 
 
 def with_setting(

@@ -27,6 +27,7 @@ class Contents:
     """Predictions, and what else was read with them.
 
     Attributes:
+        reading: The options in force, with any that a saved file brought along.
         slots: What each of the members' columns was taken for.
         group_columns: The columns that make each attribute.
         taken: The columns that were read, by their role.
@@ -35,6 +36,7 @@ class Contents:
     """
 
     predictions: Predictions
+    reading: Reading
     slots: list[Slot] = field(default_factory=list)
     group_columns: dict[str, list[str]] = field(default_factory=dict)
     taken: dict[str, list[str]] = field(default_factory=dict)
@@ -49,6 +51,7 @@ class Scored:
     probabilities: np.ndarray
     classes: list[Hashable]
     names: list[str]
+    soft: bool = False  # as in `Predictions`
 
     def lacking(self) -> dict[str, np.ndarray]:
         """The rows that each member has no score for."""
@@ -201,8 +204,10 @@ def predictions(
         combine=scoring.combine,
         favourable=None if wished == "" else truth.named("favourable", wished, known.classes),
         member_names=tuple(names),
+        soft=scored.soft,
     )
-    doubts.of_members(found)
+    if not scored.soft:  # or they are known to be one model's members
+        doubts.of_members(found)
     return found
 
 

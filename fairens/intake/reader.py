@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fairens.core.counts import THRESHOLD
 from fairens.core.names import GROUP_SEPARATOR, name_key, value_key
 from fairens.core.predictions import Predictions
 from fairens.core.truth import MOST_GROUPS, Truth, intersection
 from fairens.errors import InputError, as_flag, option, spelling
-from fairens.intake import columns, decoder, doubts, long, members, scores, splits, truth
+from fairens.intake import columns, decoder, doubts, long, members, saved, scores, splits, truth
 from fairens.intake.decoder import Contents
 from fairens.intake.formats import open_table
 from fairens.intake.members import Slot
@@ -68,6 +69,7 @@ def load(path: Path | str, flags: str = "", **options: Any) -> Predictions:
     """Read a file of predictions, given the flags of `fairens audit` or ``Reading``'s fields.
 
     Examples:
+        load("saved.npz")
         load("scores.csv", "--label outcome --group sex --members 'model_*'")
         load("scores.csv", label="outcome", groups=["sex"], members="model_*")
     """
@@ -77,6 +79,8 @@ def load(path: Path | str, flags: str = "", **options: Any) -> Predictions:
 @spelling(as_flag)
 def read(path: Path | str, reading: Reading) -> Contents:
     """Read a file of predictions."""
+    if saved.is_saved(file_path := Path(path).expanduser()):
+        return _saved(file_path, reading)
     if not (reading.groups and reading.members):
         raise InputError(
             "To read a file of predictions, give --group, --members and, if the true classes are "
@@ -106,7 +110,22 @@ def read(path: Path | str, reading: Reading) -> Contents:
         doubts.of_keys(table[reading.key])
     keys = columns.texts(table[reading.key]).to_numpy(object)[kept] if reading.key else None
     hints = None if proxy is None else proxy.to_numpy()[kept]
-    return Contents(found, slots, roles.groups, roles.taken, hints, keys)
+    return Contents(found, reading, slots, roles.groups, roles.taken, hints, keys)
+
+
+def _saved(path: Path, reading: Reading) -> Contents:
+    found = saved.read(path)
+    groups = group_columns(reading, list(found.attributes)) or {n: [n] for n in found.attributes}
+    found = saved.adjusted(found, reading, groups)
+    # A rule that is fitted to these must combine new members' scores in the same way.
+    if found.threshold != THRESHOLD or (found.has_scores and not found.has_probabilities):
+        reading = replace(reading, threshold=found.threshold)
+    reading = replace(reading, combine="" if found.combine == "mean" else found.combine)
+    names = found.member_names or [f"member {m}" for m in range(found.n_members)]
+    taken = {"label": [found.target]} if found.has_labels else {}
+    taken |= {} if found.weights is None else {"weight": ["weights"]}
+    taken |= {} if found.clusters is None else {"cluster": ["clusters"]}
+    return Contents(found, reading, [], groups, taken | {"groups": [*groups], "members": [*names]})
 
 
 def open_for(path: Path | str, reading: Reading) -> Table:

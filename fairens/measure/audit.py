@@ -17,6 +17,7 @@ from fairens.measure import change, doubts, forecast, further, impact
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.calibration import calibration_tables
 from fairens.measure.diversity import diversity_table, row_diversity
+from fairens.measure.layout import paper_latex
 from fairens.measure.size import size_curves
 from fairens.measure.task import FEW_ROWS, KEYS, Task, tasks_of
 from fairens.measure.thresholds import threshold_curves
@@ -100,6 +101,10 @@ class Audit:
                 if name not in aside:
                     getattr(self, name)
         return {name: getattr(self, name) for name in self.available}
+
+    def to_latex(self, column: str = "change") -> str:
+        """The paper's Table 1 ("change"), 2 ("ensemble") or 3 ("member"), ready to paste."""
+        return paper_latex(self.summary, column)
 
     @cached_property
     def groups(self) -> pd.DataFrame:

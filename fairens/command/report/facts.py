@@ -127,7 +127,7 @@ def examine(
         reference = dict(text.partition("=")[::2] for text in np.ravel(reference).tolist())
     with noting() as doubts:
         contents = reader.read(path, reading)
-        whole = contents.predictions
+        whole, reading = contents.predictions, contents.reading
         report = Audit.of([whole], resamples, seed, reference)
     if goal.min_ratio is not None:
         report = replace(report, min_ratio=goal.min_ratio)

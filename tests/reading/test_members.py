@@ -1,0 +1,186 @@
+"""An ensemble's own members, torch modules, and predictions that were saved."""
+
+import json
+from dataclasses import fields, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn import ensemble
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+import fairens
+from fairens import InputError, Note
+from fairens.command import recorded
+from fairens.command.cli import main
+from fairens.intake import Reading, reader
+
+pytestmark = pytest.mark.filterwarnings("ignore::fairens.errors.Note")
+RANDOM = np.random.default_rng(0)
+G = RANDOM.integers(2, size=600)
+X = RANDOM.normal(size=(600, 4)) + G[:, None] / 2
+Y = (RANDOM.random(600) < expit(2 * X[:, 0] - X[:, 1])).astype(int)
+THREE = Y + (X[:, 2] > 1)
+VOTERS = [("a", LogisticRegression()), ("b", GaussianNB()), ("c", DecisionTreeClassifier())]
+
+
+def forest(**options):
+    """Four full-grown trees, which often tie."""
+    return ensemble.RandomForestClassifier(4, **{"random_state": 0} | options)
+
+
+def bag(estimator=None, **options):
+    return ensemble.BaggingClassifier(estimator, 6, random_state=0, **options)
+
+
+def audited(models, y, rows=X, **options):
+    report = fairens.audit(models, y, sensitive_features=G, X=rows, resamples=20, **options)
+    return report.tasks[0].predictions
+
+
+def decisions(found):
+    shares = found.ensemble_decisions()[0]
+    assert np.isin(shares, (0, 1)).all()
+    return np.array(found.classes)[shares.argmax(axis=1)].tolist()
+
+
+@pytest.mark.parametrize("y", [np.array(["no", "yes"])[Y], 2 * Y - 1, np.array([*"bca"])[THREE]])
+@pytest.mark.parametrize(
+    "model",
+    [
+        forest(),
+        bag(max_features=0.5),
+        bag(bootstrap_features=True),
+        bag(RidgeClassifier(), max_features=2),
+        ensemble.VotingClassifier(VOTERS, voting="soft"),
+        ensemble.VotingClassifier(VOTERS, voting="hard"),
+        GridSearchCV(make_pipeline(StandardScaler(), forest()), {}, cv=2),
+    ],
+)
+def test_unpacked_members_decide_together_as_their_parent_does(model, y):
+    frame = pd.DataFrame(X, columns=[*"abcd"])
+    found = audited(model.fit(frame[:300], y[:300]), y, frame, unpack=True)
+    assert found.n_members > 2 and decisions(found) == model.predict(frame).tolist()
+
+
+def test_a_parents_own_threshold_and_ties_are_kept():
+    tuned = FixedThresholdClassifier(forest(), threshold=0.2).fit(X[:300], Y[:300])
+    assert decisions(audited(tuned, Y, unpack=True)) == tuned.predict(X).tolist()
+    model = forest().fit(X[:300], Y[:300])
+    assert decisions(audited(model, Y, unpack=True, pos_label=0)) == model.predict(X).tolist()
+
+
+def test_a_member_may_have_missed_a_class_and_several_parents_are_runs():
+    y = np.where(np.arange(600) < 20, 2, Y)
+    model = bag(make_pipeline(DecisionTreeClassifier()), max_samples=30).fit(X, y)
+    assert min(len(member.classes_) for member in model.estimators_) == 2
+    assert decisions(audited(model, y, unpack=True)) == model.predict(X).tolist()
+    runs = [forest(random_state=seed).fit(X, Y) for seed in range(3)]
+    assert audited(runs, Y, unpack=True).probabilities.shape == (3, 4, 600, 2)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ensemble.AdaBoostClassifier(n_estimators=5),
+        ensemble.GradientBoostingClassifier(n_estimators=5),
+        ensemble.VotingClassifier(VOTERS, voting="soft", weights=[1, 2, 5]),
+        LogisticRegression(),
+    ],
+)
+def test_what_is_no_plain_average_is_audited_whole(model):
+    with pytest.raises(InputError, match="leave unpack out"):
+        audited(model.fit(X, Y), Y, unpack=True)
+    assert decisions(audited(model, Y)) == model.predict(X).tolist()
+
+
+@pytest.mark.parametrize("names", [["no", "yes"], [1, 2], [-1, 1], [0, 1]])
+@pytest.mark.parametrize("are_named", [False, True])
+def test_a_forests_trees_may_come_as_a_list(names, are_named):
+    y = np.array(names)[Y]
+    model = forest().fit(X[:300], y[:300])
+    options = dict(classes=model.classes_ if are_named else None, pos_label=names[1])
+    assert decisions(audited(model.estimators_, y, **options)) == model.predict(X).tolist()
+
+
+def test_a_bags_members_as_a_list_are_sent_to_the_bag():
+    with pytest.raises(InputError, match=r"2 of X's 4 features.*unpack=True"):
+        audited(bag(max_features=0.5).fit(X, Y).estimators_, Y)
+    with pytest.warns(Note, match="only the bag knows.*unpack=True"):
+        audited(bag(bootstrap_features=True).fit(X, Y).estimators_, Y)
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    index = pd.Index([f"id {i}" for i in range(600)], name="id")
+    groups = pd.DataFrame({"sex": np.array(["f", "m"])[G], "old": X[:, 3] > 0}, index)
+    scores = np.where(np.arange(600) == 5, np.nan, expit(X.T))
+    options = dict(threshold=0.4, combine="vote", favourable="no", drop_missing=True)
+    rows = dict(sample_weight=1 + G, clusters=np.arange(600) // 2, sensitive_features=groups)
+    found = fairens.audit(scores, np.array(["no", "yes"])[Y], **rows, **options)
+    found.tasks[0].predictions.with_tuning_rows().save("p.npz")
+    return found.tasks[0].predictions.with_tuning_rows()
+
+
+def test_the_rows_keep_their_index(saved):
+    assert saved.attributes.index.tolist() == [f"id {i}" for i in range(600) if i != 5]
+    test = saved.only("test").attributes
+    assert test["sex"].tolist() == [["f", "m"][G[int(name[3:])]] for name in test.index]
+
+
+def test_saved_predictions_come_back_whole(saved):
+    days = pd.MultiIndex.from_product([pd.date_range("2024-01-01", periods=599), [7]])
+    for index in (saved.attributes.index, days):
+        given = replace(saved, attributes=saved.attributes.set_axis(index))
+        given.save("any name")
+        found = reader.load("any name")
+        pd.testing.assert_frame_equal(found.attributes, given.attributes)
+        for field in fields(given):
+            assert np.array_equal(getattr(found, field.name), getattr(given, field.name))
+
+
+def test_the_command_needs_no_flag_for_them(saved, capsys):
+    audit = ["audit", "p.npz", "--out", "out", "--tables-only", "--resamples", "20"]
+    assert main(audit) == 0
+    expected = fairens.audit(saved, resamples=20).summary["ensemble"]
+    np.testing.assert_allclose(pd.read_csv("out/summary.csv")["ensemble"], expected, atol=1e-7)
+    assert main([*audit, "--label", "y"]) == 2
+    assert "leave out --label y" in capsys.readouterr().err
+    found = reader.load("p.npz", "--group sex+old --threshold 0.6 --favourable YES")
+    assert ([*found.attributes], found.threshold, found.favourable) == (["sex & old"], 0.6, "yes")
+
+
+def test_a_rule_from_saved_predictions_combines_new_members_alike(saved):
+    found = reader.read("p.npz", Reading())
+    shares, sex = saved.ensemble()[0, :, 1], saved.attributes["sex"]
+    rule = fairens.ScorePostProcessor().fit(shares, saved.labels, sensitive_features=sex)
+    recorded.save(rule, "rule.json", ["sex"], found.reading, found.slots)
+    table = pd.DataFrame(saved.probabilities[0, :, :, 1].T).add_prefix("m").assign(sex=sex.array)
+    table.to_csv("in.csv", index=False)
+    assert main(["apply", "rule.json", "in.csv", "--members", "m*", "--out", "out.csv"]) == 0
+    expected = rule.predict_proba(shares, sensitive_features=sex)[:, 1]
+    np.testing.assert_allclose(pd.read_csv("out.csv")["probability_1"], expected)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ({"fairens": json.dumps({"version": 2})}, "newer fairens"),
+        ({"fairens": "[]"}, "cannot be read"),
+        ({"labels": np.full(599, 7)}, "no class"),
+        ({"labels": np.zeros(5, int)}, "need the shape"),
+        ({"labels": np.zeros(599, object)}, "cannot be read"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_refused(saved, damage, message):
+    with np.load("p.npz") as arrays:
+        np.savez("other.npz", **dict(arrays) | damage)
+    with pytest.raises(InputError, match=message):
+        reader.load("other.npz")
