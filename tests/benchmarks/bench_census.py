@@ -1,11 +1,11 @@
 """Rules against their peers on the 2024 American Community Survey, judged on held-out rows.
 
-    python tests/benchmarks/bench_census.py [binary] [multiclass] [speed] [--linearpost FILE]
+    python tests/benchmarks/bench_census.py [binary] [chance] [multiclass] [speed]
 
 Every method gets the same scores, proxies, rows and tolerances, in five splits (see census.py),
 and is judged on its sampled decisions. A peer that is not installed is left out, with a reason.
-FILE is LinearPost's table of published results, which is not redistributed. Without it, only the
-two points quoted below are compared.
+`--linearpost FILE` takes LinearPost's table of published results, which is not redistributed.
+Without it, only the two points quoted below are compared.
 """
 
 import argparse
@@ -13,7 +13,9 @@ import importlib
 import logging
 import time
 import warnings
+from functools import partial
 from itertools import product
+from pathlib import Path
 
 import census
 import numpy as np
@@ -22,15 +24,21 @@ from peers import Passthrough
 
 import fairens
 from fairens import paths
+from fairens.api.estimators import sample_for
 from fairens.core.counts import accuracy, count
+from fairens.postprocess import draws
 from fairens.postprocess.criteria import gap
+from fairens.postprocess.grid import Rows
 
 SPLITS = range(5)
 CRITERIA = ("demographic_parity", "equal_opportunity")  # which every peer can hold to a tolerance
 TOLERANCES = (0.005, 0.02, 0.05, 0.08)
 OUR_ENDS = (0, 0.15)  # so that our curve spans the gaps that the peers reach
-MANY_CLASSES = (0, 0.01, 0.02, 0.04, 0.06, 0.1, 0.15, 1)
+MANY_CLASSES = (0, 0.01, 0.02, 0.03, 0.04, 0.06, 0.1, 0.15, 1)
 
+# Stored: LinearPost's own code (uiuctml/fair-classification at 92ca8b3, with the attribute), fitted
+# to the first 20,000 fitting rows of each of our splits, and judged on our judging rows.
+LINEARPOST_STORED = Path(__file__).with_name("linearpost_census_splits.csv")
 # Published by Xian and Zhao (arXiv 2405.04025) for boosted trees on the 2018 survey.
 LINEARPOST = pd.DataFrame(
     [("aware", np.inf, 0.5215, 0.389), ("aware", 0.001, 0.4827, 0.0787),
@@ -47,12 +55,14 @@ def columns(rows, target, attribute):
     return scores, rows[target].astype(int), rows[attribute].astype(int), proxy
 
 
-def ours(fit, new, criterion, tolerances, blind=False):
+def ours(fit, new, criterion, tolerances, blind=False, **options):
+    """Each tolerance's decisions. The fits share their cells and counts, as a frontier's do."""
+    rule = fairens.ScorePostProcessor(criterion, blind=blind, **options)
+    sample = sample_for(rule, *fit[:3], None, fit[3] if blind else None)
+    rows = Rows(*new[:3], sample.rows.classes, sample.rows.groups, proxy=new[3])
+    uniform = np.random.default_rng(0).random(len(new[0]))
     for tolerance in tolerances:
-        rule = fairens.ScorePostProcessor(criterion, tolerance, blind=blind)
-        rule.fit(*fit[:2], sensitive_features=fit[2], proxy=fit[3] if blind else None)
-        given = {"proxy": new[3]} if blind else {"sensitive_features": new[2]}
-        yield rule.predict(new[0], **given)
+        yield draws.sample(sample.fit(tolerance=tolerance).probabilities(rows), uniform)
 
 
 def oxonfair(fit, new, criterion, tolerances, blind=False, use_fast=True):
@@ -165,24 +175,55 @@ def binary(options, points=None):
     print(f"Parity by sex: at each tolerance, blindness costs {cost.round(2)} points.\n")
 
 
+def chance_points(splits=SPLITS, tolerances=(0.02, 0.05)):
+    methods = {"lottery": ours, "cuts": partial(ours, chance=False)}
+    methods |= {"OxonFair": oxonfair} if installed(oxonfair) else {}
+    tasks = [*product(["aware"], ("sex", "race3", "race")), ("blind", "sex")]
+    for split, (kind, attribute) in product(splits, tasks):
+        fit, new = (columns(rows, "high", attribute) for rows in census.split(split))
+        for criterion, (name, method) in product((*CRITERIA, "equalized_odds"), methods.items()):
+            if method is oxonfair and (attribute == "race" or criterion not in CRITERIA):
+                continue
+            task = dict(kind=kind, attribute=attribute, criterion=criterion, method=name)
+            decided = method(fit, new, criterion, tolerances, blind=kind == "blind")
+            for tolerance, decisions in zip(tolerances, decided, strict=True):
+                yield task | {"tolerance": tolerance} | judge(decisions, new, criterion)
+
+
+def chance(_):
+    keys = ["kind", "attribute", "criterion", "tolerance"]
+    means = pd.DataFrame(chance_points()).pivot_table(["accuracy", "gap"], keys, "method")
+    print(f"Without chance: held-out means over the splits.\n{means.round(4).to_string()}\n")
+
+
 def multiclass_points(splits=SPLITS):
-    for split, kind in product(splits, ("aware", "blind")):
+    for split, kind, shrink in product(splits, ("aware", "blind"), (False, True)):
         fit, new = (columns(rows, "band", "race") for rows in census.split(split))
         model = judge(new[0].argmax(axis=1), new, "term_by_term")
-        decided = ours(fit, new, "term_by_term", MANY_CLASSES, blind=kind == "blind")
+        task = {"split": split, "kind": kind, "shrink": shrink}
+        task |= {f"{name}_before": value for name, value in model.items()}
+        decided = ours(fit, new, "term_by_term", MANY_CLASSES, kind == "blind", shrink=shrink)
         for tolerance, decisions in zip(MANY_CLASSES, decided, strict=True):
-            before = {f"{name}_before": value for name, value in model.items()}
-            found = judge(decisions, new, "term_by_term")
-            yield {"split": split, "kind": kind, "tolerance": tolerance} | before | found
+            yield task | {"tolerance": tolerance} | judge(decisions, new, "term_by_term")
 
 
 def multiclass(options, points=None):
     points = pd.DataFrame(multiclass_points()) if points is None else points
-    means = points.drop(columns="split").groupby(["kind", "tolerance"]).mean()
-    # The model does not see race, so an aware rule could gain by it. That gain is not counted.
-    best = means.xs(1, level="tolerance")[["accuracy_before", "accuracy"]].max(axis=1)
-    means["lost"] = 100 * means["accuracy"].rsub(best, level="kind")
+    means = points.drop(columns="split").groupby(["kind", "shrink", "tolerance"]).mean()
+    means["lost"] = 100 * (means["accuracy_before"] - means["accuracy"])
     print(f"Five incomes × five races, term by term.\n{means.round(4).to_string()}\n")
+
+    def compare(kind, table):
+        for name, shrink in {"ours": False, "ours, shrunk": True}.items():
+            table[name] = at_gaps(means.loc[kind, shrink], table["gap"], "lost")
+        print(f"{table.round(3).to_string(index=False, na_rep='not reached')}\n")
+
+    stored = pd.read_csv(LINEARPOST_STORED).groupby(["method", "tolerance"]).mean()
+    stored["lost"] = 100 * (stored.loc["unrepaired", "accuracy"].item() - stored["accuracy"])
+    print("Points of accuracy lost, aware, at the held-out gaps of LinearPost (stored).")
+    compare("aware", stored.drop("unrepaired")[["gap", "lost"]].reset_index())
+    print("The same at a gap of 0.08, where our target is 0.5.")
+    compare("aware", pd.DataFrame({"gap": [0.08]}))
 
     published = LINEARPOST
     if options.linearpost:
@@ -195,9 +236,8 @@ def multiclass(options, points=None):
         gaps = [0.3, 0.2, 0.15, 0.12, 0.1, 0.09] if options.linearpost else []
         table = pd.DataFrame({"gap": [*gaps, theirs["gap"].min()]})
         table["LinearPost (published)"] = at_gaps(theirs, table["gap"], "lost")
-        table["ours"] = at_gaps(means.loc[kind], table["gap"], "lost")
         print(f"Points of accuracy lost, {kind}. The year and the features differ.")
-        print(f"{table.round(3).to_string(index=False, na_rep='not reached')}\n")
+        compare(kind, table)
 
 
 def speed(_):
@@ -206,6 +246,7 @@ def speed(_):
     scores, y, sex, proxy = columns(rows, "high", "sex")
     scores = scores * (1 - 1e-6 * np.random.default_rng(0).random(len(y)))  # no two rows alike
     weights, race = np.random.default_rng(1).gamma(2, size=len(y)), columns(rows, "high", "race")
+    eight = 2 * np.array([0, 1, 3, 2, 3])[race[2]] + sex
     wishes = dict(costs={"fn": 2}, budget=0.6, min_ratio=0.8, min_recall=0.7, no_harm=True)
     cases = {name: ({name: value}, {}) for name, value in wishes.items()}
     cases |= {
@@ -216,29 +257,37 @@ def speed(_):
         "blind, five races": ({"blind": True}, {"sensitive_features": race[2], "proxy": race[3]}),
         "all, aware, confidence": (wishes | {"confidence": 0.95}, {"sample_weight": weights}),
         "all, blind": (wishes | {"blind": True}, {"sample_weight": weights, "proxy": proxy}),
+        "no chance, eight groups": ({"chance": False}, {"sensitive_features": eight}),
+        "the same, all, weighted": (
+            wishes | {"chance": False, "confidence": 0.95},
+            {"sensitive_features": eight, "sample_weight": weights},
+        ),
+        "shrink": ({"shrink": True}, {}),
         "blind, confidence": ({"blind": True, "confidence": 0.95}, {"proxy": proxy}),
     }
-    print(f"Seconds to fit {len(y):,} binary rows (target: 1), the median of three.")
+    print(f"CPU seconds to fit {len(y):,} rows (target: 1, or 2 without chance), median of 3.")
     for name, (options, given) in cases.items():
         rule = fairens.ScorePostProcessor("demographic_parity", 0.02, **options)
         print(f"  {name:24}{timed(rule, scores, y, {'sensitive_features': sex} | given):.2f}")
     scores, y, groups, proxy = columns(fit, "band", "race")
-    rule = fairens.ScorePostProcessor("term_by_term", 0.02, blind=True)
-    seconds = timed(rule, scores, y, {"sensitive_features": groups, "proxy": proxy})
-    print(f"Five classes × five races, blind, {len(y):,} rows (target: 10): {seconds:.2f}")
+    print(f"Five classes × five races, {len(y):,} rows (target: 10 if blind, 2 if only shrunk).")
+    for options in (["blind"], ["shrink"], ["blind", "shrink"]):
+        rule = fairens.ScorePostProcessor("term_by_term", 0.02, **dict.fromkeys(options, True))
+        given = {"sensitive_features": groups, "proxy": proxy if rule.blind else None}
+        print(f"  {', '.join(options):24}{timed(rule, scores, y, given):.2f}")
 
 
 def timed(rule, scores, y, given):
     times = []
     for _ in range(3):
-        start = time.perf_counter()
+        start = time.process_time()
         rule.fit(scores, y, **given)
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return np.median(times)
 
 
 def main():
-    parts = {part.__name__: part for part in (binary, multiclass, speed)}
+    parts = {part.__name__: part for part in (binary, chance, multiclass, speed)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--linearpost", metavar="FILE")

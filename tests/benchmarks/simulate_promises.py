@@ -15,7 +15,6 @@ from scipy.special import softmax
 
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor
 from fairens.api.check import check
-from fairens.postprocess import wishes
 
 PARITY, ODDS = dict(criterion="demographic_parity"), dict(criterion="equalized_odds")
 RECALL = dict(criterion="equal_opportunity")
@@ -41,6 +40,12 @@ CONFIDENCE = {
     ),
     "3 classes, ratio and recall": (PARITY | dict(min_ratio=0.7, min_recall=0.5), dict(classes=3)),
     "3 classes, blind": (PARITY | dict(tolerance=0.1, blind=True), dict(classes=3)),
+    "repeated people": (PARITY | dict(tolerance=0.1), dict(repeated=True)),
+    "repeated people, all": (PARITY | EVERYTHING, dict(repeated=True, weighted=True)),
+    "no chance: parity": (PARITY | dict(tolerance=0.1, chance=False), {}),
+    "no chance: equalized odds": (ODDS | dict(tolerance=0.15, chance=False), {}),
+    "no chance: all, weighted": (PARITY | EVERYTHING | dict(chance=False), dict(weighted=True)),
+    "no chance: repeated people": (RECALL | dict(tolerance=0.1, chance=False), dict(repeated=True)),
 }
 ALARMS = {
     "parity": (PARITY | dict(tolerance=0.05), {}),
@@ -79,14 +84,23 @@ def sample(rows, n, rng, p=None):
     return {name: values[chosen] for name, values in rows.items()}
 
 
+def repeated(rows, n, rng):
+    """A sample of n people, each of whom has from 1 to 19 identical rows."""
+    person = np.arange(n).repeat(rng.integers(1, 20, n))
+    people = sample(rows, n, rng)
+    return {name: values[person] for name, values in people.items()} | {"clusters": person}
+
+
 def fits(options, shape, n, repeats, rng):
     """The population, and rules fitted to samples of it. None stands for a refusal."""
+    shape = dict(shape)
+    draw = repeated if shape.pop("repeated", False) else sample
     everyone = population(**shape, blind=options.get("blind", False))
     kind = LabelPostProcessor if shape.get("labels") else ScorePostProcessor
     for _ in range(repeats):
         try:
             with warnings.catch_warnings(action="ignore"):
-                rule = kind(**options).fit(**sample(everyone, n, rng))
+                rule = kind(**options).fit(**draw(everyone, n, rng))
         except InputError:
             rule = None
         yield everyone, rule
@@ -97,10 +111,8 @@ def coverage(options, shape, n, repeats, seed=0):
     held = []
     for everyone, rule in fits(options, shape, n, repeats, np.random.default_rng(seed)):
         if rule:
-            true = rule.explain(**everyone).judged
-            held.append(
-                wishes.are_met(true.goal, true.tally.counts, true.table, true.grid.unadjusted)
-            )
+            reached = rule.explain(**everyone).judged.reached()
+            held.append(all(kept for _, kept in reached.values()))
     return {"fits": len(held), "held": sum(held)}
 
 

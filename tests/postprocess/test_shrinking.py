@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor, frontier, load_rule
-from fairens.core.counts import accuracy
 from fairens.postprocess.criteria import gap
 
 WISHES = dict(min_ratio=0.7, budget=0.7, min_recall=0.6, costs={"fn": 2}, chance=False)
@@ -17,13 +16,10 @@ def test_it_fits_less_of_a_small_groups_label_noise(draw):
     for _, shrink in np.ndindex(8, 2):
         y = (np.log(scores) + rng.gumbel(size=scores.shape)).argmax(axis=1)
         rule = ScorePostProcessor(tolerance=0.02, shrink=bool(shrink))
-        chances = rule.fit(scores, y, sensitive_features=g).predict_proba(
-            scores, sensitive_features=g
-        )
-        true = np.array([scores[g == name].T @ chances[g == name] for name in "ab"])
-        found[shrink].append((gap(true, "term_by_term"), accuracy(true)))
-    (plain_gap, plain_accuracy), (shrunk_gap, shrunk_accuracy) = np.mean(found, axis=1)
-    assert shrunk_gap < plain_gap and shrunk_accuracy > plain_accuracy
+        rule.fit(scores, y, sensitive_features=g)
+        found[shrink].append(rule.predict_proba(scores, sensitive_features=g)[g == "b"])
+    plain, shrunk = np.var(found, axis=1).sum(axis=(1, 2))  # how far fresh labels move the rule
+    assert shrunk < 0.7 * plain
 
 
 def test_the_shrunk_counts_lie_between_the_labels_and_the_scores(draw):

@@ -96,8 +96,8 @@ def test_a_solver_that_lies_is_not_believed(draw, monkeypatch, options):
 
     monkeypatch.setattr(program, "execute", refuse_everybody)
     scores, y, g = draw()
-    rule = LabelPostProcessor(tolerance=0.5, min_recall=0.5, budget=0.9, **options)
-    with pytest.raises(InputError, match=r"min_recall=0\.5"):
+    rule = LabelPostProcessor(tolerance=0.5, min_recall=0.95, budget=0.99, **options)
+    with pytest.raises(InputError, match=r"min_recall=0\.95"):
         rule.fit(scores > 0.5, y, sensitive_features=g)
 
 
