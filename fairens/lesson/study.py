@@ -150,7 +150,7 @@ def start(
         return lesson
     choice = Choice.of(notebook, name)
     is_usual = choice.study == name
-    fields = vars(lesson) | {
+    fields: dict[str, Any] = vars(lesson) | {
         "study": choice.name if own is None else "own",
         "defaults": lesson.defaults and is_usual and not (choice.options or choice.setting),
     }
