@@ -1,11 +1,16 @@
-"""`check`: a deployed rule against a new batch."""
+"""`check`: a deployed rule against new rows."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from fairens.api.estimators import PostProcessor
 from fairens.errors import InputError
+from fairens.intake import truth, values
 from fairens.intake.rules import to_apply
-from fairens.postprocess.monitor import Check, examine
+from fairens.postprocess.monitor import Check, Seen, examine
 
 
 def check(
@@ -17,15 +22,64 @@ def check(
     sample_weight: Any = None,
     proxy: Any = None,
     clusters: Any = None,
+    decisions: Any = None,
+    keys: Any = None,
+    batches: Any = None,
 ) -> Check:
-    """Test a fitted rule on a new batch, with true classes or without.
+    """Test a fitted rule's promises on new rows, and look for drift.
 
-    A blind rule can also be checked without the groups. ``clusters`` names each row's person or
-    household, if rows are not independent, and the fitted rows are then taken to be as clustered.
-    On batches from the source of the fitted rows, at most 5% of checks raise any alarm.
+    While the promises hold, the risk of an alarm is at most 5%, however many batches are added.
+
+    Args:
+        rule: A fitted post-processor.
+        predictions: The model's scores or labels, as for ``predict``.
+        y_true: The true classes. Some or all may be missing.
+        sensitive_features: The groups. For a blind rule, some or all may be missing.
+        sample_weight: Each row's sampling weight.
+        proxy: As for ``predict``.
+        clusters: Each row's person or household, if rows are not independent.
+        decisions: Those really made, which are then judged in place of the rule's.
+        keys: As for ``predict``, so that decisions drawn by lot can be compared too.
+        batches: Each row's batch, such as its month. They are taken in the order of their first
+            rows, and judged one by one and together.
     """
     if not (isinstance(rule, PostProcessor) and hasattr(rule, "rule_")):
         raise InputError("check's first argument is a fitted post-processor, as from load_rule.")
-    others = (sensitive_features, sample_weight, proxy, clusters)
-    rows = to_apply(rule.rule_, predictions, y_true, *others)
-    return examine(rule.rule_, rows, y_true is not None, sensitive_features is not None)
+    fitted, about = rule.rule_, dict(sensitive_features=sensitive_features, proxy=proxy)
+    others = dict(y_true=y_true, decisions=decisions, batches=batches)
+    index = values.check_aligned(predictions=predictions, **about, **others)
+    given = {k: values.column(v, k).set_axis(index) for k, v in others.items() if v is not None}
+    groups = None if rule.blind else sensitive_features
+    rows = to_apply(fitted, predictions, None, groups, sample_weight, proxy, clusters)
+
+    chances, eye = fitted.probabilities(rows), np.eye(fitted.n_classes)
+    unrepaired = replace(fitted, chances=[eye[cells.unadjusted] for cells in fitted.grid.cells])
+    own, unknown = unrepaired.probabilities(rows).argmax(axis=1), np.full(len(index), -1)
+    labels = unknown if y_true is None else truth.positions(given["y_true"], fitted.classes)
+    codes = _known_groups(rule, predictions, unknown, **about) if rule.blind else rows.codes
+    made = drawn = None
+    if decisions is not None:
+        made = truth.positions(given["decisions"], fitted.classes)
+        truth.refuse_gaps({"decisions": made < 0}, index)
+        if keys is not None:
+            again = rule.predict(predictions, sensitive_features=groups, proxy=proxy, keys=keys)
+            drawn = truth.positions(pd.Series(again), fitted.classes)
+    batch, names = pd.factorize(given.get("batches", pd.Series("the batch", index)))
+    truth.refuse_gaps({"batches": batch < 0}, index)
+    seen = Seen(replace(rows, labels=labels, codes=codes), chances, own, made, drawn)
+    return examine(fitted, seen, batch, names.tolist())
+
+
+def _known_groups(
+    rule: PostProcessor, predictions: Any, unknown: np.ndarray, sensitive_features: Any, proxy: Any
+) -> np.ndarray:
+    """Each row's group, or −1. A blind rule decides without them, so people may withhold theirs."""
+    codes = unknown.copy()
+    if sensitive_features is not None:
+        parts = (truth.categories(c, merge=False) for c in values.columns(sensitive_features))
+        if (known := np.all([~part.isna() for part in parts], axis=0)).any():
+            scores, groups, hints = (
+                values.take(v, known) for v in (predictions, sensitive_features, proxy)
+            )
+            codes[known] = to_apply(rule.rule_, scores, None, groups, None, hints).codes
+    return codes

@@ -15,7 +15,14 @@ from fairens.intake.options import Reading
 from fairens.intake.writing import write_table
 
 
-def apply(rule_file: Path, path: Path, out: Path, flags: Reading, seed: int | None) -> str:
+def apply(
+    rule_file: Path,
+    path: Path,
+    out: Path,
+    flags: Reading,
+    seed: int | None,
+    places: int | None = None,
+) -> str:
     """Write the table with each row's decision and its probabilities. Describe what was done."""
     for given in (rule_file, path):
         if out.exists() and given.exists() and out.samefile(given):
@@ -29,7 +36,7 @@ def apply(rule_file: Path, path: Path, out: Path, flags: Reading, seed: int | No
 
     def decided(rows: batch.Batch) -> pd.DataFrame:
         about = {"sensitive_features": rows.groups, "proxy": rows.proxy}
-        decisions = rule.predict(rows.values, keys=rows.keys, **about)[rows.person]
+        decisions = rule.predict(rows.values, keys=rows.keys, places=places, **about)[rows.person]
         chances = rule.predict_proba(rows.values, **about)[rows.person]
         by_chance = int((chances.max(axis=1) < 1).sum())
         tally.update(
@@ -38,12 +45,13 @@ def apply(rule_file: Path, path: Path, out: Path, flags: Reading, seed: int | No
         added[:] = _new_columns(rule, list(rows.table.columns))
         return rows.table.assign(**dict(zip(added, [decisions, *chances.T], strict=True)))
 
-    write_table(map(decided, batch.to_decide(rule, path, flags)), out)
+    write_table(map(decided, batch.to_decide(rule, path, flags, whole=places is not None)), out)
     advice = " Give --key to tie them to each person's id, not to the order of the rows."
     return (
         f"Wrote {tally['rows']:,} rows to {out}, with the new columns {listed(added)}.\n"
         f"{tally['chance']:,} of the decisions were drawn by chance."
         f"{advice if tally['by_order'] else ''}"
+        f"{'' if places is None else ' The probabilities are those before the cap on places.'}"
     )
 
 

@@ -1,6 +1,6 @@
 """New rows for a saved rule: what `fairens apply` decides, and `fairens check` examines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ class Batch:
 
     Attributes:
         values: The ensemble's scores or labels.
+        labels: The true classes, which may have gaps. So may a blind rule's ``groups``.
+        clusters: The ids themselves, which hold from one file to the next.
         table: The file's rows that were read, less those that lack a value.
         person: For each row of ``table``, its place in ``values``. In a long table, they repeat.
     """
@@ -31,36 +33,48 @@ class Batch:
     groups: pd.Categorical | None
     labels: pd.Categorical | None
     weights: np.ndarray | None
-    clusters: np.ndarray | None
+    clusters: Any
     proxy: Any
     keys: Any
+    decisions: pd.Categorical | None
     table: pd.DataFrame
     person: np.ndarray
 
 
-def read(rule: PostProcessor, path: Path | str, flags: Reading) -> Batch:
+def read(rule: PostProcessor, path: Path | str, flags: Reading, decisions: str = "") -> Batch:
     """A whole file, with what it has of the groups, weights and clusters that the rule knows."""
-    [batch] = _batches(rule, path, recorded.merge(rule, flags), flags, to_decide=False)
+    reading = recorded.merge(rule, flags)
+    file = reader.open_for(path, reading)
+    reading = _as_far_as_present(rule, reading, flags, file.columns, bool(decisions))
+    made = {"decisions": [columns.find(decisions, file.columns)]} if decisions else {}
+    roles = reader.Roles.among([n for n in file.columns if [n] not in made.values()], reading)
+    roles = replace(roles, taken=roles.taken | made)
+    table = file.read([*roles.names, *long.telling(file, roles.names)])
+    [batch] = _batches(rule, path, [table], roles, reading, flags)
     return batch
 
 
-def to_decide(rule: PostProcessor, path: Path | str, flags: Reading) -> Iterator[Batch]:
+def to_decide(
+    rule: PostProcessor, path: Path | str, flags: Reading, *, whole: bool = False
+) -> Iterator[Batch]:
     """A bounded number of rows at a time, with every column. Only what decides is interpreted."""
     reading = replace(recorded.merge(rule, flags), weight="", cluster="")
     reading = replace(reading, groups=(), cuts=()) if rule.blind else reading
-    return _batches(rule, path, reading, flags, to_decide=True)
+    file = reader.open_for(path, reading)
+    roles = reader.Roles.among(file.columns, reading)
+    # The rows of one person may lie anywhere in a long table, so it is read whole.
+    chunks = [file.read()] if whole or reading.is_long else file.chunks()
+    yield from _batches(rule, path, chunks, roles, reading, flags)
 
 
 def _batches(
-    rule: PostProcessor, path: Path | str, reading: Reading, flags: Reading, *, to_decide: bool
+    rule: PostProcessor,
+    path: Path | str,
+    chunks: Iterable[pd.DataFrame],
+    roles: reader.Roles,
+    reading: Reading,
+    flags: Reading,
 ) -> Iterator[Batch]:
-    file = reader.open_for(path, reading)
-    if not to_decide:
-        reading = _as_far_as_present(rule, reading, flags, file.columns)
-    roles = reader.Roles.among(file.columns, reading)
-    names = None if to_decide else [*roles.names, *long.telling(file, roles.names)]
-    # The rows of one person may lie anywhere in a long table, so it is read whole.
-    chunks = file.chunks() if to_decide and not reading.is_long else [file.read(names)]
     arranged: list[members.Slot] = []
     classes, votes, is_empty = rule.rule_.classes, False, True
     for chunk in chunks:
@@ -89,23 +103,32 @@ def _batch(
     chunk: pd.DataFrame,
     person: np.ndarray,
 ) -> Batch | None:
-    true, attributes, gaps, groups = None, {}, {}, None
-    if reading.label:
-        absent = NOT_AVAILABLE | columns.codes(reading.missing, reading.label)
+    def classes_in(name: str) -> pd.Categorical:
+        absent = NOT_AVAILABLE | columns.codes(reading.missing, name)
         absent -= set(map(value_key, scored.classes))
-        true = truth.labels(table[reading.label], reading.label, absent, columns.categories)
+        found = truth.labels(table[name], name, absent, columns.categories)
+        return pd.Categorical.from_codes(truth.positions(found, scored.classes), scored.classes)
+
+    labels = classes_in(reading.label) if reading.label else None
+    gaps, groups, decisions = dict[str, np.ndarray](), None, None
     if parts := roles.taken.get("groups"):
-        attributes[GROUP_SEPARATOR.join(parts)] = reader.attribute(
-            table, parts, reading, rule.groups_
+        name, found = (
+            GROUP_SEPARATOR.join(parts),
+            reader.attribute(table, parts, reading, rule.groups_),
         )
+        gaps |= {} if rule.blind else {name: found.isna()}
+    for column in roles.taken.get("decisions", []):
+        decisions = classes_in(column)
+        gaps[column] = decisions.isna()
     if reading.key:
         gaps[reading.key] = (columns.texts(table[reading.key]).str.strip() == "").to_numpy(bool)
-    known, proxy, kept = reader.decode(table, roles, reading, true, scored, attributes, gaps)
+    known, proxy, kept = reader.decode(table, roles, reading, None, scored, {}, gaps)
     if not kept.any():
         return None
-    known = known.take(kept)
-    for name, found in known.attributes.items():  # under the rule's own names
-        codes = truth.positions(pd.Series(found, known.index, name=name), rule.groups_, "group")
+    if parts:  # under the rule's own names
+        codes = truth.positions(
+            pd.Series(found, table.index, name=name)[kept], rule.groups_, "group"
+        )
         groups = pd.Categorical.from_codes(codes, rule.groups_)
     first_run, scoring = scored.probabilities[:1, :, kept], scores.scoring_of(reading)
     if rule.takes == "labels" and are_hard(first_run):
@@ -113,18 +136,19 @@ def _batch(
     return Batch(
         rule_input(rule, scoring.ensemble(first_run)[0], scored.classes),
         groups,
-        None if true is None else pd.Categorical.from_codes(known.labels, scored.classes),
-        known.weights,
-        known.clusters,
+        None if labels is None else labels[kept],
+        known.take(kept).weights,
+        columns.texts(table[reading.cluster]).str.strip()[kept].array if reading.cluster else None,
         None if proxy is None else proxy[kept],
         keys=table[reading.key][kept].array if reading.key else None,
+        decisions=None if decisions is None else decisions[kept],
         table=chunk[kept[person]],
         person=(np.cumsum(kept) - 1)[person[kept[person]]],
     )
 
 
 def _as_far_as_present(
-    rule: PostProcessor, reading: Reading, flags: Reading, names: list[str]
+    rule: PostProcessor, reading: Reading, flags: Reading, names: list[str], has_decisions: bool
 ) -> Reading:
     """Do without those recorded columns that a check does not need, and the file does not have."""
     present = set(map(name_key, names))
@@ -136,4 +160,5 @@ def _as_far_as_present(
             reading = replace(reading, **without)
     if rule.blind and not flags.groups and not present.issuperset(map(name_key, reading.groups)):
         reading = replace(reading, groups=(), cuts=())
-    return reading if reading.is_long else replace(reading, key=flags.key)
+    needs_key = reading.is_long or (has_decisions and name_key(reading.key) in present)
+    return reading if needs_key else replace(reading, key=flags.key)

@@ -1,33 +1,34 @@
-"""Watching a deployed rule: does its promise hold on a new batch, and have the rows drifted?
+"""Watching a deployed rule: one batch, or many in a row, and what to say of them.
 
-Every test compares the mean of some value of a cell, such as its chance of a decision, between
-the batch and the fitted rows, whose counts the rule keeps. Both carry noise. A rule that was
-fitted up to its limit is a little past it in the population half of the time, so a promise is
-called broken only if the batch is beyond the limit, *and* beyond the fitted rows, by more than
-noise. Bonferroni's inequality shares the risk of a false alarm among all the tests.
+Each batch is a *look*, at that batch alone and at all the rows so far together. The looks share
+one risk of a false alarm, however many there will be, so their verdicts never need revising.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from textwrap import fill
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
-from fairens.core.counts import ratio
-from fairens.errors import listed
-from fairens.measure.gaps import judged_classes
-from fairens.postprocess import criteria, wishes, words
-from fairens.postprocess.cells import Ranges
-from fairens.postprocess.grid import Rows, Tally
+from fairens.errors import counted, listed, option
+from fairens.postprocess import drift, promises, words
+from fairens.postprocess.grid import Rows
+from fairens.postprocess.promises import Cases, Record
 from fairens.postprocess.rule import Rule
 
-RISK = 0.05  # of any false alarm: a third each for the promises, the scores and the group shares
-FLATTERY = 2  # a rule is chosen to suit its fitted rows, so their variance counts this many times
+RISK = 0.05  # of ever raising a false alarm
+FIRST_RISK = 0.035  # of that, for the first look, which is often the only one
+TOGETHER = 0.75  # of a later look's risk, the part for all the rows so far
 
-Record = dict[str, Any]
+_TESTS = ["test", "group", "about", "fitted", "batch", "limit", "verdict", "unjudged"]
+_DRIFTS = {  # what is steady, and what a drift is measured from
+    "scores": ("The groups' scores have not drifted", "was {:.3f} on the fitted rows"),
+    "group share": ("The groups' shares have not drifted", "was {:.3f} on the fitted rows"),
+    "decisions": ("No group's decisions depart from the rule's", "would be {:.3f} by the rule"),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,207 +36,196 @@ class Check:
     """The result of `fairens.check`. Print it, or take its parts.
 
     Attributes:
-        passed: False if a promise is broken; or if one cannot be judged, and scores have drifted.
-        tests: A row for each wish, each group's "scores" and each "group share". It gives the
-            worst comparison: what it is ``about``, its value on the ``fitted`` rows and in the
-            ``batch``, any ``limit``, and the ``verdict``. A wish "holds", is past its limit but
-            "within noise", is "broken" or is "not judged". The others are "steady" or "drifted".
+        passed: False on an alarm: a promise is broken, or one cannot be tested and the scores or
+            the decisions have drifted.
+        tests: Of all the rows together, a row for each wish, and for each group's "scores", "group
+            share" and "decisions". It gives the worst comparison: what it is ``about``, its value
+            on the ``fitted`` rows (for decisions, by the rule) and in the ``batch``, any ``limit``,
+            the ``verdict``, and why it is partly or wholly ``unjudged``. A wish "holds", is missed
+            but "within noise", is "broken" or is "not judged". The rest are "steady" or "drifted".
         words: The same in sentences.
+        unjudged: The wishes that could not be tested, or not for every group and batch.
+        differing: How many of the decisions given are not the rule's.
+        history: Such tests for each batch by ``name``, in the ``scope`` "alone" and "together" with
+            those before it. A "suspect" wish would have been broken, were its batch the only one.
     """
 
     passed: bool
     tests: pd.DataFrame
     words: list[str]
+    unjudged: list[str]
+    differing: int | None
+    history: pd.DataFrame
 
     def __repr__(self) -> str:
-        return "\n".join(fill(sentence, 100, subsequent_indent="  ") for sentence in self.words)
+        rest = (fill(sentence, 100, subsequent_indent="  ") for sentence in self.words[1:])
+        return "\n".join([self.words[0], *rest])
 
 
-class Means(NamedTuple):
-    """Means and their variances, by (fitted rows or batch, group, column)."""
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """New rows, whose unknown labels and groups are −1, and what became of them.
 
-    value: np.ndarray
-    variance: np.ndarray
-
-
-def examine(fitted: Rule, rows: Rows, has_labels: bool, has_groups: bool) -> Check:
-    """Test a rule's promises on a batch, and look for drift."""
-    both = Tally(*np.stack([fitted.tally, fitted.grid.count(replace(rows, clusters=None))], axis=1))
-    if rows.clusters is not None:  # the cautious view: that a cluster's rows move as one
-        weights = np.ones(len(rows.codes)) if rows.weights is None else rows.weights
-        totals = np.bincount(rows.clusters, weights)
-        both = Tally(both.counts, both.squares * (totals @ totals) / (weights @ weights))
-    if not has_groups:
-        both = Tally(*(table.sum(axis=1, keepdims=True) for table in both))
-        fitted = replace(fitted, groups=["everybody"], grid=replace(fitted.grid, n_groups=1))
-
-    promises = list(_promises(fitted, both, has_labels, has_groups))
-    drifts = [*_scores(fitted, both), *(_shares(fitted, both) if has_groups else ())]
-    verdicts = {test["verdict"] for test in promises}
-    moved = any(test["test"] == "scores" and test["verdict"] == "drifted" for test in drifts)
-    passed = "broken" not in verdicts and not (moved and "not judged" in verdicts)
-    columns = ["test", "group", "about", "fitted", "batch", "limit", "verdict"]
-    tests = pd.DataFrame(promises + drifts, columns=columns)
-    return Check(passed, tests, _sentences(fitted, tests, passed, len(rows.codes)))
-
-
-def _means(values: np.ndarray, rows: np.ndarray, squares: np.ndarray, z: float) -> Means:
-    """Average ``values[group, cell, column]`` over ``rows[fitted or batch, group, cell, column]``.
-
-    Few rows understate their own scatter, so both samples get the larger one, and Wilson's term.
+    Attributes:
+        made: The decisions that were really made, if they are known.
+        drawn: The rule's own decisions, if there are keys to draw them by.
     """
-    total, total_square = rows.sum(axis=2), squares.sum(axis=2)
-    mean = ratio((rows * values).sum(axis=2), total)
-    scatter = ratio((squares * (values - mean[:, :, None]) ** 2).sum(axis=2), total_square)
-    size = ratio(total**2, total_square)
-    return Means(mean, scatter.max(axis=0) / size + (z * np.ptp(values, axis=1) / 2 / size) ** 2)
+
+    rows: Rows
+    chances: np.ndarray
+    own: np.ndarray
+    made: np.ndarray | None = None
+    drawn: np.ndarray | None = None
+
+    def take(self, chosen: np.ndarray) -> Self:
+        arrays = {name: v[chosen] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, rows=self.rows.take(chosen), **arrays)
+
+    def cases(self) -> Cases:
+        rows, weights = self.rows, self.rows.mass
+        decided = self.chances if self.made is None else np.eye(len(rows.classes))[self.made]
+        clusters = np.arange(len(weights)) if rows.clusters is None else rows.clusters
+        squares = weights * np.bincount(clusters, weights)[clusters]
+        return Cases(rows.codes, rows.labels, decided, self.own, weights, squares)
 
 
-def _has_risen(means: Means, z: float) -> np.ndarray:
-    """By how many margins of error the batch is above the fitted rows."""
-    margin = z * np.sqrt(FLATTERY * means.variance[0] + means.variance[1])
-    return (means.value[1] - means.value[0]) / (margin + 1e-9)
+def examine(rule: Rule, seen: Seen, batch: np.ndarray, names: Sequence[Hashable]) -> Check:
+    """Test a rule on rows that came in batches. ``batch`` is each row's place among ``names``."""
+    history: list[Record] = []
+    for i, name in enumerate(names):
+        # Over i = 1, 2, ... these shares add up to 1, and half of that goes to the first year.
+        risk = (RISK - FIRST_RISK) * 12 / (i + 11) / (i + 12)
+        scopes = {"alone": (batch == i, risk * (1 - TOGETHER) if i else FIRST_RISK)}
+        scopes |= {"together": (batch <= i, risk * TOGETHER)} if i else {}
+        for scope, (chosen, share) in scopes.items():
+            found = _look(rule, seen.take(chosen), share, may_be_suspect=scope == "alone" and i > 0)
+            tests = [dict(name=name, scope=scope, rows=int(chosen.sum())) | test for test in found]
+            history += tests
+
+    unjudged = {str(test["test"]): str(test["unjudged"]) for test in tests if "unjudged" in test}
+    for wish in rule.goal.wishes:
+        if skipped := _having(history, test=wish, scope="alone", verdict="not judged"):
+            batches = listed(test["name"] for test in skipped)
+            unjudged.setdefault(wish, f"in {batches} {skipped[0]['unjudged']}")
+    differing, on_decisions = _departures(seen)
+    sentences = [
+        _headline(history, tests, unjudged, len(names)),
+        *_findings(rule, history, tests),
+        *on_decisions,
+        *_caveats(rule, seen.rows),
+    ]
+    table = pd.DataFrame(history, columns=["name", "scope", "rows", *_TESTS, "alarm"])
+    last = table[_TESTS].tail(len(tests)).reset_index(drop=True)
+    return Check(not table["alarm"].any(), last, sentences, list(unjudged), differing, table)
 
 
-def _promises(rule: Rule, both: Tally, has_labels: bool, has_groups: bool) -> Iterator[Record]:
-    goal, n_groups = rule.goal, len(rule.groups)
-    terms = criteria.terms(goal.criterion, rule.n_classes)
-    fairness = wishes.Floor(goal.wishes[0], terms.among, terms.decision, 0)
-    for floor in [fairness, *wishes.floors(goal, rule.n_classes)]:
-        if not ((has_labels or floor.among.all()) and (has_groups or floor.pooled)):
-            lacking = "true classes" if has_groups or floor.pooled else "groups"
-            yield dict(test=floor.wish, about=f"the {lacking} are not given", verdict="not judged")
-            continue
-        rows, squares = (np.array([floor.rows(table) for table in tables]) for tables in both)
-        values = floor.values(rule.table.reshape(-1, rule.n_classes), rule.grid.unadjusted)
-        n_tests = rows[0, :, 0].size * (n_groups - 1 if floor is fairness else 1)
-        z = -ndtri(RISK / 3 / len(goal.wishes) / n_tests)
-        means = _means(values.reshape(rows.shape[1:]), rows, squares, z)
-        judge = _between_groups if floor is fairness else _above_floor
-        yield {"test": floor.wish} | judge(rule, floor, means, z)
+def _having(tests: list[Record], **values: Any) -> list[Record]:
+    return [test for test in tests if values.items() <= test.items()]
 
 
-def _between_groups(rule: Rule, floor: wishes.Floor, rates: Means, z: float) -> Record:
-    goal, (share, tolerance) = rule.goal, rule.goal.band
-    mix = criteria.terms(goal.criterion, rule.n_classes).mix
-    high, low = np.nonzero(1 - np.eye(len(rule.groups)))
-    excess = Means(
-        (share * rates.value[:, high] - rates.value[:, low]) @ mix - tolerance,
-        (share**2 * rates.variance[:, high] + rates.variance[:, low]) @ mix**2,
-    )
-    verdict, (pair, term) = _verdict(excess, z)
-    shown = excess.value[:, pair, term] + tolerance
-    if goal.min_ratio is not None:
-        shown = ratio(rates.value[:, low[pair], term], rates.value[:, high[pair], term])
-    rate = "the average odds" if goal.criterion == "average_odds" else _rate(rule, floor, term)
-    groups = rule.groups[low[pair]], rule.groups[high[pair]]
-    link = "the gap of {1!r} over {0!r}" if goal.min_ratio is None else "the ratio of {!r} to {!r}"
-    about = f"{link.format(*groups)} in {rate}"
-    return _record(groups[0], about, shown, getattr(goal, floor.wish), verdict)
-
-
-def _above_floor(rule: Rule, floor: wishes.Floor, rates: Means, z: float) -> Record:
-    verdict, (group, rate) = _verdict(Means(floor.level - rates.value, rates.variance), z)
-    shown = rates.value[:, group, rate]
-    if floor.wish == "budget":
-        about = f"the share who get {rule.classes[1]!r}"
-        return _record(None, about, 1 - shown, rule.goal.budget, verdict)
-    name, of_class = rule.groups[group], rule.classes[floor.decision[rate]]
-    about = f"{'the change in ' * floor.relative}the recall of {of_class!r} in group {name!r}"
-    return _record(name, about, shown, floor.level, verdict)
-
-
-def _verdict(excess: Means, z: float) -> tuple[str, tuple[Any, ...]]:
-    """Judge some excesses over a limit, and say which of them is the worst."""
-    beyond = excess.value[1] / (z * np.sqrt(excess.variance[1]) + 1e-6)
-    alarm = np.nan_to_num(np.minimum(beyond, _has_risen(excess, z)), nan=-np.inf)
-    batch = np.nan_to_num(excess.value[1], nan=-np.inf)
-    if alarm.max() > 1:
-        return "broken", np.unravel_index(alarm.argmax(), alarm.shape)
-    verdict = "within noise" if batch.max() > 1e-6 else "holds"
-    is_whole = np.isfinite(batch).all()  # or the batch lacks a group, or one of its classes
-    return verdict if is_whole else "not judged", np.unravel_index(batch.argmax(), batch.shape)
-
-
-def _rate(rule: Rule, floor: wishes.Floor, index: int) -> str:
-    among = [name for name, counts in zip(rule.classes, floor.among[index], strict=True) if counts]
-    whose = "" if len(among) == rule.n_classes else f" of truly {listed(among)} people"
-    return f"the share{whose} who get {rule.classes[floor.decision[index]]!r}"
-
-
-def _scores(rule: Rule, both: Tally) -> Iterator[Record]:
-    """For each group, the feature of its predictions that has moved the most."""
-    for group, name in enumerate(rule.groups):
-        rows, squares = (table[:, group].sum(axis=1)[:, None, :, None] for table in both)
-        if rows[1].any():
-            features = _features(rule, group, rows[0].ravel())
-            z = -ndtri(RISK / 3 / len(rule.groups) / len(features) / 2)
-            means = _means(np.column_stack([*features.values()])[None] * 1.0, rows, squares, z)
-            moved = np.abs(_has_risen(means, z))[0]
-            about, shown = [*features][moved.argmax()], means.value[:, 0, moved.argmax()]
-            verdict = "drifted" if moved.max() > 1 else "steady"
-            yield {"test": "scores"} | _record(name, about, shown, np.nan, verdict)
-
-
-def _features(rule: Rule, group: int, fitted: np.ndarray) -> dict[str, np.ndarray]:
-    """Values of a group's cells whose means would show drift, by what each mean is."""
-    grid, found = rule.grid, {}
-    for c in judged_classes(rule.n_classes):
-        found[f"the share that the model calls {rule.classes[c]!r}"] = grid.unadjusted[group] == c
-        found[f"the share that the rule gives {rule.classes[c]!r}"] = rule.table[group, :, c]
-    part, cell = np.divmod(np.arange(len(fitted)), grid.width)
-    if isinstance(cells := grid.cells[0 if grid.blind else group], Ranges):
-        below = np.bincount(cell, fitted).cumsum() / fitted.sum()
-        for edge in below.searchsorted(np.arange(1, 10) / 10).clip(max=len(cells.edges) - 1):
-            found[f"the share of scores up to {cells.edges[edge]:.4g}"] = cell <= edge
-    if grid.bands:
-        found |= {f"the share in {band}": part == i for i, band in enumerate(words.bands(rule))}
+def _look(rule: Rule, seen: Seen, risk: float, *, may_be_suspect: bool) -> list[Record]:
+    """Drift is an alarm only where a promise cannot be tested, and then shares the risk."""
+    cases = seen.cases()
+    untested = promises.obstacles(rule, cases)
+    tested = 1 - len(untested) / len(rule.goal.wishes)
+    found = list(promises.judge(rule, cases, risk * tested, untested))
+    if may_be_suspect and _having(found, verdict="within noise"):
+        lone = promises.judge(rule, cases, FIRST_RISK * tested, untested)
+        for test, alone in zip(found, lone, strict=True):
+            if test["verdict"] != "broken" == alone["verdict"]:
+                test.update(alone, verdict="suspect")
+    rest = risk * (1 - tested or 0.5) / (1 if seen.made is None else 2)
+    found += drift.of_rows(rule, seen.rows, rest)
+    found += () if seen.made is None else drift.of_decisions(rule, cases, seen.chances, rest)
+    for test in found:
+        has_moved = test["verdict"] == "drifted" and test["test"] != "group share"
+        test["alarm"] = test["verdict"] == "broken" or (has_moved and bool(untested))
     return found
 
 
-def _shares(rule: Rule, both: Tally) -> Iterator[Record]:
-    rows, squares = (table.sum(axis=(2, 3))[:, None, :, None] for table in both)
-    z = -ndtri(RISK / 3 / len(rule.groups) / 2)
-    means = _means(np.eye(len(rule.groups))[None], rows, squares, z)
-    for group, moved in enumerate(np.abs(_has_risen(means, z))[0]):
-        shown, verdict = means.value[:, 0, group], "drifted" if moved > 1 else "steady"
-        about = "its share of the rows"
-        yield {"test": "group share"} | _record(rule.groups[group], about, shown, np.nan, verdict)
+def _headline(history: list[Record], tests: list[Record], unjudged: dict[str, str], n: int) -> str:
+    """An alarm, or else whatever stands between the reader and "all is well"."""
+    rows = counted(tests[0]["rows"], "row")
+    where = f"on a batch of {rows}" if n == 1 else f"on {n} batches of {rows} in all"
+    left = "".join(f" Not judged: {wish}, as {reason}." for wish, reason in unjudged.items())
+    if _having(history, verdict="broken"):
+        return f"ALARM: the promise is broken, {where}.{left}"
+    if alarms := _having(history, alarm=True):
+        moved = " and ".join(dict.fromkeys(test["test"] for test in alarms))
+        return f"ALARM: {moved} have drifted, and a promise cannot be judged, {where}.{left}"
+    missed = _having(tests, verdict="within noise")
+    doubts = [f"{test['test']} is missed, within noise" for test in missed]
+    if suspects := dict.fromkeys(test["name"] for test in _having(history, verdict="suspect")):
+        doubts.append(f"{listed(suspects)} would raise one if checked alone")
+    quiet = f", though {' and '.join(doubts)}" if doubts else ""
+    if not unjudged:
+        return f"No alarm, {where}{quiet}."
+    if not missed and not _having(tests, verdict="holds"):
+        return f"No promise could be judged, {where}.{left}"
+    return f"Only partly judged, {where}.{left} The rest raises no alarm{quiet}."
 
 
-def _record(group: Any, about: str, shown: np.ndarray, limit: Any, verdict: str) -> Record:
-    if verdict == "not judged":
-        return dict(about="the batch lacks a group, or a class in one", verdict=verdict)
-    fitted, batch = shown
-    return dict(group=group, about=about, fitted=fitted, batch=batch, limit=limit, verdict=verdict)
-
-
-def _sentences(rule: Rule, tests: pd.DataFrame, passed: bool, n_rows: int) -> list[str]:
-    headline = (
-        "No alarm" if passed else "ALARM: scores have drifted, and a promise cannot be judged"
+def _findings(rule: Rule, history: list[Record], tests: list[Record]) -> Iterator[str]:
+    """The tests of all the rows, after those of earlier looks that first raised an alarm."""
+    earlier = history[: -len(tests)]
+    firsts = {test["test"]: test for test in reversed(_having(earlier, alarm=True))}
+    for test in firsts.values():
+        scope = (
+            "in {!r} alone" if test["scope"] == "alone" else "in the batches up to {!r} together"
+        )
+        yield f"The first alarm is {scope.format(test['name'])}. {_finding(rule, test)}"
+    if earlier:
+        yield "What follows is of all the batches together."
+    for kind, found in groupby(tests, lambda test: test["test"]):
+        notable = [_finding(rule, test) for test in found if test["verdict"] != "steady"]
+        yield from notable or [f"{_DRIFTS[kind][0]} beyond noise."]
+    is_changed = _having(history, verdict="broken", changed=True) or _having(
+        history, verdict="drifted"
     )
-    if (tests["verdict"] == "broken").any():
-        headline = "ALARM: the promise is broken"
-    sentences = [f"{headline}, on a batch of {n_rows:,} rows."]
-    for test in tests[tests["test"].isin(rule.goal.wishes)].itertuples():
-        state = "missed, but within noise" if test.verdict == "within noise" else str(test.verdict)
-        values = "" if test.verdict == "not judged" else _values(test)
-        clause = words.wish(rule, str(test.test))
-        sentences.append(f"{state.capitalize()}: “{clause}”. Here {test.about}{values}.")
-    for kind, subject in {"scores": "scores", "group share": "shares"}.items():
-        found = tests[tests["test"] == kind]
-        drifted = found[found["verdict"] == "drifted"]
-        for test in drifted.itertuples():
-            sentences.append(f"Drift in {test.group!r}: {test.about}{_values(test)}.")
-        if len(found) and drifted.empty:
-            sentences.append(f"The groups' {subject} have not drifted beyond noise.")
+    if _having(history, verdict="broken") and not is_changed:
+        yield (
+            f"Nothing need have changed: the fitted rows were too few to tell this from their own "
+            f"noise. Fit the rule on more rows, or with {option('confidence', 0.95)}."
+        )
+
+
+def _finding(rule: Rule, test: Record) -> str:
+    kind, verdict, found = test["test"], test["verdict"], test["about"]
+    if verdict != "not judged":
+        before = _DRIFTS.get(kind, _DRIFTS["scores"])[1].format(test["fitted"])
+        found += f" is {test['batch']:.3f}, and {before}"
+    if kind in _DRIFTS:
+        return f"Drift in {test['group']!r}: {found}."
+    holds = "holds as far as judged" if "unjudged" in test else "holds"
+    state = {"within noise": "missed, but within noise", "holds": holds}.get(verdict, str(verdict))
+    return f"{state.capitalize()}: “{words.wish(rule, kind)}”. Here {found}."
+
+
+def _departures(seen: Seen) -> tuple[int | None, list[str]]:
+    """How many of the decisions made differ from the rule's, and a sentence that says so."""
+    if seen.made is None:
+        return None, []
+    chance = seen.chances[np.arange(len(seen.made)), seen.made]
+    never, by_lot = int((chance == 0).sum()), int(((chance > 0) & (chance < 1)).sum())
+    differing = never if seen.drawn is None else int((seen.made != seen.drawn).sum())
+    said = [
+        f"The promises were judged on the decisions really made. Of {len(chance):,}, "
+        f"{differing:,} differ from the rule's."
+    ]
+    if seen.drawn is None and by_lot:
+        keys = option("keys")
+        said.append(f"The rule draws lots for {by_lot:,} others, which need {keys} to be compared.")
+    elif differing > never:
+        said.append(f"Another draw of lots could have given {differing - never:,} of those.")
+    return differing, said
+
+
+def _caveats(rule: Rule, rows: Rows) -> Iterator[str]:
+    for kind, codes in {"true class": rows.labels, "group": rows.codes}.items():
+        if 0 < (known := int((codes >= 0).sum())) < len(codes):
+            yield f"The {kind} is known in {counted(known, 'row')}. A test that needs none has all."
     if rule.version == 1:
-        sentences.append(
+        yield (
             "This is a version 1 rule, which records scores only as counts between its own cuts. "
             "Drift that leaves those counts alone cannot be seen. Fit it again for a full check."
         )
-    return sentences
-
-
-def _values(test: Any) -> str:
-    return f" is {test.batch:.3f}, and was {test.fitted:.3f} on the fitted rows"

@@ -1,6 +1,6 @@
-"""How often the promises hold under confidence, and how often `check` raises an alarm.
+"""How often the promises hold under confidence.
 
-    python tests/benchmarks/simulate_promises.py [confidence] [alarms] [--fits N]
+    python tests/benchmarks/simulate_promises.py [--fits N]
 
 A population is a simulated finite table. Samples are drawn from it with replacement, so a fitted
 rule's true rates can be computed exactly, on the whole table.
@@ -10,11 +10,10 @@ import argparse
 import warnings
 
 import numpy as np
-import pandas as pd
 from scipy.special import softmax
 
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor
-from fairens.api.check import check
+from fairens.postprocess import wishes
 
 PARITY, ODDS = dict(criterion="demographic_parity"), dict(criterion="equalized_odds")
 RECALL = dict(criterion="equal_opportunity")
@@ -46,17 +45,6 @@ CONFIDENCE = {
     "no chance: equalized odds": (ODDS | dict(tolerance=0.15, chance=False), {}),
     "no chance: all, weighted": (PARITY | EVERYTHING | dict(chance=False), dict(weighted=True)),
     "no chance: repeated people": (RECALL | dict(tolerance=0.1, chance=False), dict(repeated=True)),
-}
-ALARMS = {
-    "parity": (PARITY | dict(tolerance=0.05), {}),
-    "equalized odds": (ODDS | dict(tolerance=0.02), {}),
-    "equalized odds, small group": (ODDS | dict(tolerance=0.02), dict(small=True)),
-    "labels": (ODDS | dict(tolerance=0.02), dict(labels=True)),
-    "confidence": (PARITY | dict(tolerance=0.1, confidence=0.95), {}),
-    "all, weighted": (PARITY | EVERYTHING, dict(weighted=True)),
-    "blind": (ODDS | dict(tolerance=0.02, blind=True), {}),
-    "3 classes": (dict(tolerance=0.02), dict(classes=3)),
-    "3 classes, blind": (dict(tolerance=0.02, blind=True), dict(classes=3)),
 }
 
 
@@ -116,33 +104,9 @@ def coverage(options, shape, n, repeats, seed=0):
     return {"fits": len(held), "held": sum(held)}
 
 
-def false_alarms(options, shape, n, repeats, seed=0):
-    """How many checks report anything, on batches of several sizes from the same population."""
-    rng, found = np.random.default_rng(seed), []
-    for everyone, rule in fits(options, shape, n, repeats, rng):
-        for size in (100, n, 20 * n) if rule else ():
-            verdicts = check(rule, **sample(everyone, size, rng)).tests["verdict"]
-            found.append((size, verdicts.isin(["broken", "drifted"]).any()))
-    by_size = pd.DataFrame(found, columns=["size", "alarm"]).groupby("size")["alarm"].sum()
-    return {"rules": len(found) // 3} | {f"batch of {size:,}": k for size, k in by_size.items()}
-
-
-def power(shift, n, repeats, seed=0):
-    """How many checks exit with an alarm, when the first group's log-odds fall by ``shift``."""
-    rng, found = np.random.default_rng(seed), []
-    for everyone, rule in fits(RECALL | dict(tolerance=0.02), {}, n, repeats, rng):
-        batch = sample(everyone, n, rng)
-        odds = batch["predictions"] * np.exp(-shift * (batch["sensitive_features"] == 0))
-        batch["predictions"] = odds / (odds + 1 - batch["predictions"])
-        labelled, bare = check(rule, **batch), check(rule, **batch | {"y_true": None})
-        found.append((labelled.tests["batch"][0], not labelled.passed, not bare.passed))
-    gap, labelled, bare = np.mean(found, axis=0)
-    return {"mean gap": gap, "alarms with labels": labelled, "alarms without": bare}
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=["confidence", "alarms"])
+    parser.add_argument("parts", nargs="*", default=["confidence"])
     parser.add_argument("--fits", type=int, default=100)
     parser.add_argument("--rows", type=int, default=2000)
     given = parser.parse_args()
@@ -151,11 +115,6 @@ def main():
     if "confidence" in given.parts:
         for name, (options, shape) in CONFIDENCE.items():
             print(f"{name:32}", coverage(options | {"confidence": 0.95}, shape, *size), flush=True)
-    if "alarms" in given.parts:
-        for name, case in ALARMS.items():
-            print(f"{name:32}", false_alarms(*case, *size), flush=True)
-        table = pd.DataFrame({shift: power(shift, *size) for shift in (0, 0.25, 0.5, 1, 1.5)})
-        print(table.T.rename_axis("shift").round(3))
 
 
 if __name__ == "__main__":

@@ -203,3 +203,12 @@ def test_group_columns_are_matched_by_name_and_floats_as_integers(scores):
     for line in ("", "--group senior --group female", "--group senior+female"):
         assert apply(line) == 0
         assert read()["decision"].tolist() == expected.tolist()
+
+
+def test_places_are_shared_over_the_whole_file(rule, scores, capsys):
+    about = dict(sensitive_features=groups(scores), keys=scores["id"])
+    with pytest.warns(UserWarning, match="40 places"):
+        expected = rule.predict(mean(scores), places=40, **about)
+    assert apply("--key id --places 40") == 0 and "40 places" in capsys.readouterr().err
+    assert read()["decision"].tolist() == expected.tolist()
+    assert (expected == "yes").sum() == 40

@@ -21,6 +21,7 @@ def add_commands(commands: Any) -> None:
     add("file", type=Path, metavar="FILE", help="CSV, TSV (also compressed), Parquet, xlsx or npz")
     add("--out", type=Path, required=True, metavar="FILE", help="CSV, TSV, Parquet or xlsx")
     add("--seed", type=whole, metavar="N", help="of the decisions (default: the rule's own)")
+    add("--places", type=whole, metavar="N", help="at most this many positive decisions")
     Reading.add_flags(apply, without=_NOT_TO_DECIDE)
 
 
@@ -28,4 +29,5 @@ def _apply(arguments: Namespace) -> None:
     from fairens.command.apply import apply
 
     flags = Reading.from_flags(arguments)
-    print(apply(arguments.rule, arguments.file, arguments.out, flags, arguments.seed))
+    options = arguments.seed, arguments.places
+    print(apply(arguments.rule, arguments.file, arguments.out, flags, *options))

@@ -10,21 +10,27 @@ from fairens.intake import Reading
 
 def add_commands(commands: Any) -> None:
     """Add this command to the parser."""
-    text = "test a saved rule's promise on a new batch, and look for drift; an alarm exits with 3"
+    text = "test a saved rule's promise on new batches, and look for drift; an alarm exits with 3"
     check = command(commands, "check", _check, text)
-    check.add_argument("rule", type=Path, metavar="RULE", help="a rule's JSON file")
-    check.add_argument("file", type=Path, metavar="FILE", help="a table, with --label or without")
+    add = check.add_argument
+    add("rule", type=Path, metavar="RULE", help="a rule's JSON file")
+    add("files", type=Path, nargs="+", metavar="FILE", help="a table for each batch, oldest first")
+    add("--decisions", default="", metavar="COL", help="judge the decisions really made")
+    add("--out", type=Path, metavar="DIR", help="write a table and a chart over time")
+    add("--strict", action="store_true", help="exit with 4 if a promise could not be judged")
     Reading.add_flags(check, without=("positive", "split", "fit_on", "threshold", "favourable"))
 
 
 def _check(arguments: Namespace) -> int:
-    from fairens.api.check import check
     from fairens.api.estimators import load_rule
-    from fairens.command import batch
+    from fairens.command import check
 
-    rule = load_rule(arguments.rule)
-    rows = batch.read(rule, arguments.file, Reading.from_flags(arguments))
-    others = dict(sample_weight=rows.weights, proxy=rows.proxy, clusters=rows.clusters)
-    found = check(rule, rows.values, rows.labels, sensitive_features=rows.groups, **others)
+    rule, flags = load_rule(arguments.rule), Reading.from_flags(arguments)
+    found = check.check_files(rule, arguments.files, flags, arguments.decisions)
     print(found)
-    return 0 if found.passed else 3
+    if arguments.out:
+        check.write(rule, found, arguments.out)
+        print(f"Wrote {check.TABLE} and {check.CHART} to {arguments.out}.")
+    if not found.passed:
+        return 3
+    return 4 if arguments.strict and found.unjudged else 0
