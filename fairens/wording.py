@@ -127,7 +127,10 @@ def for_paper(table: pd.DataFrame) -> pd.DataFrame:
     change. Labels that never vary go, and so do spreads and the p-values that are not adjusted.
     """
     table = table.reset_index(drop=not any(table.index.names)).dropna(axis=1, how="all")
-    cells = table.map(lambda value: f"{value:.3f}" if isinstance(value, float) else value)
+    cells = table.copy()
+    for name, column in table.select_dtypes(float).items():
+        form = "{:z,.3f}" if (column % 1).any() or column.max() <= 1 else "{:,.0f}"
+        cells[name] = column.map(form.format).str.replace("-", "−")
     for name in ("ensemble", "change", "ratio", "value"):
         ends = ["ensemble_low", "ensemble_high"] if name == "ensemble" else ["low", "high"]
         if {name, *ends} <= set(cells):

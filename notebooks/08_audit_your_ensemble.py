@@ -206,8 +206,8 @@ for name, task in tasks.items():
 #
 # SPD is the gap in the positive rate, and EOD in the true positive rate. AOD averages the sizes of
 # the gaps in the true and false positive rates, so it has no direction. A gap of 0.05 is five
-# percentage points. With more than two groups or classes, we name the widest pair, and the interval
-# is for that pair alone.
+# percentage points. With more than two groups or classes, we name the widest pair. Unlike those at
+# the top, these intervals are for that pair alone, and go below zero if its order is in doubt.
 
 # %%
 if is_ensemble:
@@ -329,12 +329,15 @@ for attribute, found in facts.repairs.items():
     figure = fairens.plot_frontier(found.frontier)
     lesson.figure(f"frontier_{found.name}", figure, found.frontier)
 
-# %%
+# %% tags=["not-in-report"]
 if facts.repairs:
     held_out = pd.DataFrame(found.judged.summary for found in facts.repairs.values())
     held_out.insert(0, "attribute", list(facts.repairs))
     swept = dict(headline=["gap_after", "accuracy_after"], by=["attribute"])  # what a sweep draws
-    lesson.table("repairs", held_out, shown=False, **swept)
+    lesson.table("repairs", held_out, wording.for_paper(held_out), **swept)
+
+# %%
+if facts.repairs:
     say(
         "The figures show what other tolerances would cost, and count every group. The two sets of "
         "rows also differ by chance, so compare each curve with its own star. A very tight "

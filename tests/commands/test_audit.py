@@ -261,7 +261,9 @@ def test_the_first_screen_counts_people_and_says_whom_the_gap_goes_against(
     assert audit(by_hand, f"--group sex --tables-only {favourable}") == 0
     said = capsys.readouterr()
     headline, counts, *_ = said.out.splitlines()
-    assert re.search("false alarms is 30.0 points .* clearly above the tolerance of 5$", headline)
+    assert re.search(
+        "false alarms is 30.0 points .* clearly above the tolerance of 5 points$", headline
+    )
     assert counts == (
         "Where the truth is “outcome = 0”, the model wrongly predicts “outcome = 1” for 40.0% in "
         f"“a” (40 of 100 people) and 10.0% in “b” (10 of 100 people).{ending}"

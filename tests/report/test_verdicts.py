@@ -17,7 +17,7 @@ RATES = {
     "true cases found": "tpr",
     "false alarms": "fpr",
     "mix-ups of one class with another": "mix-up",
-    "the two kinds of error, averaged,": "average",
+    "the average of both errors": "average",
 }
 FIGURE = r"([\d.]+)(?: points)? \(([\d.]+) to ([\d.]+)\)"
 MEASURE = rf"[Tt]he (gap|ratio) in ({'|'.join(RATES)})"
@@ -102,14 +102,14 @@ def test_each_verdict_follows_from_the_figure_beside_it(seed, tmp_path):
     chances = repair.rule.predict_proba(given, sensitive_features=groups)
     chances = pd.DataFrame(chances, columns=repair.rule.classes_)[classes].to_numpy()
     moves = re.findall(rf"{MEASURE} goes from ([\d.]+) to {FIGURE}", line)
-    assert f"On {len(groups):,} held-out" in line and len(moves) == len(told)
+    assert f"tried on {len(groups):,} held-out" in line and len(moves) == len(told)
     for unit, rate, before, after, *_ in moves:
         own = held.decisions.after[0]
         assert float(before) == pytest.approx(by_hand(held, own, RATES[rate], unit), **close)
         assert float(after) == pytest.approx(by_hand(held, chances, RATES[rate], unit), **close)
     assert ("target was missed" in line) == any(is_outside(move[3]) for move in moves)
     ends = max(is_outside(move[4]) + is_outside(move[5]) for move in moves)
-    assert ("too small to be sure" in line) == (ends == 1)
+    assert ("not beyond doubt" in line) == (ends == 1)
     if goal.budget:
         [(fate, share)] = re.findall(r"(keeps|misses) --budget 0.4, with ([\d.]+)% in all", line)
         assert (fate == "misses") == (float(share) > 40) == ("wish was not kept" in line)
@@ -175,3 +175,10 @@ def test_a_rule_that_widens_a_gap_is_warned_of_beside_one_cut_for_everybody(tmp_
     assert "worse on the held-out rows" in warning and "one best cut for everybody" in warning
     assert "target was missed." in facts.findings["lead"][2]
     assert "Mind the warning" in facts.findings["text"][2]
+
+
+def test_a_criterion_that_no_two_groups_have_rows_for_gets_no_verdict(tmp_path):
+    counts = {("a", 1): (100, 70), ("a", 0): (100, 10), ("b", 0): (100, 40)}
+    facts = facts_of(counts, tmp_path, criterion="equal_opportunity", tolerance=0.05)
+    assert "no two groups have the rows" in facts.findings["lead"][0]
+    assert facts.findings["lead"][1] == "There is no repair."

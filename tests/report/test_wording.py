@@ -52,4 +52,4 @@ def test_a_table_for_a_paper_is_narrow_and_keeps_each_estimate_with_its_interval
     assert max(for_paper(table).shape[1] for table in report.tables().values()) <= 9
     row, cells = report.summary.iloc[2], for_paper(report.summary).iloc[2]
     assert cells["Metric"] == "EOD"
-    assert cells["Change"] == f"{row.change:.3f} ({row.low:.3f}, {row.high:.3f})"
+    assert cells["Change"] == f"{row.change:.3f} ({row.low:.3f}, {row.high:.3f})".replace("-", "−")

@@ -33,7 +33,7 @@ def sizes(report: Audit, task: Task) -> pd.DataFrame:
         for name, rows in groups.groupby("class", sort=False):
             table[f"Truly “{name}”"] = rows["base_rate"].map("{:.1%}".format).to_numpy()
     if (small := by_group["too_small"].first()).any():
-        table["Caution"] = np.where(small, "too small to judge", "")
+        table["Caution"] = np.where(small, "too small for some rates", "")
     return _grouped(table, task.attribute)
 
 

@@ -90,12 +90,16 @@ class Repair:
         return {t: f"{stem}_{self.name}.json" for t, stem in stems.items() if t in self.trials}
 
     @property
-    def widened(self) -> list[tuple[verdicts.Gap, verdicts.Gap]]:
-        """The gaps before and after, where the rule makes one worse: past the limit, or all."""
-        before = {gap.rate: gap for gap in self.trials["model"].gaps}
-        least = min(0, max((gap.excess(gap.value) for gap in before.values()), default=0))
-        pairs = [(before[gap.rate], gap) for gap in self.trials["rule"].gaps]
-        return [(a, b) for a, b in pairs if b.excess(b.value) > max(least, a.excess(a.value))]
+    def before(self) -> dict[str, verdicts.Gap]:
+        """The model's own gap in each rate."""
+        return {gap.rate: gap for gap in self.trials["model"].gaps}
+
+    @property
+    def widened(self) -> list[verdicts.Gap]:
+        """The gaps that the rule widens, to beyond the limit or beyond the model's worst."""
+        least = min(0, max((gap.shortfall for gap in self.before.values()), default=0))
+        after = self.trials["rule"].gaps
+        return [gap for gap in after if gap.shortfall > max(least, self.before[gap.rate].shortfall)]
 
     def spelt(self, trial: str) -> list[str]:
         """A rule's promise and its cuts, with each class named beside its column."""

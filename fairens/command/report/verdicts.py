@@ -18,6 +18,7 @@ from fairens.postprocess.goal import Goal
 
 VERDICTS = ("within", "too small", "open", "beyond")  # from the best to the worst
 MOST_MIXED = 40  # classes whose every mix-up can be judged
+_DECIMALS = {"points": 1, "ratio": 3}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +46,17 @@ class Gap:
     among: list[Hashable]
     groups: pd.DataFrame
 
+    def text(self, number: float) -> str:
+        return f"{number:.{_DECIMALS[self.unit]}f}"
+
     def excess(self, number: float) -> float:
         """How far a number is on the wrong side of the limit."""
         return self.limit - number if self.unit == "ratio" else number - self.limit
 
     @property
-    def is_met(self) -> bool:
-        return self.excess(self.value) <= 0
+    def shortfall(self) -> float:
+        """The `excess` of the value itself, which meets the limit unless this is above 0."""
+        return self.excess(self.value)
 
     @property
     def is_real(self) -> bool:
@@ -110,7 +115,7 @@ def worst(found: list[Gap], favourable: Hashable | None = None) -> list[Gap]:
 
     def urgency(gap: Gap) -> tuple:
         harms = favourable is not None and (gap.rate == "tpr") == (gap.decision == favourable)
-        return VERDICTS.index(gap.verdict), harms and gap.verdict == "beyond", gap.excess(gap.value)
+        return VERDICTS.index(gap.verdict), harms and gap.verdict == "beyond", gap.shortfall
 
     return sorted(found, key=urgency, reverse=True)
 
@@ -150,8 +155,8 @@ def _widest(sample: Bootstrap, goal: Goal, rate: str, rows: str, alike: list[_Te
         return None
     _, term, groups = max(found, key=lambda each: each[0][0])
     limit = float(round(100 * goal.tolerance if goal.min_ratio is None else goal.min_ratio, 9))
-    unit, decimals = ("ratio", 3) if by_ratio else ("points", 1)
+    unit = "ratio" if by_ratio else "points"
     widest = np.abs(np.max([numbers for numbers, *_ in found], axis=0))
-    value, least, most = (printed(number, limit, decimals) for number in widest)
+    value, least, most = (printed(number, limit, _DECIMALS[unit]) for number in widest)
     about = (limit, not large.any(), term.decision, term.among, groups)
     return Gap(rate, rows, unit, value, least, most, *about)

@@ -12,10 +12,10 @@ MEANINGS = {name: criterion.meaning for name, criterion in CRITERION.items()}
 
 class Repair(today.Repair):
     def cost(self) -> str:
-        return f"{phrase('tried', self)} {phrase('pays', self)}"
+        return f"{phrase('tried', self)} Who pays: {phrase('pays', self)}"
 
     def sentences(self) -> list[str]:
-        return [text for _, text in passage("results", None, self)] + self.cautions
+        return [text for _, text in passage("results", None, self)[1:-1]] + self.cautions
 
 
 def repair(
