@@ -37,19 +37,18 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from fairens.measure.counts import accuracy
 from scipy import stats
 
 import fairens
-from fairens import LabelPostProcessor, ScorePostProcessor, studies, wording
+from fairens import LabelPostProcessor, ScorePostProcessor
 from fairens.experiments import trials
-from fairens.lesson import Lesson, feedback, findings, say, show, style
+from fairens.lesson import Goal, accuracy, feedback, gap, say, show, start, style, wording
 from fairens.plots import benefits, new_data
-from fairens.postprocess.criteria import Goal, gap
 
 Goal(criterion, tolerance, confidence=confidence)  # refuse a bad setting before any training
-study = study or ("faces_age_bands" if profile in ("faces", "paper") else "adult_multiclass")
-lesson = Lesson.of(study, globals())
+usual = "faces_age_bands" if profile in ("faces", "paper") else "adult_multiclass"
+study = study or usual
+lesson = start(globals(), usual)
 
 # %% [markdown]
 # ## An ensemble with several classes
@@ -59,8 +58,8 @@ lesson = Lesson.of(study, globals())
 # the results in `figures/faces_age_bands/`.
 
 # %%
-predictions = studies.load(study, profile, scheduler=scheduler, seed=seed)[0]
-say(*findings.describe_study(study, [predictions]))
+predictions = lesson.predictions[0]
+lesson.describe()
 
 # %% [markdown]
 # The audit of notebook 01 carries over. Take each class against the rest, and it has an SPD, an

@@ -5,13 +5,13 @@
 # offers to men three times as often as to women, and the lender has resolved to close most of that
 # gap. Notebook 04 would say: solve the linear program. But then each department has its say.
 # Finance prices the mistakes, and caps the number of loans. The board wants no group to lose.
-# Counsel forbids asking an applicant's sex. **Can one rule satisfy them all, and will it still
-# work next month?**
+# Counsel dislikes lotteries, and forbids asking an applicant's sex. **Can one rule satisfy them
+# all, and will it still work next month?**
 #
 # Neither paper goes this far, but their program does. Each wish is one more line of it.
 #
 # - **You will learn** to add costs, a budget and a floor to a repair, to tell when wishes
-#   conflict, to decide without the protected attribute, and to watch a rule in use.
+#   conflict, to decide without chance or the protected attribute, and to watch a rule in use.
 # - **You need** the linear program of notebook 04 or 05.
 # - **Running time** is about 10 seconds. The lender and its prices are invented. The people are
 #   real (UCI Adult, 1994), and their scores are stored ones, from an ensemble of ten networks.
@@ -36,10 +36,9 @@ from sklearn.metrics import roc_auc_score
 
 import fairens
 from fairens.datasets import adult
-from fairens.lesson import Lesson, feedback, say, show, style
-from fairens.paths import bundled
+from fairens.lesson import example_file, feedback, say, show, start, style
 
-lesson = Lesson.of("deployment", globals())
+lesson = start(globals(), "deployment")
 
 # %% [markdown]
 # ## The applicants
@@ -48,11 +47,12 @@ lesson = Lesson.of("deployment", globals())
 # and we fit every rule to them. The other half apply next month.
 
 # %%
-stored = pd.read_csv(bundled("data", "example", "adult_scores.csv.gz"))
+stored = pd.read_csv(example_file)
 people = stored[["sex", "over_50k"]].assign(
     qualified=stored["over_50k"] == "yes", score=stored.filter(like="model_").mean(axis=1)
 )
 now = people.sample(frac=0.5, random_state=seed)
+later = people.drop(now.index)
 
 # %% [markdown]
 # As in notebook 04, a rule sees only which *cell* a score falls in. We take forty cells of equal
@@ -86,24 +86,22 @@ missed, bad_loans = good.sum() - cp.sum(good_offers), cp.sum(bad_offers)
 cost = (miss_cost * missed + bad_loans) / len(now)
 
 # %% [markdown]
-# We keep a ledger, with a line for each rule. The first is the model as it stands, which makes an
-# offer in every cell above 0.5.
+# Each rule gets a line in a ledger. The first is the model as it stands, which makes an offer in
+# every cell above 0.5.
 
 # %%
-ledger = pd.DataFrame(index=pd.Index([], name="rule"))
+COLUMNS = ["cost", "offered", "women offered", "men offered", "women's recall", "men's recall"]
 
 
-def record(rule: str) -> None:
-    """Add the present value of P to the ledger, and show it under the line before."""
-    ledger.loc[rule, ["cost", "offered"]] = cost.value, offered.value
-    ledger.loc[rule, ["women offered", "men offered"]] = offer_rate.value
-    ledger.loc[rule, ["women's recall", "men's recall"]] = recall.value
-    show(ledger.tail(2))
+def line(rule: str) -> pd.DataFrame:
+    """The ledger's line for the present value of P."""
+    figures = [cost.value, offered.value, *offer_rate.value, *recall.value]
+    return pd.DataFrame([figures], pd.Index([rule], name="rule"), COLUMNS)
 
 
 P.value = np.tile(np.append(0, edges) >= 0.5, (2, 1)).astype(float)
-own_recall = recall.value
-record("the model")
+model, own_recall = line("the model"), recall.value
+show(model)
 
 # %% [markdown]
 # ## Finance: what does a mistake cost?
@@ -115,26 +113,28 @@ record("the model")
 
 
 # %%
-def solve(rule: str, wishes: list[cp.Constraint]) -> None:
+def solve(rule: str, wishes: list[cp.Constraint], beside: pd.DataFrame) -> pd.DataFrame | None:
+    """The line of the cheapest rule that meets the wishes, if any does, shown under another."""
     problem = cp.Problem(cp.Minimize(cost), wishes)
     problem.solve(solver=cp.HIGHS)
-    if problem.status == cp.OPTIMAL:
-        record(rule)
-    else:
-        say(f"No rule meets these {len(wishes)} wishes.")
+    if problem.status != cp.OPTIMAL:
+        say(f"No rule meets these wishes together: {rule}.")
+        return None
+    show(pd.concat([beside, line(rule)]))
+    return line(rule)
 
 
-solve("cheapest", [])
+cheapest = solve("cheapest", [], model)
 
 # %% [markdown]
 # This is the baseline to price fairness against. Compare a fair rule with the model's own cut
 # instead, and fairness may seem to be free, only because that cut was badly placed.
 #
-# But there is not money for so many loans. That is our first constraint.
+# But there is money for only so many loans. That is our first constraint.
 
 # %%
 within_budget = offered <= budget
-solve("budget", [within_budget])
+capped = solve("budget", [within_budget], cheapest)
 
 # %% [markdown]
 # ## Compliance: the four-fifths rule
@@ -145,15 +145,16 @@ solve("budget", [within_budget])
 
 # %%
 four_fifths = offer_rate >= min_ratio * offer_rate[::-1]
-solve("budget, ratio", [within_budget, four_fifths])
+fair = solve("budget, ratio", [within_budget, four_fifths], capped)
 
 # %%
-lost = ledger.loc["the model", "men's recall"] - ledger.loc["budget, ratio", "men's recall"]
-lesson.claim(
-    f"With the budget fixed, the new offers to women come from men: of 100 qualified men, "
-    f"{100 * lost:.0f} fewer get one than under the model.",
-    lost > 0,
+change = 100 * (fair.iloc[0] - capped.iloc[0])
+to_women, to_men = change[["women's recall", "men's recall"]].round() + 0.0
+say(
+    f"Against the cheapest rule on the same budget, the ratio changes the offers to 100 qualified "
+    f"women by {to_women:+.0f}, and to 100 qualified men by {to_men:+.0f}."
 )
+lesson.claim("A further wish cannot lower the cost.", change["cost"] > -1e-6)
 
 # %% [markdown]
 # ## The board: nobody levelled down
@@ -163,7 +164,7 @@ lesson.claim(
 
 # %%
 no_harm = recall >= own_recall
-solve("budget, ratio, no harm", [within_budget, four_fifths, no_harm])
+harmless = solve("budget, ratio, no harm", [within_budget, four_fifths, no_harm], fair)
 
 # %% [markdown]
 # Until now, a fair rule always existed: at worst, refuse everybody. Now wishes can conflict, and no
@@ -172,22 +173,31 @@ solve("budget, ratio, no harm", [within_budget, four_fifths, no_harm])
 
 # %%
 needed = cp.Problem(cp.Minimize(offered), [four_fifths, no_harm]).solve(solver=cp.HIGHS)
-raised = max(budget, np.ceil(100 * needed + 1) / 100)  # a round figure, with a little room
-say(f"It takes offers to {needed:.1%} of applicants. Suppose that finance agrees to {raised:.0%}.")
-solve("raised budget, ratio, no harm", [offered <= raised, four_fifths, no_harm])
+raised = float(max(budget, np.ceil(100 * needed + 1) / 100))  # a round figure, with a little room
+say(f"It takes offers to {needed:.1%} of applicants. Suppose that finance allows {raised:.0%}.")
+three_wishes = [offered <= raised, four_fifths, no_harm]
+agreed = solve("raised budget, ratio, no harm", three_wishes, fair)
 
 # %% [markdown]
-# The package takes the same wishes as options. Given the first budget, it names the conflict.
+# The package takes the same wishes as options. If the first budget is too small, it names the
+# conflict.
+
 
 # %%
-wishes = {"costs": [[0, 1], [miss_cost, 0]], "min_ratio": min_ratio, "no_harm": True}
-known = {"y_true": now["over_50k"], "sensitive_features": now["sex"]}
-try:
-    fairens.ScorePostProcessor("demographic_parity", budget=budget, **wishes).fit(
-        now["score"], **known
-    )
-except fairens.InputError as conflict:
-    say(str(conflict), lead="InputError:")
+def fit(proxy: pd.Series | None = None, **changes: object) -> fairens.ScorePostProcessor | None:
+    """The package's rule for the three wishes, or for some changes to them."""
+    options = {"budget": raised, "min_ratio": min_ratio, "no_harm": True} | changes
+    rule = fairens.ScorePostProcessor("demographic_parity", costs={"fn": miss_cost}, **options)
+    rule.set_params(random_state=seed)
+    try:
+        return rule.fit(now["score"], now["over_50k"], sensitive_features=now["sex"], proxy=proxy)
+    except fairens.InputError as conflict:
+        say(str(conflict), lead="InputError:")
+        return None
+
+
+if fit(budget=budget):
+    say("At this budget there is no conflict.")
 
 # %% [markdown]
 # Given the raised one, it should match our line of the ledger. It places its cells' edges wherever
@@ -195,28 +205,54 @@ except fairens.InputError as conflict:
 # people who must approve it.
 
 # %%
-aware = fairens.ScorePostProcessor("demographic_parity", budget=raised, random_state=seed, **wishes)
-told = aware.fit(now["score"], **known).explain()
+aware = fit()
+told = aware.explain()
 say(*told.words)
-saved = ledger.loc["raised budget, ratio, no harm", "cost"] - told.summary["cost_after"]
+saved = agreed["cost"].item() - told.summary["cost_after"]
 lesson.claim("The package's cost is within 0.01 of ours.", abs(saved) < 0.01)
 
 # %% [markdown]
+# ## Counsel: no lottery
+#
+# To land exactly on a limit, the program gives some cells a chance between 0 and 1. Counsel does
+# not want to tell an applicant that she lost a draw. A plain cut-off is a row of $P$ that holds
+# only 0s and 1s, and never falls as the score rises.
+
+# %%
+plain_cuts = [cp.Variable(P.shape, boolean=True) == P, P[:, 1:] >= P[:, :-1]]
+by_cuts = solve("raised budget, ratio, no harm, no chance", three_wishes + plain_cuts, agreed)
+
+# %% [markdown]
+# Whole numbers turn the program into a search, and forty cells leave it little to choose from.
+# With `chance=False`, the package searches over a thousand cuts for each group. The result is a
+# rule that a clerk could apply.
+
+# %%
+certain = fit(chance=False)
+say(*certain.explain().words[:3])
+extra = certain.explain().summary["cost_after"] - told.summary["cost_after"]
+lesson.claim(f"Giving up the lottery costs little here: {extra:.4f} an applicant.", extra < 0.01)
+
+# %% [markdown]
+# It is not always so. A cut moves a group's recall and its false alarms together, so under
+# equalized odds no useful cuts may exist. The package then says so, and names a tolerance that
+# would do.
+#
 # ## Counsel: do not ask
 #
-# That rule has one cut for women and another for men, which lending law often forbids. A *blind*
+# Those rules have one cut for women and another for men, which lending law often forbids. A *blind*
 # rule may use the attribute while it is fitted, but never when it decides. In the program, that is
 # one more line: both rows of $P$ are the same.
 
 # %%
 blind = P[0] == P[1]
-solve("raised budget, ratio, no harm, blind", [offered <= raised, four_fifths, no_harm, blind])
+all_blind = solve("raised budget, ratio, no harm, blind", [*three_wishes, blind], agreed)
 
 # %% [markdown]
 # If that cannot be done, something must give. We let the board's wish go, and see what is left.
 
 # %%
-solve("raised budget, ratio, blind", [offered <= raised, four_fifths, blind])
+only_score = solve("raised budget, ratio, blind", [offered <= raised, four_fifths, blind], agreed)
 
 # %% [markdown]
 # The score alone is a clumsy handle on sex. Women are more common among the low scores, so to reach
@@ -230,50 +266,50 @@ features, census = adult.features()
 form = features.drop(columns=["sex_Female", "sex_Male"])
 is_past = census["split"] == "train"
 guesser = LogisticRegression(max_iter=1000).fit(form[is_past], census["sex"][is_past] == "male")
-people["proxy"] = guesser.predict_proba(form[census["split"] == "adult"])[:, 1]
-now, later = people.loc[now.index], people.drop(now.index)
+proxy = pd.Series(guesser.predict_proba(form[census["split"] == "adult"])[:, 1], people.index)
 
 # %% [markdown]
 # Cells now cross the score with the proxy, and all else is as before. The counts still hold each
 # person's true sex, so the ratio is met exactly this month, however poor the proxy is. A poor one
-# only costs more. Exercise 3 has you write this by hand. The package calls it `blind=True`.
+# only costs more. Exercise 3 has you write this by hand. The package calls it `blind=True`. We
+# try it with the board's wish restored, and let that go again only if we must.
 
 # %%
-wishes |= {"no_harm": False, "blind": True}
-unasked = fairens.ScorePostProcessor(
-    "demographic_parity", budget=raised, random_state=seed, **wishes
-)
-with_proxy = unasked.fit(now["score"], proxy=now["proxy"], **known).explain().summary["cost_after"]
-without = ledger.loc["raised budget, ratio, blind", "cost"]
+unasked = fit(proxy[now.index], blind=True) or fit(proxy[now.index], blind=True, no_harm=False)
 lesson.claim(
-    f"The proxy brings the blind rule's cost down from {without:.3f} to {with_proxy:.3f}. The rule "
-    f"that asks costs {told.summary['cost_after']:.3f}.",
-    with_proxy < without,
+    "With the proxy, one rule meets all four wishes: the budget, the ratio, no harm and blindness.",
+    unasked.no_harm,
 )
-auroc = roc_auc_score(now["sex"], now["proxy"])
+with_proxy, without = unasked.explain().summary["cost_after"], only_score["cost"].item()
+say(
+    f"It costs {with_proxy:.3f}. Blind on the score alone costs {without:.3f}, even without the "
+    f"board's wish, and the rule that asks costs {told.summary['cost_after']:.3f}."
+)
+auroc = roc_auc_score(now["sex"], proxy[now.index])
 say(f"The proxy tells men from women with an AUROC of {auroc:.2f}, where 0.5 is guessing.")
 
 # %% [markdown]
-# That is why it works, and why counsel may still object. This form has the answers *husband* and
+# The better the proxy, the more counsel may still object. This form has the answers *husband* and
 # *wife*. **A rule that guesses your sex in order to treat you differently may be no more lawful
 # than one that asks.** Blindness is a fact about a rule's inputs, and not a legal opinion.
 #
 # ## Next month
 #
 # All of those figures came from the people that the rules were fitted to. Here is what the model
-# and the two rules would do to next month's applicants.
+# and the three rules would do to next month's applicants.
 
 # %%
 chances = {
     "the model": later["score"] > 0.5,
     "asks for sex": aware.predict_proba(later["score"], sensitive_features=later["sex"])[:, 1],
-    "blind, with a proxy": unasked.predict_proba(later["score"], proxy=later["proxy"])[:, 1],
+    "asks, no chance": certain.predict_proba(later["score"], sensitive_features=later["sex"])[:, 1],
+    "blind, with a proxy": unasked.predict_proba(later["score"], proxy=proxy[later.index])[:, 1],
 }
 by_person = later.assign(**chances).melt(["sex", "qualified"], list(chances), "rule", "offered")
 by_person["offered"] = by_person["offered"].astype(float)
 outcomes = by_person.groupby(["qualified", "rule", "sex"])["offered"].mean()
 
-figure, [axes] = style.panels(1, 2, size=(3.4, 1.8), sharex=True, sharey=True)
+figure, [axes] = style.panels(1, 2, size=(3.4, 2.2), sharex=True, sharey=True)
 for ax, is_qualified in zip(axes, [True, False], strict=True):
     shares = outcomes[is_qualified].reset_index()
     look = {"hue": "sex", "hue_order": ["female", "male"], "legend": not is_qualified}
@@ -295,6 +331,17 @@ lesson.claim(
 # chance than men of the same class. Whether that is redress or a new unfairness depends on what you
 # think of incomes in 1994. Exercise 2 tries another criterion.
 #
+# A budget is a promise about the fitted rows, and next month may bring more strong applicants than
+# there are loans. `places` makes a hard cap. Here we have only nine tenths of the loans that the
+# rule wants.
+
+# %%
+applicants = {"sensitive_features": later["sex"], "keys": later.index}
+loans = int(0.9 * (certain.predict(later["score"], **applicants) == "yes").sum())
+offers = certain.predict(later["score"], **applicants, places=loans) == "yes"
+lesson.claim(f"No more than {loans:,} offers are made.", offers.sum() <= loans)
+
+# %% [markdown]
 # A fitted rule sits on its limits, so on new people it often strays a little past them (notebook
 # 07). `fairens.check` asks whether it has strayed by more than chance explains.
 
@@ -321,6 +368,12 @@ lesson.claim("The check raises the alarm for the shifted month.", not alarm.pass
 # ## So which would you deploy?
 
 # %%
+lines = [model, cheapest, capped, fair, harmless, agreed, by_cuts, all_blind, only_score]
+ledger = pd.concat(lines)  # which skips the rules that were impossible
+summary, rates = unasked.explain().summary, unasked.explain().rates
+name = f"raised budget, ratio, {'no harm, ' if unasked.no_harm else ''}blind with a proxy"
+share = np.average(rates["pr_after"], weights=rates["n"])
+ledger.loc[name] = [summary["cost_after"], share, *rates["pr_after"], *rates["tpr_after"]]
 lesson.table("ledger", ledger, headline="cost", by=["rule"])
 
 # %% [markdown]
@@ -379,8 +432,8 @@ def allows_just_that(wish: cp.Constraint | list[cp.Constraint]) -> bool:
 feedback(answer, allows_just_that, hint="Bound the difference of the recalls in both directions.")
 
 # %% [markdown] tags=["solution"]
-# Smaller. Few women are qualified, so raising their recall takes few offers. The criterion is the
-# largest choice on this page, and the program does not make it.
+# At the default ratio, smaller. Few women are qualified, so raising their recall takes few offers.
+# The criterion is the largest choice on this page, and the program does not make it.
 
 # %% [markdown]
 # ### Exercise 3
@@ -391,7 +444,7 @@ feedback(answer, allows_just_that, hint="Bound the difference of the recalls in 
 # %% tags=["solution"]
 # Set `answer` to an array with a whole number for each row of `now`.
 answer = (
-    5 * np.searchsorted(edges, now["score"]) + pd.qcut(now["proxy"], 5, labels=False).to_numpy()
+    5 * np.searchsorted(edges, now["score"]) + pd.qcut(proxy[now.index], 5, labels=False).to_numpy()
 )
 
 
@@ -399,7 +452,7 @@ answer = (
 def crosses_both(cell: np.ndarray) -> bool:
     pairs = [
         np.searchsorted(edges, now["score"]),
-        pd.qcut(now["proxy"], 5, labels=False).to_numpy(),
+        pd.qcut(proxy[now.index], 5, labels=False).to_numpy(),
     ]
     agreeing = pd.crosstab(np.asarray(cell), pairs)
     return min(agreeing.max(axis=0).sum(), agreeing.max(axis=1).sum()) > 0.99 * len(now)

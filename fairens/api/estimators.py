@@ -60,7 +60,7 @@ class PostProcessor(Options, BaseEstimator):
             each group or band.
         shrink: Whether to pull each group's labels towards the calibrated scores, the more so the
             smaller it is. The rule then fits less noise, and its promise is an estimate.
-        threshold: The model's own decision is positive above this. With any but 0.5, the scores
+        threshold: The model's own decision is positive above this. Once it is given, the scores
             may be on any scale.
         favourable: The class that a person would wish for. It changes only the rule's words.
 

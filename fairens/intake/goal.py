@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairens.core.names import matched, sort_key
+from fairens.core.names import sort_key
 from fairens.errors import InputError, listed, note, option
+from fairens.intake.truth import named
+from fairens.intake.values import numbers
 from fairens.postprocess.goal import Goal
 from fairens.postprocess.grid import Rows
 
@@ -26,14 +28,9 @@ def goal_for(rows: Rows, goal: Goal) -> Goal:
         raise InputError(
             "The distribution_free bound is not proved for weights or clusters: use 'normal'."
         )
-    in_order, favourable = sorted(rows.classes, key=sort_key), goal.favourable
-    if favourable is not None:
-        [favourable] = matched([favourable], rows.classes)
-        if favourable not in rows.classes:
-            raise InputError(
-                f"favourable is {favourable!r}, but the classes are {listed(in_order)}."
-            )
-    return replace(goal, costs=_costs(goal.costs, rows.classes, in_order), favourable=favourable)
+    if goal.favourable is not None:
+        goal = replace(goal, favourable=named("favourable", goal.favourable, rows.classes))
+    return replace(goal, costs=_costs(goal.costs, rows.classes, sorted(rows.classes, key=sort_key)))
 
 
 def _costs(costs: Any, classes: list[Hashable], in_order: list[Hashable]) -> Any:
@@ -58,9 +55,7 @@ def _costs(costs: Any, classes: list[Hashable], in_order: list[Hashable]) -> Any
             f"costs[true class][decision] needs a row and a column for each of {listed(in_order)}."
         )
     order = [in_order.index(name) for name in classes]
-    matrix = pd.DataFrame(costs).apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    if not np.isfinite(matrix := matrix[np.ix_(order, order)]).all():
-        raise InputError("costs must be numbers, and not text, NaN or infinity.")
+    matrix = numbers(costs, "costs")[np.ix_(order, order)]
     if not np.ptp(matrix, axis=1).any():
         raise InputError("Under these costs no decision is better than another.")
     if (matrix.diagonal() > matrix.min(axis=1)).any():

@@ -15,8 +15,6 @@ from fairens.errors import InputError
 from fairens.measure.gaps import judged_classes
 from fairens.postprocess.goal import CRITERION, WISH, Goal
 
-MEANINGS = {name: record.meaning for name, record in CRITERION.items()}
-
 
 class Terms(NamedTuple):
     """A criterion, as the terms that it compares between groups.
