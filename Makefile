@@ -34,9 +34,11 @@ ifneq ($(filter faces paper,$(PROFILE)),)
 	cp runs/$(PROFILE)/figures/versions.txt figures/$(PROFILE)/
 endif
 
+# JupyterLab opens in notebooks/, and can reach runs/, figures/ and docs/.
 lab: env
 	$(BIN)/fairens sync
-	PATH="$(CURDIR)/$(BIN):$$PATH" JUPYTER_PREFER_ENV_PATH=1 $(BIN)/jupyter lab notebooks
+	PATH="$(CURDIR)/$(BIN):$$PATH" JUPYTER_PREFER_ENV_PATH=1 $(BIN)/jupyter lab \
+		--FileContentsManager.preferred_dir=notebooks
 
 test: env
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -82,7 +82,7 @@ def make_lab(folder):
         until(lambda: server.poll() is not None or "is running at" in log.read_text())
         assert server.poll() is None, log.read_text()
         port = json.loads(next(home.glob("jpserver-*.json")).read_text())["port"]
-        yield lambda name: f"http://127.0.0.1:{port}/lab/tree/{name}?reset&token={token}"
+        yield lambda name: f"http://127.0.0.1:{port}/lab/tree/notebooks/{name}?reset&token={token}"
     finally:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGTERM)

@@ -4,7 +4,8 @@ import base64
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from IPython.display import display
 
 from fairens.files import safe_name, write_csv
 from fairens.latex import has_index, write_tex
+from fairens.lesson import committed
 from fairens.lesson.exercises import RIGHT, mark
 from fairens.plots import saving
 
@@ -25,29 +27,36 @@ class Lesson:
     Attributes:
         study: The folder under ``figures/``.
         profile: The notebook's ``profile`` parameter.
-        defaults: Whether its other parameters have their default values.
+        defaults: Whether its other parameters had their committed values when it started.
         figure_width: The width of every figure, in inches. By default each has its own.
+        edits: Lists the parameters that were changed by hand, as they stand when it is called.
     """
 
     study: str
     profile: str = "quick"
     defaults: bool = True
     figure_width: float | None = None
+    edits: Callable[[], str] = field(default=str, repr=False, compare=False)
+    _named: set[Path] = field(default_factory=set, repr=False, compare=False)
 
     @classmethod
-    def of(cls, study: str, notebook: Mapping[str, Any]) -> Self:
+    def of(cls, study: str, notebook: Mapping[str, Any], /, **fields: Any) -> Self:
         """The lesson of the notebook whose ``globals()`` are given, after its parameters are set.
 
-        It is a default run unless papermill or `fairens run` has injected other values, or
-        ``figure_width`` is set.
+        It is a default run unless a parameter was injected or edited, or ``figure_width`` is set.
         """
         injected = any(cell.startswith("# Parameters\n") for cell in notebook.get("In", []))
-        profile, width = notebook.get("profile", "quick"), notebook.get("figure_width")
-        return cls(study, profile, not (injected or width), saving.checked_width(width))
+        edits: Callable[[], str] = str if injected else partial(committed.edits, study, notebook)
+        width = saving.checked_width(notebook.get("figure_width"))
+        fields["defaults"] = fields.get("defaults", True) and not (injected or edits() or width)
+        fields |= {"profile": notebook.get("profile", "quick"), "figure_width": width}
+        lesson = cls(**{"study": study} | fields, edits=edits)
+        lesson._name_the_folder()
+        return lesson
 
     @property
     def is_default_run(self) -> bool:
-        return self.defaults and self.profile == "quick"
+        return self.defaults and self.profile == "quick" and not self.edits()
 
     @property
     def folder(self) -> Path:
@@ -56,7 +65,8 @@ class Lesson:
         root = here.parent if here.name == "notebooks" else here
         if not self.is_default_run:
             root = root / "runs" / self.profile
-        return Path(os.environ.get("FAIRENS_FIGURES") or root / "figures") / safe_name(self.study)
+        home = root / "edited" / safe_name(edits) if (edits := self.edits()) else root / "figures"
+        return Path(os.environ.get("FAIRENS_FIGURES") or home) / safe_name(self.study)
 
     def wants(self, suffix: str) -> bool:
         """Whether results are to be saved in this further format too: "pdf" or "tex"."""
@@ -115,7 +125,15 @@ class Lesson:
         display(prose, metadata={"fairens": {"claim": sentence, "holds": holds}}, raw=True)
 
     def _path(self, name: str, suffix: str) -> Path:
+        self._name_the_folder()
         return self.folder / f"{safe_name(name)}.{suffix}"
+
+    def _name_the_folder(self) -> None:
+        """Say where results go, once for each folder that is neither the usual nor a chosen one."""
+        is_known = self.is_default_run or os.environ.get("FAIRENS_FIGURES")
+        if not is_known and self.folder not in self._named:
+            self._named.add(self.folder)
+            say(str(self.folder), lead="This is not the committed run, so its results go to")
 
 
 def say(*paragraphs: str, lead: str = "") -> None:

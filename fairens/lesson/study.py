@@ -145,22 +145,21 @@ def start(
         own: A reader's predictions, to take the study's place. Their results go to "own".
         trained: The usual study, where the page has trained it already.
     """
-    lesson = Lesson.of(name, notebook)
     if "study" not in notebook:
-        return lesson
+        return Lesson.of(name, notebook)
     choice = Choice.of(notebook, name)
-    is_usual = choice.study == name
-    fields: dict[str, Any] = vars(lesson) | {
-        "study": choice.name if own is None else "own",
-        "defaults": lesson.defaults and is_usual and not (choice.options or choice.setting),
-    }
-    if own is None and trained and is_usual:
+    is_usual = own is None and choice.study == name
+    folder = choice.name if own is None else "own"
+    if trained and is_usual:
         wanted = pick("target", choice.options.get("targets"), (t.target for t in trained))
         own = [target for target in trained if target.target in wanted]
-    if own is not None:
-        return StudyLesson(**fields, choice=choice, given=choice.settle(own))
-    choice.check()
-    return StudyLesson(**fields, choice=choice)
+    if own is None:
+        choice.check()
+    given = [] if own is None else choice.settle(own)
+    defaults = is_usual and not (choice.options or choice.setting)
+    return StudyLesson.of(
+        name, notebook, study=folder, defaults=defaults, choice=choice, given=given
+    )
 
 
 def _implied(given: Mapping[str, Any], profile: str) -> str:

@@ -261,3 +261,31 @@ def test_a_pasted_picture_survives_a_run_of_the_edited_script():
     assert main(["run"]) == 0
     prose, code = pairs.read(NOTEBOOK).cells
     assert prose.attachments == picture and code.outputs[0].text == "42\n"
+
+
+@pytest.mark.parametrize("magic", ["%%time", "%load_ext autoreload", "!echo hello"])
+def test_a_magic_does_not_hide_the_parameters_of_its_cell(magic):
+    edit(SCRIPT, 'profile = "quick"', f'# {magic}\nprofile = "quick"')
+    notebook = pairs.read(SCRIPT)
+    assert notebook.cells[1].source.startswith(magic)
+    assert parameters.assign({"01": notebook}, {"loud": "no"}, {}) == {"01": {"loud": False}}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("loud = True", "loud = = True", "01_tiny cannot be read: invalid syntax: loud = = True"),
+        (' tags=["parameters"]', "", 'no cell tagged "parameters" sets any'),
+    ],
+)
+def test_a_notebook_with_no_readable_parameters_says_why(old, new, cause, capsys):
+    edit(SCRIPT, old, new)
+    assert main(["run", "-p", "loud", "no"]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_sync_gives_the_labs_their_notebooks_too():
+    Path("notebooks/labs").mkdir()
+    Path("notebooks/labs/lab1_try.py").write_text("# %%\nanswer = 1\n")
+    assert main(["sync"]) == 0
+    assert pairs.read(Path("notebooks/labs/lab1_try.ipynb")).cells[0].source == "answer = 1"

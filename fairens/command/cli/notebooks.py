@@ -98,7 +98,9 @@ def _sync(arguments: Namespace) -> None:
 
     if arguments.take and not arguments.names:
         raise InputError("--take overwrites edits, so name the notebooks that it applies to.")
-    for path in pairs.find(Path("notebooks"), arguments.names):
+    folder = Path("notebooks")
+    labs = [] if arguments.names else pairs.within(folder / pairs.LABS)
+    for path in pairs.find(folder, arguments.names) + labs:
         if side := pairs.sync(path, arguments.take):
             print(f"{path.stem}: took the .{side}")
 

@@ -1,6 +1,7 @@
 """Turning ``-p NAME VALUE`` into values of the type that each notebook expects."""
 
 import ast
+import re
 import textwrap
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,6 +9,7 @@ from copy import deepcopy
 from itertools import groupby
 from typing import Any
 
+from IPython.core.inputtransformer2 import TransformerManager
 from nbformat import NotebookNode, v4
 from papermill.translators import translate_parameters
 
@@ -42,7 +44,7 @@ def defaults(notebook: NotebookNode) -> dict[str, Any]:
     found = {}
     for cell in filter(holds_parameters, notebook.cells):
         with suppress(SyntaxError):  # running the cell will report it, with the cell's number
-            for line in ast.parse(cell.source).body:
+            for line in _statements(cell):
                 match line:
                     case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
                         ast.Name(name), _, ast.expr() as value
@@ -50,6 +52,12 @@ def defaults(notebook: NotebookNode) -> dict[str, Any]:
                         with suppress(ValueError):
                             found[name] = ast.literal_eval(value)
     return found
+
+
+def _statements(cell: NotebookNode) -> list[ast.stmt]:
+    """A cell as Python. A magic such as %%time is dropped, since it would make the rest a text."""
+    source = re.sub(r"\A\s*%%.*", "", cell.source)
+    return ast.parse(TransformerManager().transform_cell(source)).body
 
 
 def described(name: str, notebook: NotebookNode) -> str:
@@ -72,7 +80,7 @@ def assign(
     names = sorted(set().union(*known.values()))
     for name in given:
         if name not in names:
-            raise unknown("parameter", name, names)
+            raise _missing(name, names, notebooks)
     return {
         notebook: {
             name: value
@@ -81,6 +89,19 @@ def assign(
         }
         for notebook, own in known.items()
     }
+
+
+def _missing(name: str, names: list[str], notebooks: Mapping[str, NotebookNode]) -> InputError:
+    for place, notebook in notebooks.items():
+        for cell in filter(holds_parameters, notebook.cells):
+            try:
+                _statements(cell)
+            except SyntaxError as error:
+                line = (error.text or "").strip()
+                return InputError(f"The parameters of {place} cannot be read: {error.msg}: {line}")
+    if names:
+        return unknown("parameter", name, names)
+    return InputError(f'There is no parameter {name!r}: no cell tagged "parameters" sets any.')
 
 
 def coerce(name: str, text: str, default: Any) -> Any:
