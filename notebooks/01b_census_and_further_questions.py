@@ -378,11 +378,12 @@ say(
 
 # %% [markdown]
 # For scale, here is how far the gaps move in this study, and in the stored convolutional networks
-# on faces.
+# on faces, for each thing that they guess.
 
 # %% jupyter={"source_hidden": true}
 stored = published.stored("faces", "summary")
-both = [report.summary.assign(study="this study"), stored.assign(study="faces (stored)")]
+by_target = stored.assign(study="faces (stored), " + stored["target"])
+both = [report.summary.assign(study="this study"), by_target]
 show(findings.compare_networks(pd.concat(both), "study"))
 is_live = lesson.study in ("faces", "paper")
 if not is_live:

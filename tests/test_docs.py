@@ -2,9 +2,13 @@
 
 import ast
 import re
+import tomllib
 from fnmatch import fnmatch
+from itertools import pairwise
 
 import pytest
+
+import fairens
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/figures.md"])
@@ -51,22 +55,60 @@ def test_every_module_that_the_docs_name_exists(root):
     assert [n for n in named if not ((root / "fairens" / n).exists() or (root / n).exists())] == []
 
 
-def test_imports_point_up_the_map_of_the_package(root):
-    level = {
-        name: position
-        for position, (names, _) in enumerate(rows(root / "docs" / "extending.md"))
-        for name in re.findall(r"`(\w+)/?`", names)
+def imports(path):
+    """(module, name) for each import in a file."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from ((getattr(node, "module", a.name), a.name) for a in node.names)
+
+
+def test_the_map_of_the_package_is_that_of_the_linter(root):
+    project = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))
+    layers = project["tool"]["importlinter"]["contracts"][0]["layers"]
+    level = {name: -i for i, layer in enumerate(layers) for name in layer.split(" : ")}
+    mapped = [re.findall(r"`(\w+)/?`", row[0]) for row in rows(root / "docs" / "extending.md")]
+    assert sorted(name for names in mapped for name in names) == sorted(level)
+    for above, below in pairwise(mapped):
+        assert max(map(level.get, above)) < min(map(level.get, below))
+
+
+def test_only_training_imports_torch(root):
+    users = {
+        path.relative_to(root / "fairens").parts[0]
+        for path in (root / "fairens").rglob("*.py")
+        if any(module.startswith("torch") for module, _ in imports(path))
     }
-    faults = []
-    for path in (root / "fairens").rglob("*.py"):
-        part = path.relative_to(root / "fairens").parts[0].removesuffix(".py")
-        tree = ast.parse(path.read_text("utf-8"))
-        for node in ast.walk(tree):
-            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
-                dotted = f"{getattr(node, 'module', '')}.{alias.name}."
-                top, used, *_ = dotted.lstrip(".").split(".")
-                is_ours = top == "fairens" and used in level and node in tree.body
-                points_down = is_ours and level[used] > level[part]
-                if points_down or (top.startswith("torch") and part != "training"):
-                    faults.append(f"{path.name} imports {top}.{used}")
-    assert faults == []
+    assert users == {"training"}
+
+
+def test_the_notebooks_import_just_the_listed_names(root):
+    listed = {
+        (module, name)
+        for modules, names, *_ in rows(root / "docs" / "api.md")
+        for module in re.findall(r"`(fairens\..+?)`", modules)
+        for name in re.findall(r"`(.+?)`", names)
+    }
+    used = {pair for path in (root / "notebooks").rglob("*.py") for pair in imports(path)}
+    used = {(module, name) for module, name in used if module.startswith("fairens.")}
+    assert used <= listed
+    assert {name for _, name in used} == {name for _, name in listed}
+
+
+def test_every_public_name_is_listed(root):
+    firsts = " ".join(row[0] for row in rows(root / "docs" / "api.md"))
+    assert set(re.findall(r"`(\w+)`", firsts)) == set(fairens.__all__)
+
+
+def test_links_between_the_pages_lead_somewhere(root):
+    broken = []
+    for page in [root / "README.md", *(root / "docs").glob("*.md")]:
+        for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text("utf-8")):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if target.exists() and anchor:
+                headings = re.findall(r"(?m)^#+ (.+)", target.read_text("utf-8").lower())
+                if anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]:
+                    continue
+            if anchor or not target.exists():
+                broken.append(f"{page.name}: {link}")
+    assert broken == []

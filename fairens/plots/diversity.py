@@ -54,4 +54,5 @@ def diversity_and_gain(differences: pd.DataFrame) -> Figure:
     way.set(title="Which way: a point for each task and class", ylabel="Its extra gain")
     way.set(xlabel="Extra diversity of the more diverse group (nats)")
     way.set_xlim(0, 1.15 * max(differences["extra_diversity"].max(), 1e-4))
-    return figure
+    gain = "Gain: the share that the ensemble gets right, less its average member's."
+    return style.finish(figure, gain, "Above the dashed line, the more diverse group gains more.")
