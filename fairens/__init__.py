@@ -28,6 +28,7 @@ _HOMES = {
     "audit": "api.audit",
     "compare": "measure.comparison",
     "train": "api.train",
+    "load_members": "training.custom.kept",
     "check": "api.check",
     "Note": "errors",
 }

@@ -1,8 +1,8 @@
 """``fairens.train``: a user's own function as a cached, parallel, resumable ensemble."""
 
-import itertools
+import os
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from fairens.core.predictions import Predictions
 from fairens.errors import InputError, note
-from fairens.intake.values import take
+from fairens.intake.values import check_aligned, take
 from fairens.training import selection
-from fairens.training.custom import code, parcel, rows, stored
+from fairens.training.custom import code, kept, parcel, rows, stored
 from fairens.training.plan import MOST_MEMBERS
 from fairens.training.selection import Numbers
 
@@ -30,6 +30,7 @@ def train(
     seed: int = 0,
     pos_label: Hashable | None = None,
     name: str = "",
+    keep: str | os.PathLike | None = None,
 ) -> Predictions:
     """Call ``fit`` once for each member, and return the members' predictions of the other rows.
 
@@ -40,8 +41,10 @@ def train(
         fit: ``fit(X, y)`` gets the training rows: ``X`` in the form given, and ``y`` as class
             positions, in a tensor if it was one and otherwise in an array. It also gets
             ``sensitive_features`` and ``seed`` if it has those keywords. It returns a torch
-            module that gives logits, or anything with ``predict_proba``.
-        X: A tensor, an array, a DataFrame, a sparse matrix or a list, with an entry for each row.
+            module that gives logits, or anything with ``predict_proba``. If it returns a list of
+            those, such as snapshots, it is called once for each run, and they are its members.
+        X: A tensor, an array, a DataFrame, a sparse matrix, a list, a mapping of tensors or a
+            torch ``Dataset``, with an entry for each row.
         y: Each row's class. A named Series gives the target its name.
         sensitive_features: Each row's group, or a table with a column for each attribute.
         split: Each row's part: "train", "validation", "fairness", or the name of a test set. By
@@ -53,34 +56,44 @@ def train(
         seed: Another seed gives other members: its runs are numbered from ``1000 * seed``.
         pos_label: The positive one of two classes, unless it is obvious.
         name: What to call this work in the lines of progress.
+        keep: A folder that gets every fitted member, for ``fairens.load_members``. The cache holds
+            only predictions, so a member that this folder lacks is trained again.
     """
     seeds = selection.seeds(runs, members, seed)
     if max(seeds[0]).member >= MOST_MEMBERS:
         raise InputError(f"A run can have at most {MOST_MEMBERS:,} members, numbered from 0.")
     keywords = _keywords(fit)
-    truth = rows.describe(X, y, sensitive_features, split, pos_label)
+    torch = sys.modules.get("torch")  # importing it would take seconds
+    subset = torch.utils.data.Subset if torch and isinstance(X, torch.utils.data.Dataset) else None
+    sized = np.arange(len(check_aligned(X=X))) if subset or isinstance(X, Mapping) else X
+    truth = rows.describe(sized, y, sensitive_features, split, pos_label)
     learnt, held_out = np.asarray(truth.split == "train"), np.asarray(truth.split != "train")
     labels = truth.labels[learnt].astype(np.int64)
-    torch = sys.modules.get("torch")  # importing it would take seconds
+    seen, unseen = (
+        subset(X, np.flatnonzero(mask).tolist()) if subset else take(X, mask)
+        for mask in (learnt, held_out)
+    )
     job = parcel.Job(
         fit=fit,
-        X=take(X, learnt),
+        X=seen,
         y=torch.from_numpy(labels) if torch and torch.is_tensor(y) else labels,
         sensitive_features=(
             take(sensitive_features, learnt) if "sensitive_features" in keywords else None
         ),
         wants_seed="seed" in keywords,
         default_dtype=str(torch.get_default_dtype()).removeprefix("torch.") if torch else "float32",
-        unseen=take(X, held_out),
+        unseen=unseen,
         shape=(int(held_out.sum()), len(truth.classes)),
     )
     name = name or f"{getattr(fit, '__name__', 'fit')} for {truth.target}"
-    found = stored.members(job, list(itertools.chain(*seeds)), scheduler, name)
+    folder = None if keep is None else kept.prepare(keep)
+    found = stored.members(stored.Order(job, seeds, scheduler, name, folder))
 
     for doubt in dict.fromkeys(text for each in found.values() for text in each.notes["doubts"]):
         note(doubt)
     scores = np.array([[found[each].arrays["probabilities"] for each in run] for run in seeds])
-    if len(seeds[0]) > 1 and (scores == scores[:, :1]).all():
+    is_list = "together" in found[seeds[0][0]].notes  # whose doubts give their own cause
+    if len(seeds[0]) > 1 and not is_list and (scores == scores[:, :1]).all():
         note(
             f"Every member gives the same predictions in {name!r}, so averaging can change "
             "nothing. Does fit fix its own seed, or use no randomness? Leave random_state unset, "

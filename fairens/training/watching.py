@@ -24,6 +24,7 @@ from fairens.paths import cache_dir
 
 LARGE = 10**8  # a file of more bytes is known by its size and time, and not by its content
 _SYSTEM = re.compile(r"<frozen |/(dev(?!/shm)|proc|sys|usr/share|usr/lib)(/|$)")
+_HUBS = re.compile(r"\b(huggingface_hub\W|torch\Whub\.py)")
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _PROGRAMS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn"}
@@ -111,6 +112,8 @@ class Watch:
         files = [frame.f_code.co_filename for frame in frames]
         if self.is_library(next(compress(files, map(_is_importing, frames)), "")):
             return
+        if any(_HUBS.search(file) for file in files):  # what they fetch counts as a library
+            return
         outside = filterfalse(_is_standard, files)
         is_users = not self.is_library(next(outside, _STANDARD))
         subject = arguments[0] if arguments else None
@@ -141,6 +144,9 @@ class Watch:
             with suppress(ValueError):  # a module is read from its compiled copy, if it has one
                 name = source_from_cache(name) if name.endswith(".pyc") else name
             self.file(name)
+            if os.path.basename(name) == "config.json":  # compiled code opens the weights beside it
+                for weights in Path(name).parent.glob("*.safetensors"):
+                    self.file(str(weights))
 
 
 @contextmanager

@@ -126,6 +126,16 @@ def _statements(node: ast.AST) -> str:
     return "\n".join(ast.unparse(part) for part in body if not _is_docstring(part))
 
 
+def may_return_list(code: CodeType) -> bool:
+    """A guess, which decides only the order in which members are tried."""
+    if not (node := _definition(code)):
+        return any(step.opname == "BUILD_LIST" for step in dis.get_instructions(code))
+    text = ast.unparse(node)
+    names = re.findall(r"(\w+)(?:\.append\(| \+?= \[)", text)
+    lists = "|".join([r"\[", r"(list|tuple|sorted)\(", ".*(estimators_|ModuleList)", *names])
+    return bool(re.search(rf"-> list|(return|^lambda[^:]*:) ({lists})", text))
+
+
 def read_by_pandas(code: CodeType) -> set[str]:
     """The outside names in texts such as "age > @cut", which ``query`` and ``eval`` look up."""
     return {

@@ -78,6 +78,7 @@ class Fingerprint:
         modules: The attributes that may be read, for each of the user's modules that was reached.
         homes: The names of the modules that define the user's functions and classes.
         files: The files and cells that hold their code.
+        may_return_list: Whether any of the user's functions looks as if it does.
         paths: The texts that may name a file.
         generators: The names that lead to a generator of random numbers.
         variables: The environment variables that they may read.
@@ -88,6 +89,7 @@ class Fingerprint:
         self.modules: dict[ModuleType, dict[str, Any]] = {}
         self.homes: set[str] = set()
         self.files: set[str] = set()
+        self.may_return_list = False
         self.paths: set[str] = set()
         self.generators: set[str] = set()
         self._names: set[str] = set()  # the globals and attributes that the user's code mentions
@@ -227,6 +229,7 @@ class Fingerprint:
         read = code.globals_read(body)
         self._doubts += _hidden_reads(function, names, read)
         self._names |= names
+        self.may_return_list |= code.may_return_list(body)
         self.files.add(body.co_filename)
         for name in read:
             if name in namespace:
