@@ -41,7 +41,7 @@ def checked(
         if not (outside := _outside(given)).any():
             given = given.clip(0, 1) if 0 < cut < 1 else given
         elif scoring.kind != "points" or given.ndim > 1:
-            way = "If these are logits, their softmax is needed."
+            way = "" if advice else "If these are logits, their softmax is needed."
             if given.ndim == 1:
                 way = (
                     f"For scores on another scale, such as logits, percentages, deciles or points, "
@@ -51,7 +51,7 @@ def checked(
             raise InputError(
                 f"{subject} needs probabilities from 0 to 1, but has {given[outside][0]:.9g} in "
                 f"row {first}{f', and {more:,} more outside' if more else ''}. "
-                f"{advice(given) if advice else ''}{way}"
+                f"{advice(given) if advice else ''}{way}".strip()
             )
         elif (endless := np.isinf(given)).any():
             raise InputError(f"{subject} is infinite in {rows(index, endless)}.")

@@ -46,6 +46,8 @@ def check_aligned(**arguments: Any) -> pd.Index:
 
 def in_pandas(values: Any) -> Any:
     """Another library's table or column, as pandas has it. All else is left as it is."""
+    if isinstance(values, np.ndarray) and values.dtype.names:  # a record array
+        return pd.DataFrame(values)
     foreign = _foreign(values)
     return values if foreign is None else foreign.to_pandas().reset_index(drop=True)
 
@@ -84,7 +86,9 @@ def column_names(table: Any) -> list[str]:
 
 
 def as_array(values: Any) -> np.ndarray:
-    """Convert to NumPy, including torch tensors, without importing torch."""
+    """Convert to NumPy, including torch tensors, without importing torch. Masked is missing."""
+    if np.ma.is_masked(values):
+        return values.astype(float if values.dtype.kind == "f" else object).filled(np.nan)
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = values.float() if "bfloat" in str(values.dtype) else values
@@ -133,4 +137,6 @@ def _foreign(values: Any) -> Any:
     if isinstance(values, pa.Array | pa.RecordBatch):
         values = pa.chunked_array([values]) if isinstance(values, pa.Array) else pa.table(values)
     view = narwhals.from_native(values, pass_through=True, allow_series=True)
+    if isinstance(view, narwhals.LazyFrame):
+        raise InputError("A lazy table has no rows yet. Collect it first, as with .collect().")
     return view if isinstance(view, narwhals.DataFrame | narwhals.Series) else None

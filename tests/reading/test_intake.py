@@ -113,6 +113,13 @@ INPUTS = {
     "a dict of groups": (dict(g={"sex": AB}), PYTHON, "0,1 | a,b"),
     "polars": (dict(y=pl.Series(WORDS), g=pl.DataFrame({"sex": AB})), PYTHON, "no,yes | a,b"),
     "Arrow": (dict(y=pa.array(WORDS), g=pa.table({"sex": AB})), PYTHON, "no,yes | a,b"),
+    "records": (dict(g=np.rec.fromarrays([AB], names="sex")), PYTHON, "0,1 | a,b"),
+    "masked label": (dict(y=np.ma.array(Y, mask=np.arange(N) < 9)), PYTHON, "refused: missing"),
+    "masked weight": (
+        dict(sample_weight=np.ma.masked_less(WEIGHTS, 1.1)),
+        WEIGHED,
+        "refused: missing",
+    ),
     "too few rows": (dict(g=AB[1:]), PYTHON, "refused: same number of rows"),
     "other index": (dict(y=pd.Series(Y), g=pd.Series(AB)[::-1]), PYTHON, "refused: indexes"),
     "a column of weights": (dict(sample_weight=WEIGHTS[:, None]), WEIGHED, "0,1 | a,b"),
@@ -138,3 +145,15 @@ def test_each_input_has_one_answer(name, entry, tmp_path, monkeypatch):
     assert ",".join(map(str, groups)) == right_groups
     assert classes is None or ",".join(map(str, classes)) == right_classes
     assert all(any(word in str(note.message) for note in notes) for word in words)
+
+
+def test_masked_scores_are_missing_and_a_lazy_table_is_asked_for():
+    masked = np.ma.masked_greater(scores(Y), 0.9)
+    with pytest.warns(fairens.Note, match=f"Left out {masked.mask.sum()} rows"):
+        fairens.audit(masked, Y, sensitive_features=AB, drop_missing=True)
+    with pytest.raises(InputError, match="no value"):
+        parity({}).fit(masked, Y, sensitive_features=AB)
+    lazy = pl.LazyFrame({"y": Y, "g": AB, "p": scores(Y)})
+    with pytest.raises(InputError, match="collect"):
+        fairens.audit(lazy, "y", sensitive_features="g")
+    assert len(fairens.audit(lazy.collect(), "y", sensitive_features="g").summary)
