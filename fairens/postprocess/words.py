@@ -145,21 +145,16 @@ def moves(rule: Rule, by_part: bool = False) -> np.ndarray:
 
 
 def _cut(cells: Ranges, chance: np.ndarray, classes: Sequence[Hashable]) -> str:
-    """Describe chances that rise with the score: never, then by chance, then always."""
+    """Describe chances that rise with the score, step by step."""
     no, yes = map(repr, classes)
-    drawn = np.flatnonzero((chance > 0) & (chance < 1))
-    if not len(drawn):
-        if chance.min() == chance.max():
-            return f"{yes if chance[0] else no} at any score"
-        return f"{yes} for a score above {in_full(cells.edges[chance.argmax() - 1])}, or else {no}"
-    first, last = drawn[0], drawn[-1]
-    odds = " rising to ".join(dict.fromkeys(map(_percent, chance[[first, last]])))
-    never = [f"{no} for a score up to {in_full(cells.edges[first - 1])}"] if first else []
-    always = [f"{yes} above that"] if chance[-1] == 1 else []
-    where = "above that" if never else "at any score"
-    if always:
-        where = f"{'from there' if never else 'for a score'} up to {in_full(cells.edges[last])}"
-    return "; ".join([*never, f"{yes} with a chance of {odds} {where}", *always])
+    steps = np.flatnonzero(np.abs(np.diff(chance)) > 1e-9)
+    edges, levels = list(map(in_full, cells.edges[steps])), chance[[0, *steps + 1]].tolist()
+    if levels == [0, 1]:
+        return f"{yes} for a score above {edges[0]}, or else {no}"
+    deeds = [{0: no, 1: yes}.get(p, f"{yes} with a chance of {_percent(p)}") for p in levels]
+    ranges = [f"{'from there' if i else 'for a score'} up to {e}" for i, e in enumerate(edges)]
+    ranges.append("above that" if edges else "at any score")
+    return "; ".join(map(" ".join, zip(deeds, ranges, strict=True)))
 
 
 def _changes(moved: np.ndarray, rule: Rule) -> str:

@@ -1,6 +1,7 @@
 """The rule in words, and the notes that a fit gives."""
 
 import json
+import re
 from itertools import product
 
 import numpy as np
@@ -89,3 +90,18 @@ def test_explaining_other_rows_needs_their_labels():
     rule = LabelPostProcessor().fit(TRUTH, TRUTH, sensitive_features=GROUP)
     with pytest.raises(InputError, match="y_true is missing"):
         rule.explain(TRUTH, sensitive_features=GROUP)
+
+
+@pytest.mark.parametrize("options", [{}, {"confidence": 0.9}, {"chance": False}])
+def test_a_reader_gets_the_rules_own_chances_from_its_words(draw, options):
+    scores, y, g = draw(400, groups=3)
+    rule = ScorePostProcessor("equalized_odds", 0.2, **options).fit(scores, y, sensitive_features=g)
+    read = np.full(len(y), np.nan)
+    for name, text in re.findall(r"(?m)^Group '(\w)': (.*)\.$", "\n".join(rule.explain().words)):
+        text = re.sub(r"1 for a score above (\S+), or else 0", r"0 up to \1; 1 above that", text)
+        for step in reversed(text.split("; ")):
+            top, odds = re.search(r"up to (\S+)", step), re.search(r"([\d.]+)%", step)
+            below = scores <= float(top[1] if top else "inf")
+            read[(g == name) & below] = float(odds[1]) / 100 if odds else int(step[0])
+    chances = rule.predict_proba(scores, sensitive_features=g)[:, 1]
+    assert read == pytest.approx(chances, abs=6e-4)
