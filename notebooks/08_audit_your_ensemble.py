@@ -160,7 +160,7 @@ if "adverse_impact" in report.available:
 #
 # The *positive rate* is the share of a group that is predicted to have a class. The *true positive
 # rate* is the share of true cases found, and the *false positive rate* that of false alarms among
-# the rest. A *gap* is the distance between two groups' dots.
+# the rest. A *gap* is the distance between two groups' dots. This part is of all the tested rows.
 
 # %%
 shown = layout.drawn(report, report.rates)  # the ten largest groups of each attribute
@@ -206,8 +206,11 @@ for name, task in tasks.items():
 #
 # SPD is the gap in the positive rate, and EOD in the true positive rate. AOD averages the sizes of
 # the gaps in the true and false positive rates, so it has no direction. A gap of 0.05 is five
-# percentage points. With more than two groups or classes, we name the widest pair. Unlike those at
-# the top, these intervals are for that pair alone, and go below zero if its order is in doubt.
+# percentage points. These are of all the tested rows, before any repair.
+#
+# With more than two groups or classes, we name the widest pair. An interval at the top allows for
+# another pair being wider in truth. These are of the named pair's gap, so they may be narrower, and
+# go below zero if its order is in doubt.
 
 # %%
 if is_ensemble:

@@ -41,9 +41,9 @@ def _of_little_use(rule: Rule, useful: Rule) -> None:
     own, other = (each.summary()[f"{measure}_after"] for each in (rule, useful))
     note(
         f"Without chance, only a useless rule was found to meet the wishes: it is nearer to one "
-        f"answer for everybody than to the best cuts, and its {measure} is {own:.3f}. The nearest "
-        f"that gives a useful one is {wishes.stated(useful.goal, rule.goal.wishes[0])}, where the "
-        f"{measure} is {other:.3f}."
+        f"answer for everybody than to the best cuts, and its {measure} is {own:.3f} on the "
+        f"fitted rows. The nearest that gives a useful one is "
+        f"{wishes.stated(useful.goal, rule.goal.wishes[0])}, where it is {other:.3f}."
     )
 
 

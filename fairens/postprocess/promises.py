@@ -211,9 +211,9 @@ def _verdict(excess: np.ndarray, margin: np.ndarray) -> tuple[str, tuple[Any, ..
     excess = np.nan_to_num(excess - wishes.ROUNDING, nan=-np.inf)
     surety = excess / np.nan_to_num(margin + 1e-12, nan=1)
     worst = np.unravel_index((surety if excess.max() > 0 else excess).argmax(), excess.shape)
-    return "broken" if surety[worst] > 1 else "within noise" if excess[
-        worst
-    ] > 0 else "holds", worst
+    if excess[worst] <= 0:
+        return "holds", worst
+    return "broken" if surety[worst] > 1 else "within noise", worst
 
 
 def _change(worsening: float, margin: float) -> Record:

@@ -97,7 +97,7 @@ def test_each_verdict_follows_from_the_figure_beside_it(seed, tmp_path):
 
     [line] = [line for line in lines if "the repair's target was" in line]
     held, scores = repair.task, repair.task.predictions.ensemble()[0]
-    classes, groups = list(held.predictions.classes), held.predictions.attributes["g"]
+    classes, groups = list(held.predictions.classes), held.predictions.attributes["g"].array
     given = scores[:, 1] if len(classes) == 2 else pd.DataFrame(scores, columns=classes)
     chances = repair.rule.predict_proba(given, sensitive_features=groups)
     chances = pd.DataFrame(chances, columns=repair.rule.classes_)[classes].to_numpy()
@@ -109,7 +109,7 @@ def test_each_verdict_follows_from_the_figure_beside_it(seed, tmp_path):
         assert float(after) == pytest.approx(by_hand(held, chances, RATES[rate], unit), **close)
     assert ("target was missed" in line) == any(is_outside(move[3]) for move in moves)
     ends = max(is_outside(move[4]) + is_outside(move[5]) for move in moves)
-    assert ("not beyond doubt" in line) == (ends == 1)
+    assert ("perhaps by luck" in line) == (ends == 1)
     if goal.budget:
         [(fate, share)] = re.findall(r"(keeps|misses) --budget 0.4, with ([\d.]+)% in all", line)
         assert (fate == "misses") == (float(share) > 40) == ("wish was not kept" in line)

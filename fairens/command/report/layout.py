@@ -54,14 +54,16 @@ def impact(report: Audit, task: Task) -> pd.DataFrame:
     """How often each group is selected, against the reference group."""
     rows, least = rows_of(report.adverse_impact, task).set_index("group"), report.min_ratio
     ratios = rows[["ratio", "low", "high"]].map(verdicts.printed, limit=least, decimals=3)
+    ratios = ratios.map("{:.3f}".format).replace("nan", "undefined")
     is_other, weighted = rows.index != rows["reference"], task.predictions.weights is not None
     flags = rows["below_ratio"].map({True: "yes", False: "no"}).where(rows["ratio"].notna(), "–")
     columns = {
         phrase("unit", task.predictions).capitalize(): rows["people"].map("{:,}".format),
         "Selected": rows["selected"].map("{:,.0f}".format),
         "Weighted rate" if weighted else "Rate": rows["rate"].map("{:.1%}".format),
-        "Ratio": np.where(is_other, [_interval(*row) for row in ratios.to_numpy()], "reference"),
+        "Ratio": ratios["ratio"].where(is_other, "reference"),
         f"Below {least:g}": flags + np.where(rows["too_small"], " (too small to judge)", ""),
+        "95% interval": (ratios["low"] + "–" + ratios["high"]).where(is_other & (flags != "–"), ""),
     }
     return _grouped(pd.DataFrame(columns), task.attribute)
 
@@ -115,11 +117,12 @@ def effects(repair: Repair, attribute: str) -> pd.DataFrame:
     for name in ("accuracy", "pr", "tpr", "fpr"):
         pairs = rates[[f"{name}_before", f"{name}_after"]].to_numpy()
         table[NAMES[name]] = [f"{a:.3f} → {b:.3f}".replace("nan", "–") for a, b in pairs]
+    prize = "a right one" if repair.prize is None else f"“{repair.prize}”"
     for name in ("lose", "gain"):
         amounts = {
             g: phrase("amount", repair.task, n[name], n.people) for g, n in people.iterrows()
         }
-        table[name.capitalize()] = rates.index.get_level_values("group").map(amounts)
+        table[f"{name.capitalize()} {prize}"] = rates.index.get_level_values("group").map(amounts)
     return _grouped(table, attribute)
 
 

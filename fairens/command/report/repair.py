@@ -71,10 +71,8 @@ class Repair:
     def margin(self) -> float:
         """Half the width of the 95% interval of the rule's change in accuracy."""
         gain = self.trials["rule"].right - self.trials["model"].right
-        shares, clusters = (
-            self.task.weights / self.task.weights.sum(),
-            self.task.predictions.clusters,
-        )
+        shares = self.task.weights / self.task.weights.sum()
+        clusters = self.task.predictions.clusters
         surprise = shares * (gain - shares @ gain)
         by_cluster = surprise if clusters is None else np.bincount(clusters, surprise)
         return 1.96 * float(np.linalg.norm(by_cluster))
@@ -88,6 +86,12 @@ class Repair:
         """The file that each trial is saved as, if it is."""
         stems = {"rule": "rule", "rule without chance": "no_chance"}
         return {t: f"{stem}_{self.name}.json" for t, stem in stems.items() if t in self.trials}
+
+    @property
+    def prize(self) -> Hashable | None:
+        """The decision that people are said to gain and lose. With None, it is the right one."""
+        index = words.prized(self.rule.rule_)
+        return None if index is None else self.rule.rule_.classes[index]
 
     @property
     def before(self) -> dict[str, verdicts.Gap]:

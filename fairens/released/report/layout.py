@@ -22,4 +22,4 @@ def further(report: Audit, task: Task) -> pd.DataFrame:  # type: ignore[no-redef
     """With the ratio of selection rates, which now has a table of its own."""
     table = layout.further(report, task)
     has_ratio = "adverse_impact" in report.available
-    return layout.impact(report, task).iloc[:, [0, 4]].merge(table) if has_ratio else table
+    return layout.impact(report, task).iloc[:, [0, 4, 6]].merge(table) if has_ratio else table
