@@ -9,6 +9,7 @@ from typing import Any
 
 from fairens import paths, wording
 from fairens.errors import Note
+from fairens.lesson.exercises import check_answer
 from fairens.lesson.outputs import Lesson, feedback, say, show
 from fairens.lesson.sliders import explore
 from fairens.lesson.study import start
@@ -16,7 +17,7 @@ from fairens.plots import style
 
 __path__ += paths.released(__name__)
 __all__ = ["Lesson", "example_file", "explore", "feedback", "say", "show", "start"]
-__all__ += ["style", "wording"]
+__all__ += ["check_answer", "style", "wording"]
 
 example_file = paths.bundled("data", "example", "adult_scores.csv.gz")
 

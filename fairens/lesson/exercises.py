@@ -1,15 +1,19 @@
 """Marking an exercise: first the form of the answer, and then the idea."""
 
+import base64
 import re
 import warnings
+import zlib
 from collections.abc import Callable
 from numbers import Real
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
 RIGHT = "✓ Right."
 _FORM = "✗ Check the form."
+_checked: dict[str, Any] = {}  # the last answer to each exercise, which is known by its hint
 
 
 def mark(
@@ -20,6 +24,22 @@ def mark(
     within: tuple | None,
 ) -> tuple[str, str]:
     """The verdict on an answer, and the advice that goes with it. See `feedback`."""
+    verdict = _judged(answer, is_right, hint, shape, within)
+    # All exercises share the name `answer`. Python shares ... and small integers by itself.
+    is_anothers = any(last is answer for other, last in _checked.items() if other != hint)
+    if verdict[0] != RIGHT and is_anothers and not isinstance(answer, int | EllipsisType):
+        return "To do:", "run the cell above first. The answer is still that of another exercise."
+    _checked[hint] = answer
+    return verdict
+
+
+def _judged(
+    answer: Any,
+    is_right: Callable[[Any], Any],
+    hint: str,
+    shape: tuple | None,
+    within: tuple | None,
+) -> tuple[str, str]:
     try:
         with warnings.catch_warnings(action="ignore"):
             if any(part is ... for part in _parts(answer)):
@@ -33,6 +53,16 @@ def mark(
     except Exception as error:
         advice = f"The check could not use that answer ({type(error).__name__}: {error})."
         return _FORM, f"{advice} Compare it with what is asked for."
+
+
+def packed(code: str) -> str:
+    """A check as text that cannot be read by accident. Anyone who sets out to can unpack it."""
+    return base64.encodebytes(zlib.compress(code.encode())).decode()
+
+
+def check_answer(notebook: dict[str, Any], check: str) -> None:
+    """Run a `packed` check in a notebook's ``globals()``, as if it stood in the cell."""
+    exec(zlib.decompress(base64.b64decode(check)), notebook)
 
 
 def _wrong_form(answer: Any, shape: tuple | None, within: tuple | None) -> str | None:

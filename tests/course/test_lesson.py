@@ -191,3 +191,13 @@ def test_a_handful_of_people_is_compared_only_where_no_groups_are_larger():
     cells = pd.DataFrame({**task, "class": [0, 1] * 3, "n": [400, 90, 30, 29, 7, 0]})
     assert findings.large_enough(cells)["n"].tolist() == [400, 30]
     assert findings.large_enough(cells[3:])["n"].tolist() == [29, 7]
+
+
+def test_a_check_that_is_run_again_does_not_mark_a_later_exercises_answer(shown):
+    first, second = 1 / 3, [0.5, 0.5]
+    feedback(first, is_a_third, "First hint.")
+    feedback(second, anything, "Second hint.")
+    feedback(second, is_a_third, "First hint.")
+    feedback(0.75, is_a_third, "First hint.")
+    said = [output["text/plain"] for output in shown]
+    assert "another exercise" in said[2] and said[3] == "✗ Not yet. First hint."

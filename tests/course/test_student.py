@@ -1,6 +1,7 @@
 """The students' copy of the notebooks."""
 
 import os
+import re
 import subprocess
 import sysconfig
 import venv
@@ -12,9 +13,11 @@ from nbformat import v4
 from fairens.command.cli import main
 from fairens.command.run import pairs
 from fairens.command.run.student import BLANK
+from fairens.lesson import outputs
 from fairens.paths import bundled
 
 COPY = Path("student/notebooks/01_lesson.ipynb")
+CHECK = "from fairens.lesson import feedback\nfeedback(answer, lambda n: n == 7, 'A secret hint.')"
 
 
 @pytest.fixture
@@ -26,7 +29,7 @@ def course(tmp_path, monkeypatch):
         v4.new_code_cell("profile = 'quick'", metadata={"tags": ["parameters"]}),
         v4.new_markdown_cell("### Exercise 1"),
         v4.new_code_cell("# How many?\nanswer = secret()\n# secret", metadata=solution),
-        v4.new_code_cell("feedback(answer)", outputs=shown, execution_count=3),
+        v4.new_code_cell(CHECK, outputs=shown, execution_count=3),
         v4.new_markdown_cell("The secret reason.", metadata=solution),
     ]
     pairs.save(v4.new_notebook(cells=cells), Path("notebooks/01_lesson.ipynb"))
@@ -35,12 +38,30 @@ def course(tmp_path, monkeypatch):
 def test_solutions_and_outputs_are_gone_and_the_rest_is_kept(course):
     assert main(["student"]) == 0
     assert "secret" not in COPY.read_text()
-    assert [(cell.source, cell.metadata) for cell in pairs.read(COPY).cells] == [
+    *cells, _ = pairs.read(COPY).cells
+    assert [(cell.source, cell.metadata) for cell in cells] == [
         ("profile = 'quick'", {"tags": ["parameters"]}),
         ("### Exercise 1", {}),
         ("# How many?\nanswer = ...", {}),
-        ("feedback(answer)", {}),
     ]
+
+
+@pytest.mark.parametrize(("answer", "said"), [(..., "To do"), (6, "secret hint"), (7, "Right")])
+def test_a_packed_check_gives_the_same_feedback(course, monkeypatch, answer, said):
+    shown = []
+    monkeypatch.setattr(outputs, "display", lambda bundle, **_: shown.append(bundle["text/plain"]))
+    main(["student"])
+    check = pairs.read(COPY).cells[-1].source
+    assert "== 7" not in check
+    exec(check, {"answer": answer})
+    assert len(shown) == 1 and said in shown[0]
+
+
+def test_the_first_cell_asks_for_a_restart_if_it_upgraded_what_was_loaded(course, monkeypatch):
+    main(["student", "--package", "fairens"])
+    monkeypatch.setattr("pandas.__version__", "2.2.2")
+    with pytest.raises(SystemExit, match=r"pandas was upgraded\. Restart"):
+        exec(pairs.read(COPY).cells[0].source, {})
 
 
 def test_a_students_work_is_never_replaced(course, capsys):
@@ -131,3 +152,11 @@ def test_the_real_notebooks_leave_a_blank_for_each_exercise(tmp_path, monkeypatc
         exercises = sum(cell.source.count("### Exercise ") for cell in cells)
         blanks = sum(cell.source.endswith((" = ...", "# Your code here.")) for cell in cells)
         assert blanks >= exercises, original.name
+
+    for path in Path("class").rglob("*.ipynb"):
+        text = "\n".join(cell.source for cell in pairs.read(path).cells)
+        assert not re.search(r"feedback\(|hint ?=", text), path
+        assert all(Path("class", page).exists() for page in re.findall(r"docs/[\w-]+\.md", text))
+    for page in Path("class/docs").iterdir():
+        links = re.findall(r"\]\(([^():#]+)[#)]", page.read_text("utf-8"))
+        assert [link for link in links if not (page.parent / link).is_file()] == []

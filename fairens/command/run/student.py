@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
 
 from nbformat import NotebookNode, v4
@@ -11,19 +11,24 @@ from nbformat import NotebookNode, v4
 from fairens.command.run import pairs, script, wheel
 from fairens.errors import InputError
 from fairens.files import atomic
+from fairens.lesson.exercises import packed
 from fairens.paths import bundled
 
 BLANK = "answer = ..."
+_LINK = re.compile(r"!?\[([^\[\]]+)\]\(([^()\s:#]+)(#\S*?)?\)")  # to a file, in Markdown
 
 _FIRST_CELL = """\
 # Run this first. It installs fairens where it is missing, as on Colab.
-import importlib.util, os, pathlib, subprocess, sys
+import importlib.metadata, importlib.util, os, pathlib, subprocess, sys
 
 package = {package!r}
 nearby = [pathlib.Path(folder).resolve() for folder in (".", "..", "../..")]
 if not importlib.util.find_spec("fairens"):
 {locate}    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", package], check=True)
     importlib.invalidate_caches()
+for name in {{"numpy", "pandas", "matplotlib"}} & set(sys.modules):  # Colab has loaded its own
+    if sys.modules[name].__version__ != importlib.metadata.version(name):
+        raise SystemExit(f"{{name}} was upgraded. Restart the kernel, and run this cell again.")
 for folder in nearby:  # networks that were trained for you
     if (folder / "fairens-cache").is_dir():
         os.environ.setdefault("FAIRENS_CACHE", str(folder / "fairens-cache"))"""
@@ -35,6 +40,13 @@ _LOCATE = """\
     package = found[0]
 """
 
+_CHECK = '''\
+# Check {number}. Run this cell to check your answer. It is packed, so as to give nothing away.
+from fairens.lesson import check_answer
+
+check_answer(globals(), """
+{check}""")'''
+
 _README = """\
 Open a notebook of notebooks/ in Jupyter, and run its first cell. That installs fairens if it is
 missing, which needs a network. After that, everything works offline.
@@ -42,7 +54,7 @@ missing, which needs a network. After that, everything works offline.
 With no Jupyter yet, run these in this folder, with Python 3.11 or newer:
 
     python -m pip install -r requirements.txt
-    python -m jupyterlab notebooks
+    python -m jupyterlab
 """
 
 
@@ -66,20 +78,29 @@ def write_copy(out: Path, install: bool = False, package: str | None = None) -> 
         if written[path]:
             notebook.cells[:0] = first
             pairs.save(notebook, path)
+    _copy_manual(out / "docs")
     return written
 
 
-def blanked(notebook: NotebookNode, is_lab: bool = False) -> NotebookNode:
-    """Drop all outputs and the cells tagged "marking", and blank those tagged "solution".
+def is_check(cell: NotebookNode) -> bool:
+    """Whether a cell marks an exercise, and so holds its answer or its hint."""
+    return cell.cell_type == "code" and bool(re.search(r"(?m)^[^#\n]*\bfeedback\(", cell.source))
 
-    Prose so tagged is an explanation, and goes too. In a lab it is the student's to write.
+
+def blanked(notebook: NotebookNode, is_lab: bool = False) -> NotebookNode:
+    """Drop all outputs and the cells tagged "marking", blank the solutions and pack the checks.
+
+    Prose tagged "solution" is an explanation, and goes too. In a lab it is the student's to write.
     """
-    cells = []
+    cells, numbers = [], count(1)
     for cell in notebook.cells:
         tags, is_code = cell.metadata.get("tags", []), cell.cell_type == "code"
         if "marking" in tags:
             continue
-        if "solution" not in tags:
+        if "solution" not in tags and is_check(cell):
+            code = _CHECK.format(number=next(numbers), check=packed(cell.source))
+            cells.append(v4.new_code_cell(code, metadata={"jupyter": {"source_hidden": True}}))
+        elif "solution" not in tags:
             cells.append(v4.new_code_cell(cell.source, metadata=cell.metadata) if is_code else cell)
         elif is_code:
             cells.append(v4.new_code_cell(_prompt(cell.source)))
@@ -104,6 +125,20 @@ def _blanked_folder(folder: Path) -> dict[Path, NotebookNode]:
         path.relative_to(folder): blanked(pairs.source(path), path in labs)
         for path in [*pairs.find(folder), *labs]
     }
+
+
+def _copy_manual(folder: Path) -> None:
+    """Copy the docs, which the notebooks point to. A link to what the copy lacks becomes text."""
+    pages = {page.name: page for page in bundled("docs").glob("*.md") if page.stem != "teaching"}
+
+    def kept(link: re.Match) -> str:
+        return link[0] if link[2] in pages or (folder / link[2]).is_file() else link[1]
+
+    for name, page in pages.items():
+        if not (folder / name).exists():
+            text = _LINK.sub(kept, page.read_text("utf-8"))
+            with atomic(folder / name) as scratch:
+                scratch.write_text(text, encoding="utf-8")
 
 
 def _make_installable(out: Path, package: str | None) -> NotebookNode:
