@@ -13,6 +13,12 @@ from fairens.plots.saving import render
 
 # Under a new kernel, JupyterLab puts an error where saved sliders were. This hides that line.
 _HIDE_DEAD = "<style>.jp-OutputArea-output.jupyter-widgets:not(:has(*)) { display: none }</style>"
+# A page that was reloaded no longer knows which output to update, but its widgets still work. So
+# there, one of them shows the picture, and hides the output below it.
+_AFTER_RELOAD = (
+    "<style>.jp-OutputArea-child:has(.fairens-live) + * {{ display: none }}</style>"
+    '<img class="fairens-live" style="max-width: 100%" alt="{}" src="data:image/png;base64,{}">'
+)
 
 
 def explore(draw: Callable[..., Any], **sliders: tuple[float, float, float, float]) -> None:
@@ -22,18 +28,20 @@ def explore(draw: Callable[..., Any], **sliders: tuple[float, float, float, floa
     the figure at the sliders' starting values.
     """
     first = draw(**{name: slider[3] for name, slider in sliders.items()}).figure
-    if not _has_a_reader():
+    if not (page := _readers_page()):
         show(first, "the figure at the sliders' starting values")
         return
     import ipywidgets
 
     controls: dict[str, Any] = {}
-    description = "the figure at the sliders' values"
+    description, spare = "the figure at the sliders' values", ipywidgets.HTML()
 
     def redraw(_: object) -> None:
         figure = draw(**{name: control.value for name, control in controls.items()}).figure
         picture = render(figure) if laid_out_like(first, figure) else png(figure)
-        handle.update(picture_bundle(picture, description), raw=True)
+        handle.update(bundle := picture_bundle(picture, description), raw=True)
+        if _request()["header"]["session"] != page:
+            spare.value = _AFTER_RELOAD.format(description, bundle["image/png"])
 
     for name, (low, high, step, start) in sliders.items():
         kind = ipywidgets.IntSlider if isinstance(step, int) else ipywidgets.FloatSlider
@@ -43,7 +51,7 @@ def explore(draw: Callable[..., Any], **sliders: tuple[float, float, float, floa
         )  # fmt: skip
         controls[name].observe(redraw, "value")
     display({"text/html": _HIDE_DEAD}, raw=True)
-    display(ipywidgets.VBox(list(controls.values())))
+    display(ipywidgets.VBox([*controls.values(), spare]))
     handle = display(picture_bundle(png(first), description), raw=True, display_id=True)
 
 
@@ -66,7 +74,12 @@ def laid_out_like(first: Figure, figure: Figure) -> bool:
     return True
 
 
-def _has_a_reader() -> bool:
+def _readers_page() -> str | None:
     # JupyterLab offers the kernel a keyboard; papermill and nbconvert do not.
+    request = _request()
+    return request["header"]["session"] if request.get("content", {}).get("allow_stdin") else None
+
+
+def _request() -> dict[str, Any]:
     kernel = getattr(get_ipython(), "kernel", None)
-    return bool(kernel and kernel.get_parent().get("content", {}).get("allow_stdin"))
+    return kernel.get_parent() if kernel else {}

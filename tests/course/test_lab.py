@@ -34,6 +34,7 @@ def test_a_slider_moves_an_edit_reaches_both_files_and_the_picture_outlives_the_
 
     with browser.make_lab(tmp_path) as address, browser.open_page() as page:
         browser.run_all_cells(page, address(notebook.name))
+        page.get_by_role("listitem").filter(has_text="jupytext.toml").wait_for()
         output, slider = page.locator(browser.WITH_SLIDERS), page.get_by_role("slider").first
         before = output.locator("img").get_attribute("src")
         browser.move_slider(page, output, slider, browser.inward_key(slider))
@@ -44,6 +45,10 @@ def test_a_slider_moves_an_edit_reaches_both_files_and_the_picture_outlives_the_
         page.keyboard.type(f"{EDIT}\n")
         page.keyboard.press("ControlOrMeta+s")
         browser.until(lambda: all(EDIT.encode() in p.read_bytes() for p in (script, notebook)))
+
+        page.goto(address(notebook.name))  # as after a reload, with the same kernel
+        browser.move_slider(page, output, slider, browser.inward_key(slider))
+        assert output.locator("img:visible").get_attribute("src") not in (before, moved)
 
         page.get_by_role("menuitem", name="Kernel", exact=True).click()
         page.locator(".lm-Menu [data-command='kernelmenu:shutdown']").click()
