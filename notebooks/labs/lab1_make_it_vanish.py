@@ -17,6 +17,7 @@ seed = 0  # another seed trains other members
 
 # %%
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -84,26 +85,38 @@ show(effect(theirs))
 # %% [markdown]
 # ## Task 1. Check one number (20 minutes)
 #
-# Do not take the table on trust. From the scores below, compute the average member's SPD: the share
-# of men that it calls old, minus the share of women.
+# Do not take the table on trust. Write a function that takes `scores` and `is_man`, as below, and
+# gives the average member's SPD: the share of men that it calls old, minus the share of women. Does
+# it agree with the table?
 
 # %%
 scores = theirs.probabilities[0, :, :, 1]  # (member, person): the probability of "old"
 is_man = (theirs.attributes["gender"] == "male").to_numpy()
 
-# %% tags=["solution"]
-# Set `answer` to the average member's SPD.
-called_old = scores > 0.5
-answer = called_old[:, is_man].mean() - called_old[:, ~is_man].mean()
 
-# %%
-feedback(
-    answer,
-    lambda spd: abs(spd - effect(theirs).loc["spd", "member"]) < 1e-4,
-    hint="Let each member decide first, and average afterwards. The other order is the ensemble.",
-    shape=(),
-    within=(-1, 1),
+# %% tags=["solution"]
+# Set `answer` to your function, and try it: answer(scores, is_man)
+def answer(scores: np.ndarray, is_man: np.ndarray) -> float:
+    called_old = scores > 0.5
+    return float(called_old[:, is_man].mean() - called_old[:, ~is_man].mean())
+
+
+answer(scores, is_man)
+
+
+# %% tags=["marks:15"]
+def lets_members_decide(f: Callable) -> bool:
+    two_members = np.array([[0.9, 0.8, 0.4, 0.6, 0.1], [0.7, 0.4, 0.9, 0.2, 0.3]])
+    men_first = np.array([True, True, True, False, False])
+    found = [f(two_members, men_first), f(two_members, ~men_first)]
+    return np.allclose(found, [5 / 12, -5 / 12], atol=1e-3)
+
+
+hint = (
+    "Let each member decide first, and average afterwards. The other order is the ensemble. "
+    "Use the arrays that you are given, and keep the sign."
 )
+feedback(answer, lets_members_decide, hint)
 
 # %% [markdown]
 # ## Task 2. Find the lever (25 minutes)
@@ -124,13 +137,19 @@ def disagreement(predictions: fairens.Predictions) -> float:
 
 answer = disagreement
 
-# %%
-first, second = np.triu_indices(len(scores), 1)
-feedback(
-    answer,
-    lambda f: np.isclose(f(theirs), np.mean((scores[first] > 0.5) != (scores[second] > 0.5))),
-    hint="Compare decisions, not scores, and never pair a member with itself.",
-)
+
+# %% tags=["marks:10"]
+def counts_the_pairs(f: Callable) -> bool:
+    # Of four members' six pairs, these kinds of people divide none, three and four.
+    kinds = np.array([[0.9, 0.6, 0.7, 0.8], [0.45, 0.55, 0.6, 0.9], [0.1, 0.4, 0.6, 0.7]])
+    which = np.random.default_rng(0).integers(3, size=len(theirs.labels))
+    old = kinds[which].T[None]
+    made_up = replace(theirs, probabilities=np.stack([1 - old, old], axis=-1))
+    return abs(f(made_up) - np.array([0, 3 / 6, 4 / 6])[which].mean()) < 1e-3
+
+
+hint = "Compare decisions, not scores, and never pair a member with itself."
+feedback(answer, counts_the_pairs, hint)
 
 # %% [markdown] tags=["solution"]
 # Ten passes let each network begin to memorise its 20,000 faces, and each fills the space between
@@ -173,10 +192,11 @@ sns.scatterplot(log, x="disagreement", y="largest move", hue="attempt", s=60, ax
 show(figure, "The largest change in a gap, against the members' disagreement")
 
 good_enough = log[log["accuracy"] >= log.loc["as given", "accuracy"]]
-answer = attempts[good_enough["largest move"].idxmin()]
+chosen = attempts[good_enough["largest move"].idxmin()]
+answer = chosen
 
 
-# %%
+# %% tags=["marks:10"]
 def passes(fit_of_yours: Callable) -> bool:
     yours = ensemble(fit_of_yours, "final")
     table, to_beat = effect(yours), effect(ensemble(fit, "final"))
@@ -199,7 +219,6 @@ feedback(answer, passes, hint="See which condition fails. Do the members still o
 
 # %% tags=["solution"]
 # Set `answer` to the table that supports your reply.
-chosen = answer
 answer = fairens.compare(ensemble(fit, "final"), ensemble(chosen, "final"))
 show(answer.set_index("metric")[["first", "second", "change", "low", "high"]])
 

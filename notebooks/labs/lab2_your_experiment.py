@@ -16,6 +16,7 @@ seed = 0  # another seed trains other members
 
 # %%
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -73,6 +74,17 @@ def train(images: np.ndarray, rows: pd.DataFrame) -> fairens.Predictions:
 untreated = train(images, rows)
 
 # %% [markdown]
+# Try an instrument first on a case whose answer you know. `made_up` invents members for our test
+# rows, from the probability that each gives to the true class, by (run, member, row).
+
+
+# %%
+def made_up(on_truth: np.ndarray) -> fairens.Predictions:
+    second = np.where(untreated.labels == 1, on_truth, 1 - on_truth)
+    return replace(untreated, probabilities=np.stack([1 - second, second], axis=-1))
+
+
+# %% [markdown]
 # ## Task 1. Build the instrument (25 minutes)
 #
 # A test row's *gain* is 1 if the ensemble is right about it and 0 if not, minus the share of the
@@ -92,24 +104,31 @@ def gains(predictions: fairens.Predictions) -> np.ndarray:
 
 answer = gains
 
-# %%
-by_audit = fairens.audit(untreated).rates.query("rate == 'accuracy'")["change"]
-feedback(
-    answer,
-    lambda f: np.allclose(f(untreated).mean(axis=(0, 2)), by_audit, atol=1e-3),
-    hint="Averaged over runs and garments, the gains should be each group's change in accuracy.",
+
+# %% tags=["marks:20"]
+def gives_the_gains(f: Callable) -> bool:
+    trios = np.array([[0.9, 0.9, 0.2], [0.6, 0.6, 0.1], [0.9, 0.8, 0.7], [0.95, 0.4, 0.4]])
+    worked_by_hand = np.array([1 / 3, -2 / 3, 0, 2 / 3])
+    which = np.random.default_rng(0).integers(4, size=(3, 2, 2000))
+    found = f(made_up(trios[which.reshape(3, -1)].swapaxes(1, 2)))
+    return np.shape(found) == which.shape and np.allclose(found, worked_by_hand[which], atol=1e-4)
+
+
+hint = (
+    "The ensemble averages scores, and then decides. Keep one gain for each run, group and garment."
 )
+feedback(answer, gives_the_gains, hint)
 
 # %% [markdown]
 # ## Task 2. Measure nothing (20 minutes)
 #
 # An instrument must read zero when there is nothing to find. Our outcome is *B's gain minus A's*.
-# Estimate it for the untreated groups, with a 95% interval. Two things would differ if you did it
-# all again: the garments, and the networks. Allow for both, and say in a sentence why each garment
-# counts once and not twice.
+# Write a function that takes a `Predictions`, and estimates it with a 95% interval. Two things would
+# differ if you did it all again: the garments, and the networks. Allow for both. Try it on the
+# untreated groups, and say in a sentence why each garment counts once and not twice.
 
 # %% tags=["solution"]
-# Set `answer` to three numbers: the estimate, and the low and high ends of its interval.
+# Set `answer` to your function. It gives three numbers: the estimate, and the interval's two ends.
 from scipy import stats
 
 
@@ -124,17 +143,33 @@ def advantage(predictions: fairens.Predictions) -> list[float]:
     return [lead.mean(), *stats.t.interval(0.95, freedom, lead.mean(), variances.sum() ** 0.5)]
 
 
-answer = advantage(untreated)
-show(pd.DataFrame([answer], columns=["B's lead", "low", "high"]))
+answer = advantage
+show(pd.DataFrame([advantage(untreated)], ["untreated"], ["B's lead", "low", "high"]))
 
-# %%
-feedback(
-    answer,
-    lambda a: abs(a[0] - by_audit.diff().iloc[1]) < 1e-3 and min(a[0] - a[1], a[2] - a[0]) > 0.002,
-    hint="Take B minus A for each garment in each run. The interval lies on both sides of that.",
-    shape=(3,),
-    within=(-1, 1),
+
+# %% tags=["marks:20"]
+def allows_for_both(f: Callable) -> bool:
+    trios = np.array([[0.6, 0.6, 0.1], [0.9, 0.8, 0.7], [0.95, 0.4, 0.4]])  # gains: -2/3, 0, 2/3
+    # In the first case the runs are alike, and a garment's two rows mostly are: B leads by 4/3 on
+    # 60 garments. In the second the garments are alike, and B leads by 0, 2/3 and 2/3 in the runs.
+    by_garment = np.tile([0, 2], (3, 2, 1000))
+    by_garment[:, 1, :120] = 2
+    by_run = np.ones((3, 2, 2000), int)
+    by_run[1:, 1] = 2
+    for which, lead, error in [(by_garment, 0.04, 0.0051), (by_run, 4 / 9, 2 / 9)]:
+        estimate, low, high = f(made_up(trios[which.reshape(3, -1)].swapaxes(1, 2)))
+        if not (
+            abs(estimate - lead) < 1e-3 and low < lead < high and 2.8 < (high - low) / error < 9
+        ):
+            return False
+    return True
+
+
+hint = (
+    "Take B minus A for each garment in each run. The interval should widen when the garments "
+    "differ in that, and also when only the runs do."
 )
+feedback(answer, allows_for_both, hint)
 
 # %% [markdown] tags=["solution"]
 # A garment's two rows are not independent: a puzzling shirt puzzles either way up. Taking their
@@ -167,7 +202,7 @@ def make_rare(images: np.ndarray, rows: pd.DataFrame, dose: float) -> tuple:
 answer = make_rare
 
 
-# %%
+# %% tags=["marks:15"]
 def is_controlled(treat: Callable) -> bool:
     def same(dose: float, which: str) -> bool:
         new_images, new_rows = treat(images.copy(), rows.copy(), dose)

@@ -18,6 +18,8 @@ profile = "quick"  # every profile does the same here
 seed = 0  # another seed splits the people differently
 
 # %%
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -40,30 +42,36 @@ show(this_year.groupby(["sex", "race"])["qualified"].agg(people="size", qualifie
 # %% [markdown]
 # ## Task 1. Who is missed? (20 minutes)
 #
-# The lender makes an offer when the score is above 0.5. Without fairens, find the share of this
-# year's qualified women who get one, and the share of qualified men. Then say why you would show
-# the head of compliance this, and not only the share of *all* women and men who get one.
+# The lender makes an offer when the score is above 0.5. Without fairens, write a function that
+# takes a table like `this_year`, and gives the share of its qualified women who get one, and the
+# share of its qualified men. Try it. Then say why you would show the head of compliance this, and
+# not only the share of *all* women and men who get one.
+
 
 # %% tags=["solution"]
-# Set `answer` to the two shares: [women, men].
-qualified = this_year[this_year["qualified"]]
-answer = (qualified["score"] > 0.5).groupby(qualified["sex"]).mean().tolist()
+# Set `answer` to your function. It gives two shares: [women, men].
+def recognised(rows: pd.DataFrame) -> list[float]:
+    qualified = rows[rows["qualified"]]
+    return (qualified["score"] > 0.5).groupby(qualified["sex"]).mean().tolist()
 
 
-# %%
-def rates(rows: pd.DataFrame, offered: pd.Series) -> pd.DataFrame:
-    return fairens.group_rates(rows["qualified"], offered, sensitive_features=rows["sex"])
+answer = recognised
+show(pd.DataFrame([recognised(this_year)], ["this year"], ["women", "men"]))
 
 
-feedback(
-    answer,
-    lambda shares: np.allclose(
-        shares, rates(this_year, this_year["score"] > 0.5)["tpr"], atol=1e-3
-    ),
-    hint="Divide by the number of qualified people in the group, not by the group's size.",
-    shape=(2,),
-    within=(0, 1),
+# %% tags=["marks:10"]
+def counts_the_qualified(f: Callable) -> bool:
+    nine = this_year[:9].assign(sex=["male"] * 5 + ["female"] * 4)
+    nine["over_50k"] = ["yes"] * 4 + ["no"] + ["yes"] * 3 + ["no"]
+    nine["qualified"] = nine["over_50k"] == "yes"
+    nine["score"] = [0.9, 0.8, 0.6, 0.2, 0.1, 0.7, 0.4, 0.3, 0.9]
+    return np.allclose(f(nine), [1 / 3, 3 / 4], atol=1e-3)
+
+
+hint = (
+    "Use the table that you are given. Divide by its qualified women or men, and put women first."
 )
+feedback(answer, counts_the_qualified, hint)
 
 # %% [markdown] tags=["solution"]
 # Far fewer women than men earned over $50,000 in 1994, so even a perfect model would make them
@@ -85,17 +93,23 @@ show(summary[["member", "ensemble", "ensemble_low", "ensemble_high", "change", "
 eod = summary.loc["sex", "eod"]
 answer = eod[["change", "low", "high"]].tolist()
 
-# %%
-recognised = (this_year.filter(like="model_") > 0.5).mean(axis=1)[this_year["qualified"]]
-members_gap = recognised.groupby(this_year["sex"]).mean().diff().iloc[1]
-ensemble_gap = rates(this_year, this_year["score"] > 0.5)["tpr"].diff().iloc[1]
-feedback(
-    answer,
-    lambda a: abs(a[0] - (ensemble_gap - members_gap)) < 1e-3 and a[1] < a[0] < a[2],
-    hint="The change is the ensemble's gap minus the average member's. It lies inside its interval.",
-    shape=(3,),
-    within=(-1, 1),
+
+# %% tags=["marks:10"]
+def is_the_audits(three: list[float]) -> bool:
+    audit = fairens.audit(this_year, "over_50k", sensitive_features="sex", members="model_*")
+    row = audit.summary.query("metric == 'eod'").iloc[0]
+    slack = [1e-3, *[(row["high"] - row["low"]) / 5] * 2]  # another bootstrap gives other ends
+    return all(np.abs(np.ravel(three) - row[["change", "low", "high"]].to_numpy(float)) < slack)
+
+
+hint = (
+    "The change is the ensemble's gap minus the average member's. Give its interval, not the gap's."
 )
+feedback(answer, is_the_audits, hint, shape=(3,), within=(-1, 1))
+
+# %% [markdown] tags=["solution"]
+# Read the gap from the column `ensemble`, and averaging's part in it from `change`. The widest
+# intervals are by race: qualified people who are not white are the fewest, so we know least of them.
 
 # %% [markdown]
 # ## Task 3. Write a rule by hand (30 minutes)
@@ -107,8 +121,8 @@ feedback(
 
 # %% tags=["solution"]
 # Set `answer` to the threshold for women.
-men_recognised = (qualified.query("sex == 'male'")["score"] > 0.5).mean()
-answer = qualified.query("sex == 'female'")["score"].quantile(1 - men_recognised)
+qualified = this_year[this_year["qualified"]]
+answer = qualified.query("sex == 'female'")["score"].quantile(1 - recognised(this_year)[1])
 
 rule = fairens.ScorePostProcessor("equal_opportunity", 0.02, no_harm=True, random_state=seed)
 rule.fit(this_year["score"], this_year["qualified"], sensitive_features=this_year["sex"])
@@ -119,7 +133,7 @@ offers = {
 }
 options = pd.DataFrame(
     {
-        "gap": rates(next_year, offered)["tpr"].diff().iloc[1],
+        "gap": np.diff(recognised(next_year.assign(score=offered)))[0],
         "mistakes": (offered != next_year["qualified"]).sum(),
         "offers to women": offered[next_year["sex"] == "female"].sum(),
         "offers to men": offered[next_year["sex"] == "male"].sum(),
@@ -129,10 +143,13 @@ options = pd.DataFrame(
 show(options)
 
 
-# %%
+# %% tags=["marks:10"]
 def closes_the_gap(for_women: float) -> bool:
     offered = this_year["score"] > this_year["sex"].map({"female": for_women, "male": 0.5})
-    return np.ptp(rates(this_year, offered)["tpr"]) < 0.01
+    rates = fairens.group_rates(
+        this_year["qualified"], offered, sensitive_features=this_year["sex"]
+    )
+    return np.ptp(rates["tpr"]) < 0.01
 
 
 feedback(
@@ -142,6 +159,10 @@ feedback(
     shape=(),
     within=(0, 1),
 )
+
+# %% [markdown] tags=["solution"]
+# Compare each row of the table with the first. This year's gap is closed by construction, and next
+# year's is not quite, because both thresholds were fitted to one sample.
 
 # %% [markdown]
 # ## Task 4. The page (45 minutes)
@@ -159,7 +180,7 @@ feedback(
 
 # %% tags=["solution"]
 # Compute here any numbers that your page quotes.
-women, men = rates(this_year, this_year["score"] > 0.5)["tpr"]
+women, men = recognised(this_year)
 extra = options.loc["by hand"] - options.loc["as proposed"]
 moved = "narrowed it" if eod["change"] < 0 else "widened it"
 blame = "made no change that we can tell from noise" if eod["low"] < 0 < eod["high"] else moved
@@ -187,12 +208,15 @@ lesson.claim(
     abs(eod["change"]) < abs(eod["ensemble"]) / 2,
 )
 
+# %% [markdown] tags=["solution"]
+# The page is the output of the cell above, so that its numbers are always those of this run.
+
 # %% [markdown] tags=["marking"]
 # ## Marking guide
 #
 # | Task | Marks | Full marks for | Common faults |
 # |---|---|---|---|
-# | 1 | 15 | both shares (10); base rates named as the reason (5) | dividing by the whole group |
+# | 1 | 15 | the function (10); base rates named as the reason (5) | dividing by the whole group |
 # | 2 | 20 | the change and its interval (10); level told from change, and the least certain group named (10) | blaming averaging for the whole gap |
 # | 3 | 25 | the threshold (10); two rules judged on next year's rows, in people (15) | reporting this year's gap, which is zero by construction |
 # | 4 | 40 | a decision first (5); the five points (25); a lay reader could act on it (10) | jargon; no cost; no doubt; silence on using sex to decide |
