@@ -203,8 +203,8 @@ show(pd.DataFrame({"accuracy": accuracy(already_fair @ np.array([P, W]))}, ["fro
 
 # %%
 obesity = boxes["obesity"]
-by_fold = obesity.folds["unshuffled"].sum(axis=(1, 3))
-show(pd.DataFrame(by_fold, pd.RangeIndex(1, 6, name="fold"), obesity.classes))
+stretches = obesity.folds["unshuffled"].sum(axis=(1, 3))
+show(pd.DataFrame(stretches, pd.RangeIndex(1, 6, name="fold"), obesity.classes))
 
 # %% [markdown]
 # The last fold is all one class, and holds most of that class's rows. So its rule is fitted with

@@ -266,9 +266,9 @@ z = stats.norm.isf((1 - confidence) / comparisons / 2)
 # %%
 found, rows = {}, {"y_true": truth[fitting], "sensitive_features": codes[fitting]}
 for name, (multiplier, level) in {"plain": (0, None), "confident": (z, confidence)}.items():
-    rule = LabelPostProcessor("demographic_parity", tolerance, confidence=level)
+    peer = LabelPostProcessor("demographic_parity", tolerance, confidence=level)
     found[name, "this page"] = counts @ parity_rule(counts, multiplier)
-    found[name, "the package"] = rule.fit(label[fitting], **rows).confusion(label[fitting], **rows)
+    found[name, "the package"] = peer.fit(label[fitting], **rows).confusion(label[fitting], **rows)
 measured = {key: [accuracy(n), gap(n, "demographic_parity")] for key, n in found.items()}
 margins = pd.DataFrame(measured, ["accuracy", "gap"], dtype=float).T.rename_axis(["rule", "by"])
 lesson.table("margin", margins)
