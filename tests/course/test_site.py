@@ -1,6 +1,7 @@
 """The static site, built from a small project of the same shape as ours."""
 
 import base64
+import re
 import runpy
 
 import browser
@@ -10,7 +11,17 @@ from nbformat import v4
 from PIL import Image
 
 from fairens import InputError
-from fairens.command.run import pairs
+from fairens.command.run import pairs, student
+
+LAB = b"""# %% [markdown]
+# # A lab
+
+# %% tags=["solution"]
+answer = "okapi"
+
+# %% [markdown] tags=["marking"]
+# Five marks for an okapi.
+"""
 
 
 @pytest.fixture
@@ -22,8 +33,10 @@ def build(root):
 def project(tmp_path):
     pages = {
         "README.md": b"# Home\n\n[Terms](docs/data.md#the-terms), [all](docs/), [code](tool.py).",
+        "docs/labs.md": b"# Labs\n\nNotebooks\n01 and 77, [it](../notebooks/labs/lab1_b.py).",
         "docs/data.md": b"# Data\n\n## The terms\n\nSee [the lesson](../notebooks/01_a.ipynb).",
         "tool.py": b"",
+        "notebooks/labs/lab1_b.py": LAB,
     }
     miniatures.write(tmp_path, pages)
     slider = {
@@ -31,13 +44,19 @@ def project(tmp_path):
         "image/png": base64.b64encode(miniatures.picture(0, kind="PNG")).decode(),
     }
     table = {"text/html": r"<table><tr><td>\(from $5 to $6\)</td></tr></table>"}
-    outputs = [v4.new_output("display_data", data) for data in (slider, table)]
+    picture = {"image/png": slider["image/png"], "text/plain": "A grey square"}
+    outputs = [v4.new_output("display_data", data) for data in (slider, picture, table)]
     maths = r"$\hat Y$ and" + "\n\n" + r"$$\begin{aligned} \mathbb{E}[x] &= \frac12 \end{aligned}$$"
+    check = "feedback(answer, lambda n: n == 6 * 7, 'Think of towels.')"
+    right = v4.new_output("display_data", {"text/markdown": "**Right.**"})
     cells = [
         v4.new_markdown_cell(f"# A lesson\n\n{maths}"),
+        v4.new_code_cell("giraffe = 1", metadata={"tags": ["parameters"]}, execution_count=1),
         v4.new_code_cell("explore()", outputs=outputs, execution_count=1),
         v4.new_code_cell("answer = 42", metadata={"tags": ["solution"]}, execution_count=2),
+        v4.new_code_cell(check, outputs=[right], execution_count=3),
         v4.new_markdown_cell("Because *it is*.", metadata={"tags": ["solution"]}),
+        v4.new_markdown_cell("Finally, see lab 1, docs/data.md, notebook 01 and `lab 1`."),
     ]
     pairs.save(v4.new_notebook(cells=cells), tmp_path / "notebooks" / "01_a.ipynb")
     return tmp_path
@@ -51,6 +70,28 @@ def test_a_broken_link_fails_the_build_and_keeps_the_last_site(build, project, c
     assert build(project) != 0
     assert "gone" in capsys.readouterr().err
     assert (project / "site" / "index.html").read_text(encoding="utf-8") == home
+
+
+def test_pages_are_linked_described_and_offered_and_give_nothing_away(build, project):
+    assert build(project) == 0
+    home, labs, lesson, lab, index, download = (
+        (project / "site" / name).read_text("utf-8")
+        for name in [
+            *["index.html", "docs/labs.html", "notebooks/01_a.html", "notebooks/labs/lab1_b.html"],
+            *["searchindex.js", "notebooks/01_a.ipynb"],
+        ]
+    )
+
+    def links(page):
+        return re.findall(r'href="([^"#]+)"', page.split("<article")[1].split("</article")[0])
+
+    assert links(home)[0] == "notebooks/01_a.html"
+    assert links(labs) == ["../notebooks/01_a.html", "../notebooks/labs/lab1_b.html"]
+    assert links(lesson) == ["01_a.ipynb", "labs/lab1_b.html", "../docs/data.html"]
+    assert 'alt="A grey square"' in lesson
+    assert '"final"' in index and not re.search('okapi|towel|giraff|becaus|"42"', index)
+    assert "answer = ..." in download and not re.search("towel|Because|= 42", download)
+    assert "okapi" not in lab + (project / "site/notebooks/labs/lab1_b.ipynb").read_text()
 
 
 def test_a_notebook_that_changed_since_it_ran_is_refused(build, project):
@@ -69,11 +110,19 @@ def test_maths_figures_and_folded_solutions_work_offline(build, project):
         page.locator("div.math .MathJax .mfrac").wait_for()
         assert page.locator(".MathJax").count() == 2
         assert page.get_by_text(r"\(from $5 to $6\)").is_visible()
-        assert page.locator(".cell_output img").evaluate("image => image.naturalWidth") == 24
-        assert not page.get_by_text("42").is_visible()
-        assert not page.get_by_text("Because").is_visible()
-        page.get_by_text("Show why").click()
+        assert page.locator(".cell_output img").first.evaluate("image => image.naturalWidth") == 24
+        assert not re.search("42|Because|towels|Right", page.locator("article").inner_text())
+        assert page.get_by_text("Finally").is_visible()
+        page.get_by_text("Show a hint").click()
+        assert page.get_by_text("towels").is_visible() and not page.get_by_text("42").is_visible()
+        page.get_by_text("Show the solution").click()
         assert page.locator("details em").inner_text() == "it is"
+        assert page.get_by_text("42").is_visible()
+
+        page.goto((project / "site" / "search.html").as_uri())
+        lesson = (project / "site/notebooks/01_a.html").read_text("utf-8")
+        quoted = page.evaluate("html => Search.htmlToText(html)", lesson)
+        assert "Finally" in quoted and not re.search("42|Because|towels|giraffe", quoted)
         assert page.refused == []
 
 
@@ -98,10 +147,21 @@ def test_a_phone_can_navigate_and_search_and_only_wide_things_scroll(build, proj
         page.locator(".sidebar-tree").get_by_text("Wide").click()
         page.locator("div.math .MathJax").wait_for()
         assert page.evaluate("document.documentElement.scrollWidth") == 390
-        assert page.locator("article img").bounding_box()["width"] > 390
+        assert 300 < page.locator("article a > img").bounding_box()["width"] <= 390
+        frame = page.locator(".table-wrapper.scrolls")
+        frame.evaluate("frame => frame.scrollBy(300, 0)")
+        first, second = (frame.locator("td").nth(n).bounding_box()["x"] for n in (0, 1))
+        assert second < 0 <= first
 
         page.locator(".mobile-header .nav-overlay-icon").click()
         page.locator(".sidebar-search").fill("unbreakable")
         page.keyboard.press("Enter")
         page.locator("#search-results li a").first.wait_for()
         assert page.locator("#search-results li > a").all_inner_texts() == ["Wide"]
+
+
+def test_each_real_check_has_a_hint_that_the_site_can_find(root):
+    hints = runpy.run_path(str(root / "docs" / "build_site.py"))["_hints"]
+    for script in (root / "notebooks").rglob("*.py"):
+        for check in filter(student.is_check, pairs.read(script).cells):
+            assert len(hints(check)) == 1, check.source
