@@ -7,6 +7,7 @@
 # make lint       check style, types and the package's layers
 # make bench      measure speed and memory
 # make site       build the notebooks and docs into site/
+# make slides     build the 90-minute class into slides/
 # make env        build .venv/, which every other target also does when it is missing
 
 # The first of these that is installed builds .venv/. `make CONDA=` chooses venv and pip.
@@ -24,7 +25,7 @@ endif
 # Exists only while .venv/ is being built, so that an interrupted build starts again.
 UNFINISHED := .venv-unfinished
 
-.PHONY: all lab test claims browser lowest lint bench site env
+.PHONY: all lab test claims browser lowest lint bench site slides env
 
 all: env
 	$(BIN)/fairens run $(if $(PROFILE),--profile $(PROFILE))
@@ -53,7 +54,7 @@ browser: env
 lowest:
 	$(PYTHON) -m venv .venv-lowest
 	grep -oE '[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-lowest/floors.txt
-	.venv-lowest/bin/pip install --no-compile --constraint .venv-lowest/floors.txt --editable '.[cluster,site,dev]'
+	.venv-lowest/bin/pip install --no-compile --constraint .venv-lowest/floors.txt --editable '.[cluster,site,marking,dev]'
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: env
@@ -70,18 +71,24 @@ bench: env
 site: env
 	$(BIN)/python docs/build_site.py
 
+slides: env
+	$(BIN)/python docs/build_slides.py
+
+# In the dev container .venv/ is a volume, which rm can empty but not remove.
+# nbgrader's Validate button knows nothing of our checks, and would pass any notebook.
 env:
 ifneq ($(wildcard $(BIN)/fairens$(EXE) $(UNFINISHED)),$(BIN)/fairens$(EXE))
 	mkdir -p $(UNFINISHED)
-	rm -rf .venv
+	-rm -rf .venv
 ifneq ($(CONDA),)
 	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true $(CONDA) env create --prefix ./.venv --file environment.yml
 	$(BIN)/python -m pip install --no-deps --no-build-isolation --editable .
 else
 	$(PYTHON) -c 'import sys; sys.exit("fairens needs Python 3.11 or newer: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[cluster,site,dev]'
+	$(BIN)/python -m pip install --editable '.[cluster,site,marking,dev]'
 endif
+	$(BIN)/jupyter labextension disable @jupyter/nbgrader
 	rmdir $(UNFINISHED)
 endif
 	@:

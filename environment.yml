@@ -42,7 +42,7 @@ dependencies:
   - jupytext
   - papermill
   - ipykernel
-  - ipywidgets>=8
+  - ipywidgets>=7.7.1
   - mistune>=3
   # the "cluster" extra
   - distributed
@@ -50,6 +50,8 @@ dependencies:
   - myst-nb
   - furo
   - jupyter-server-mathjax
+  # the "marking" extra
+  - nbgrader>=0.9.5
   # the "dev" extra
   - pytest>=8.4
   - pytest-xdist
@@ -61,3 +63,4 @@ dependencies:
       - polars
       - playwright
       - import-linter
+      - sphinx-revealjs>=3.2.1 # of the "site" extra
