@@ -1,5 +1,6 @@
 """The wheel, installed in a new environment and used from another folder."""
 
+import os
 import subprocess
 import sys
 import sysconfig
@@ -13,11 +14,14 @@ def run(*command, **options):
     return done.stdout.strip()
 
 
-def test_the_installed_wheel_runs_and_audits(root, scores, tmp_path):
+def test_the_installed_wheel_runs_and_audits(root, scores, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=root)
-    venv.create("env", symlinks=True)
-    python, command = tmp_path / "env/bin/python", tmp_path / "env/bin/fairens"
-    [wheel], [packages] = tmp_path.glob("*.whl"), tmp_path.glob("env/lib/python*/site-packages")
+    venv.create("env", symlinks=os.name == "posix")
+    folders = sysconfig.get_paths("venv", vars={"base": tmp_path / "env"})
+    suffix = sysconfig.get_config_var("EXE")
+    python, command = (Path(folders["scripts"], name + suffix) for name in ("python", "fairens"))
+    [wheel], packages = tmp_path.glob("*.whl"), Path(folders["purelib"])
     run(
         sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel
     )
@@ -28,6 +32,7 @@ def test_the_installed_wheel_runs_and_audits(root, scores, tmp_path):
     assert carried.is_relative_to(packages)
     needed = [
         *root.glob("data/*/*.*"),
+        *root.glob("docs/*.md"),
         *root.glob("notebooks/*.py"),
         *root.glob("figures/faces/*.csv"),
     ]
