@@ -61,6 +61,7 @@ dependencies:
   - pip:
       - fairlearn
       - polars
+      - transformers
       - playwright
       - import-linter
       - sphinx-revealjs>=3.2.1 # of the "site" extra

@@ -1,9 +1,11 @@
 """`audit`: from any form of predictions to the tables of notebooks 01 and 02."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from fairens.errors import listed, note
+from fairens.intake import models, saved
 from fairens.intake.arguments import gather, with_setting
 from fairens.measure.audit import Audit, as_study
 
@@ -40,8 +42,10 @@ def audit(
             a pandas, polars or Arrow table with a column for each member;
             a list of fitted scikit-learn classifiers, with ``X``, which decide as their
             own ``predict`` does unless a ``threshold`` is given;
-            or a `Predictions`, or a list of them. These need no other argument, and those from
-            ``threshold`` on replace their own setting.
+            a list of torch modules, with ``X``, which predict in eval mode as in `train`;
+            a list of such lists, with one for each run, as `load_members` gives;
+            or a `Predictions`, a list of them, or the file that one saved. These need no other
+            argument, and those from ``threshold`` on replace their own setting.
         y_true: The true labels, or their column's name in the table. Without them, only
             selection rates, SPD and ratios are measured.
         sensitive_features: The protected attributes, or their columns' names. Each column is
@@ -78,12 +82,23 @@ def audit(
         threshold=threshold, combine=combine, sample_weight=sample_weight, clusters=clusters,
         missing=missing, drop_missing=drop_missing, favourable=favourable,
     )  # fmt: skip
+    if isinstance(scores, str | Path) and saved.is_saved(path := Path(scores).expanduser()):
+        scores = saved.read(path)
     if study := as_study(scores):
         study = [with_setting(target, **setting) for target in study]
         if form:
             note(f"Predictions hold their own labels and groups, so {listed(form)} had no effect.")
     else:
+        runs = models.runs_of(scores, X)
+        are_modules = bool(runs) and models.is_module(runs[0][0]) and not unpack
+        if are_modules:
+            from fairens.training.custom.outputs import of_modules
+
+            scores, are_logits = of_modules(runs, X)
+            form["logits"] = logits or are_logits
         study = [gather(scores, **form, **setting).predictions]
+        if are_modules and classes is None and scores.shape[-1] > 1:
+            models.note_order(study[0].classes)
     return Audit.of(study, resamples, random_state, reference)
 
 

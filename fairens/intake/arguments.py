@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,13 @@ def gather(
     parts = list(scores) if isinstance(scores, list | tuple) else [scores]
     beside = {f"scores[{i}]": part for i, part in enumerate(parts) if hasattr(part, "iloc")}
     soft = False
-    if unpack or (parts and models.is_model(parts[0])):
+    if (runs := models.runs_of(parts, X)) or unpack:
         asked = models.unpacked if unpack else partial(models.ask, y_true=y_true, classes=classes)
-        scores, classes, threshold, soft = asked(parts, X, pos_label, threshold)
+        scores, classes, threshold, soft = asked(
+            list(chain(*runs)) or parts, X, pos_label, threshold
+        )
+        if len(runs) > 1 and not unpack:
+            scores = np.reshape(scores, (len(runs), -1, *np.shape(scores)[1:]))
     given = {"y_true": y_true, "sample_weight": sample_weight, "clusters": clusters}
     scores, made_of = values.in_pandas(scores), dict[str, list[str]]()
     if isinstance(scores, pd.Series) and vectors.first_vectors(scores):

@@ -1,6 +1,7 @@
 """What fitted classifiers say of some rows, and at which threshold they decide."""
 
-from collections.abc import Hashable, Sequence
+import sys
+from collections.abc import Hashable, Mapping, Sequence, Sized
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -8,15 +9,47 @@ import numpy as np
 import pandas as pd
 
 from fairens.core.counts import THRESHOLD
-from fairens.core.names import NOT_AVAILABLE
-from fairens.errors import InputError, note
+from fairens.core.names import NOT_AVAILABLE, sort_key
+from fairens.errors import InputError, listed, note
 from fairens.intake import truth, values
 
 _UNPACK = " For the members of a forest or a bag, give the model itself, with unpack=True."
 
 
 def is_model(part: Any) -> bool:
-    return hasattr(part, "predict") or hasattr(part, "predict_proba")
+    return hasattr(part, "predict") or hasattr(part, "predict_proba") or is_module(part)
+
+
+def is_module(part: Any) -> bool:
+    """Whether this is a torch module that does not pass for a scikit-learn classifier."""
+    torch = sys.modules.get("torch")  # importing it would take seconds
+    return bool(torch and isinstance(part, torch.nn.Module) and not hasattr(part, "classes_"))
+
+
+def runs_of(given: Any, X: Any) -> list[list[Any]]:
+    """A model, a list or dict of them, or a list of such lists, by [run][member]. Else empty."""
+    parts = list(given.values()) if isinstance(given, Mapping) else given
+    is_list = isinstance(parts, list | tuple) or type(parts).__name__ == "ModuleList"
+    parts = parts if is_list else [parts]
+    runs = parts if len(parts) and isinstance(parts[0], list | tuple) else [parts]
+    if not (len(runs[0]) and is_model(runs[0][0])):
+        return []
+    if X is None:
+        raise InputError("To audit fitted models, pass the rows that they should predict as X=.")
+    if not all(isinstance(run, Sized) and len(run) == len(runs[0]) for run in runs):
+        raise InputError("Each list of models is one run, so all need as many members.")
+    if len({is_module(model) for run in runs for model in run}) > 1:
+        raise InputError("Torch modules cannot share a list with other models. Give their scores.")
+    return [list(run) for run in runs]
+
+
+def note_order(classes: Sequence[Hashable]) -> None:
+    """A module does not name its outputs, so only labels from 0 up settle their order."""
+    if set(classes) != set(range(len(classes))):
+        note(
+            f"The modules' outputs were read in the order {listed(sorted(classes, key=sort_key))}. "
+            "classes= gives another, such as the .classes of what fairens.train returned."
+        )
 
 
 class Said(NamedTuple):
@@ -42,6 +75,10 @@ def ask(
         return Said([_widened(model, X, len(named)) for model in models], named, threshold, True)
     if len(other := np.flatnonzero([each != own[0] for each in own])):
         raise InputError(f"Models 0 and {other[0]} were fitted on different classes.{_UNPACK}")
+    if isinstance(pos_label, str) and own[0] == [0, 1] and not pos_label.isdecimal():
+        raise InputError(
+            "These models know the classes only as 0 and 1. Name them in that order in classes=."
+        )
     if not all(hasattr(model, "predict_proba") for model in models):
         return Said([model.predict(X) for model in models], own[0], threshold)
     scores = [model.predict_proba(X) for model in models]
@@ -101,11 +138,11 @@ def own_threshold(
 
 
 def _classes(models: Sequence[Any], X: Any) -> list[list[Hashable]]:
-    if X is None:
-        raise InputError("To audit fitted models, pass the rows that they should predict as X=.")
     for i, model in enumerate(models):
         if not hasattr(model, "classes_"):
             raise InputError(f"Model {i} is not a fitted classifier: it has no classes_.")
+        if np.ndim(model.classes_[0]):
+            raise InputError(f"Model {i} predicts several targets. Audit the scores of one.")
         wanted, given = getattr(model, "n_features_in_", 0), getattr(X, "shape", ())[1:]
         if len(models) > 1 and given and 0 < wanted < given[0] and not hasattr(X, "columns"):
             raise InputError(f"Model {i} takes {wanted} of X's {given[0]} features.{_UNPACK}")

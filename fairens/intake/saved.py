@@ -1,7 +1,6 @@
 """Reading what `Predictions.save` wrote."""
 
 import json
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,10 +18,11 @@ _MAY_DIFFER = ("groups", "threshold", "combine", "favourable")
 
 
 def is_saved(path: Path) -> bool:
-    if not (path.is_file() and zipfile.is_zipfile(path)):
+    """The archive's first entry tells, even if the rest is cut off."""
+    if not path.is_file():
         return False
-    with explained(path), zipfile.ZipFile(path) as archive:
-        return "fairens.npy" in archive.namelist()
+    with explained(path), path.open("rb") as stream:
+        return stream.read(41)[30:] == b"fairens.npy"
 
 
 def read(path: Path) -> Predictions:

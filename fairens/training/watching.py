@@ -24,7 +24,8 @@ from fairens.paths import cache_dir
 
 LARGE = 10**8  # a file of more bytes is known by its size and time, and not by its content
 _SYSTEM = re.compile(r"<frozen |/(dev(?!/shm)|proc|sys|usr/share|usr/lib)(/|$)")
-_HUBS = re.compile(r"\b(huggingface_hub\W|torch\Whub\.py)")
+# What is fetched through these counts as a library. A model in a local folder is still watched.
+_HUB_CLIENT = re.compile(r"huggingface_hub\W(file_download|_snapshot_download|hf_api|utils\W_http)")
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _PROGRAMS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn"}
@@ -112,7 +113,8 @@ class Watch:
         files = [frame.f_code.co_filename for frame in frames]
         if self.is_library(next(compress(files, map(_is_importing, frames)), "")):
             return
-        if any(_HUBS.search(file) for file in files):  # what they fetch counts as a library
+        names = {frame.f_code.co_name for frame in frames}
+        if any(map(_HUB_CLIENT.search, files)) or "load_state_dict_from_url" in names:
             return
         outside = filterfalse(_is_standard, files)
         is_users = not self.is_library(next(outside, _STANDARD))

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.special import expit
 from sklearn import ensemble
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
@@ -116,6 +117,63 @@ def test_a_bags_members_as_a_list_are_sent_to_the_bag():
         audited(bag(bootstrap_features=True).fit(X, Y).estimators_, Y)
 
 
+def test_a_model_of_several_targets_or_of_numbered_classes_is_told_what_to_do():
+    with pytest.raises(InputError, match="several targets"):
+        audited(forest().fit(X, np.c_[Y, Y]), Y, unpack=True)
+    runs, y = [[LogisticRegression().fit(X, Y)] * 2] * 3, np.array(["young", "old"])[Y]
+    with pytest.raises(InputError, match="in that order in classes="):
+        audited(runs, y, pos_label="old")
+    found = audited(runs, y, pos_label="old", classes=["young", "old"])
+    np.testing.assert_allclose(found.probabilities[2, 1], runs[0][0].predict_proba(X), atol=1e-6)
+
+
+def module(feature, outputs=2, last=()):
+    """Its probability of the last class is the logistic function of one feature."""
+    layer = torch.nn.Linear(4, outputs, bias=False)
+    layer.weight.data = torch.zeros(outputs, 4)
+    layer.weight.data[-1, feature] = 1
+    return torch.nn.Sequential(torch.nn.Dropout(), layer, *last)
+
+
+@pytest.mark.parametrize(
+    "rows", [X, pd.DataFrame(X), torch.utils.data.TensorDataset(torch.tensor(X))]
+)
+@pytest.mark.parametrize(
+    ("outputs", "last"), [(2, []), (1, []), (2, [torch.nn.Softmax(1)]), (1, [torch.nn.Sigmoid()])]
+)
+def test_torch_modules_are_asked_in_eval_mode_and_left_as_they_were(rows, outputs, last):
+    runs = [[module(2 * run + member, outputs, last) for member in (0, 1)] for run in (0, 1)]
+    expected = expit(X.T).reshape(2, 2, -1)
+    np.testing.assert_allclose(audited(runs, Y, rows).probabilities[..., 1], expected, atol=1e-6)
+    found = audited(runs[1], Y, rows).probabilities[0, ..., 1]
+    np.testing.assert_allclose(found, expected[1], atol=1e-6)
+    assert all(part.training for part in runs[0][0].modules())
+
+
+def test_the_order_of_a_modules_outputs_is_given_or_noted():
+    y = np.array(["young", "old"])[Y]
+    with pytest.warns(Note, match="read in the order 'old', 'young'"):
+        audited([module(0)], y, pos_label="old")
+    found = audited([module(0)], y, pos_label="old", classes=["young", "old"])
+    assert decisions(found) == np.where(X[:, 0] > 0, "old", "young").tolist()
+
+
+@pytest.mark.parametrize(
+    ("models", "rows", "message"),
+    [
+        ([module(0)], None, "as X="),
+        ([module(0)], X[:, :3], "Module 0 cannot predict X"),
+        ([module(0)], torch.utils.data.DataLoader(X), "its .dataset"),
+        ([module(0), module(0, last=[torch.nn.Softmax(1)])], X, "one alone ends in a softmax"),
+        ([module(0), LogisticRegression()], X, "cannot share a list"),
+        ([[module(0)], [module(0)] * 2], X, "as many members"),
+    ],
+)
+def test_mistakes_with_modules_are_named(models, rows, message):
+    with pytest.raises(InputError, match=message):
+        audited(models, Y, rows)
+
+
 @pytest.fixture
 def saved(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -151,6 +209,7 @@ def test_the_command_needs_no_flag_for_them(saved, capsys):
     assert main(audit) == 0
     expected = fairens.audit(saved, resamples=20).summary["ensemble"]
     np.testing.assert_allclose(pd.read_csv("out/summary.csv")["ensemble"], expected, atol=1e-7)
+    assert fairens.audit("p.npz", resamples=20).summary["ensemble"].equals(expected)
     assert main([*audit, "--label", "y"]) == 2
     assert "leave out --label y" in capsys.readouterr().err
     found = reader.load("p.npz", "--group sex+old --threshold 0.6 --favourable YES")
@@ -184,3 +243,9 @@ def test_a_damaged_or_newer_file_is_refused(saved, damage, message):
         np.savez("other.npz", **dict(arrays) | damage)
     with pytest.raises(InputError, match=message):
         reader.load("other.npz")
+
+
+def test_a_file_that_was_cut_short_is_not_taken_for_a_table(saved, tmp_path, capsys):
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "p.npz").read_bytes()[:900])
+    assert main(["audit", "cut.npz", "--out", "out"]) == 2
+    assert "cannot be read" in capsys.readouterr().err

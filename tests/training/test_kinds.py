@@ -222,29 +222,28 @@ def test_a_dataset_whose_labels_are_not_the_class_positions_is_noted(recwarn):
     assert "The Dataset's own labels" in said(recwarn)
 
 
-def test_a_text_model_from_the_hub_is_tuned_as_it_comes_and_cached(recwarn):
+def test_a_hub_counts_as_a_library_but_a_models_own_folder_is_watched(recwarn):
     transformers = pytest.importorskip("transformers")
     name = "sentence-transformers/all-MiniLM-L6-v2"
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     except OSError:
         pytest.skip("the Hugging Face hub cannot be reached")
-    words = np.array([["awful", "dull", "bad"], ["lovely", "great", "good"]])
-    texts = [f"a {words[label, row % 3]} film" for row, label in enumerate(Y.tolist())]
-    tokens = tokenizer(texts, padding=True, return_tensors="pt")
+    tokens = tokenizer([["dull", "a good film"][y] for y in Y], padding=True, return_tensors="pt")
 
-    def fit(X, y):
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(name).train()
-        optimiser = torch.optim.Adam(model.parameters(), 3e-4)
-        for batch in torch.randperm(len(y)).split(10):
-            optimiser.zero_grad()
-            model(**{key: X[key][batch] for key in X}, labels=y[batch]).loss.backward()
-            optimiser.step()
-        return model
+    def fit(X, y, name=name):
+        kind = transformers.AutoModelForSequenceClassification
+        return kind.from_pretrained(name, num_hidden_layers=1)
 
-    found = train(fit, tokens, members=2, keep="models")
-    assert (found.probabilities.argmax(axis=3) == found.labels).mean() > 0.9
-    train(fit, tokens, members=2, keep="models")
+    found = train(fit, tokens, members=1, keep="models")
+    train(fit, tokens, members=1, keep="models")
     assert Path("progress.txt").read_text().count("training") == 1 and not said(recwarn)
-    logits = load_members("models")[0][1](**tokens).logits[1::2].detach()
-    np.testing.assert_allclose(logits.softmax(dim=1), found.probabilities[0, 1], atol=1e-4)
+    [[model]] = load_members("models")
+    expected = model(**tokens).logits[1::2].softmax(dim=1).detach()
+    np.testing.assert_allclose(found.probabilities[0, 0], expected, atol=1e-4)
+    for _ in range(2):
+        model.classifier.bias.data[0] += 1
+        expected = model(**tokens).logits[1::2].softmax(dim=1).detach()
+        model.save_pretrained("tuned")
+        found = train(partial(fit, name="tuned"), tokens, members=1)
+        np.testing.assert_allclose(found.probabilities[0, 0], expected, atol=1e-4)

@@ -1,5 +1,6 @@
-"""Asking whatever a user's ``fit`` returned for its predictions, and checking them."""
+"""Asking a user's models for their predictions, and checking them."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from fairens.intake.values import as_array
+from fairens.errors import InputError
+from fairens.intake.values import as_array, check_aligned, in_pandas
 from fairens.training.custom import code
 from fairens.training.custom.parcel import Job
 
@@ -37,6 +39,28 @@ def probabilities(model: Any, job: Job, doubts: list[str]) -> np.ndarray:
         f"fit returned {'nothing' if model is None else type(model).__name__}, and not a torch "
         "module, a model with predict_proba, or a list of those"
     )
+
+
+@torch.no_grad()
+def of_modules(runs: list[list[nn.Module]], X: Any) -> tuple[np.ndarray, bool]:
+    """For an audit: outputs by (run, member, row, class), and whether they are logits."""
+    rows, found = len(check_aligned(X=X)), []
+    for number, module in enumerate(itertools.chain(*runs)):
+        modes = {part: part.training for part in module.modules()}
+        try:
+            found.append(_outputs(module.eval(), X, rows).reshape(rows, -1))
+        except (BadOutputError, RuntimeError, TypeError) as error:
+            raise InputError(f"Module {number} cannot predict X: {error}") from error
+        finally:
+            for part, mode in modes.items():
+                part.training = mode
+    kinds = [(each.shape, _are_probabilities(each)) for each in found]
+    if others := [number for number, kind in enumerate(kinds) if kind != kinds[0]]:
+        raise InputError(
+            f"Modules 0 and {others[0]} differ in their number of outputs, or one alone ends in a "
+            "softmax or sigmoid."
+        )
+    return torch.stack(found).unflatten(0, (len(runs), -1)).numpy(), not kinds[0][1]
 
 
 def why_alike(models: list[Any], predictions: list[np.ndarray]) -> list[str]:
@@ -82,16 +106,12 @@ def _from_estimator(model: Any, job: Job, doubts: list[str]) -> np.ndarray:
 
 def _from_module(module: nn.Module, job: Job, doubts: list[str]) -> np.ndarray:
     rows, classes = job.shape
-    outputs = [_logits(module, batch) for batch in _batches(job.unseen, rows)]
-    if not isinstance(outputs[0], Tensor):
-        raise BadOutputError(f"it gave a {type(outputs[0]).__name__}, not a tensor of logits")
-    logits = torch.cat([torch.atleast_1d(output) for output in outputs]).cpu().double()
+    logits = _outputs(module, job.unseen, rows)
     is_single = classes == 2 and logits.shape in ((rows,), (rows, 1))
     if is_single:  # the positive class's logit alone
         logits = torch.column_stack([logits.new_zeros(rows), logits])
     _check(logits.numpy(), job.shape, "logits")
-    is_bounded = logits.min() >= 0 and logits.max() <= 1
-    if is_bounded and (is_single or np.allclose(logits.sum(dim=1).numpy(), 1, atol=0.01)):
+    if _are_probabilities(logits[:, int(is_single) :]):
         doubts.append(
             "The module's outputs look like probabilities, but were read as logits. Leave out "
             "any final softmax or sigmoid."
@@ -99,8 +119,23 @@ def _from_module(module: nn.Module, job: Job, doubts: list[str]) -> np.ndarray:
     return logits.softmax(dim=1).numpy()
 
 
+def _outputs(module: nn.Module, X: Any, rows: int) -> Tensor:
+    outputs = [_logits(module, batch) for batch in _batches(X, rows)]
+    if not isinstance(outputs[0], Tensor):
+        raise BadOutputError(f"it gave a {type(outputs[0]).__name__}, not a tensor of logits")
+    return torch.cat([torch.atleast_1d(output) for output in outputs]).cpu().double()
+
+
+def _are_probabilities(outputs: Tensor) -> bool:
+    """Whether they look like the work of a final softmax or sigmoid. Classes are the last axis."""
+    adds_up = outputs.shape[-1] == 1 or ((outputs.sum(dim=-1) - 1).abs() < 0.01).all()
+    return bool(adds_up and outputs.min() >= 0 and outputs.max() <= 1)
+
+
 def _batches(unseen: Any, rows: int) -> Iterable[Any]:
     """The inputs, without the labels that a Dataset's items may carry."""
+    if isinstance(unseen, DataLoader):
+        raise BadOutputError("a DataLoader may shuffle the rows, so give its .dataset")
     if isinstance(unseen, Dataset):
         return (_split_item(batch)[0] for batch in DataLoader(unseen, SMALL_BATCH_SIZE))
     if isinstance(unseen, Mapping):
@@ -153,6 +188,7 @@ def _logits(module: nn.Module, batch: Any) -> Any:
 
 def _as_input(batch: Any, module: nn.Module) -> Any:
     """Numbers go in as a tensor like the module's weights. Texts and the like go in as they are."""
+    batch = in_pandas(batch)
     if isinstance(batch, pd.DataFrame) and all(kind.kind in "biuf" for kind in batch.dtypes):
         batch = batch.to_numpy(float if batch.dtypes.nunique() > 1 else None)
     weights = next(module.parameters(), torch.zeros(0))

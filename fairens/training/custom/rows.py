@@ -20,7 +20,8 @@ def describe(
     """All that is known of every row, as the ``Predictions`` of no members."""
     if not isinstance(X, list | tuple) and len(getattr(X, "shape", ())) == 0:
         raise InputError(
-            f"X must be a tensor, an array, a DataFrame or a list, not a {type(X).__name__}."
+            "X must be a tensor, an array, a DataFrame, a list, a mapping of tensors or a torch "
+            f"Dataset, not a {type(X).__name__}."
         )
     if y is None or sensitive_features is None:
         raise InputError("y and sensitive_features each need a value for every row.")
