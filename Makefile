@@ -1,4 +1,4 @@
-# make            run every notebook and regenerate figures/ (PROFILE=smoke|quick|faces|paper)
+# make            run every notebook and regenerate figures/ (PROFILE=smoke|quick|faces|pretrained|paper)
 # make lab        open the notebooks in JupyterLab
 # make test       run the tests
 # make claims     run every notebook into runs/claims/, and fail if a conclusion is false
@@ -29,7 +29,7 @@ UNFINISHED := .venv-unfinished
 
 all: env
 	$(BIN)/fairens run $(if $(PROFILE),--profile $(PROFILE))
-ifneq ($(filter faces paper,$(PROFILE)),)
+ifneq ($(filter faces pretrained paper,$(PROFILE)),)
 	mkdir -p figures
 	for study in runs/$(PROFILE)/figures/$(PROFILE)*/; do cp -R "$${study%/}" figures/ || exit; done
 	cp runs/$(PROFILE)/figures/versions.txt figures/$(PROFILE)/

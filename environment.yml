@@ -46,6 +46,8 @@ dependencies:
   - mistune>=3
   # the "cluster" extra
   - distributed
+  # the "pretrained" extra
+  - timm
   # the "site" extra
   - myst-nb
   - furo

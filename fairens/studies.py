@@ -30,7 +30,10 @@ from fairens.training.plan import Network, Recipe, Seed
 from fairens.training.problem import Problem
 from fairens.training.selection import Names, Numbers, pick
 
-PROFILES = {"smoke": "adult", "quick": "adult", "faces": "faces", "paper": "paper"}
+PROFILES = {
+    **dict.fromkeys(("smoke", "quick", "pretrained"), "adult"),  # notebook 10 defines the last
+    **dict(faces="faces", paper="paper"),
+}
 FACE_LABELS = ("age", "gender", "race")
 
 

@@ -28,6 +28,7 @@ PRIMARY_RACES = [
     *["White", "Black or African American", "White or Caucasian", "Asian", "White, Hispanic"],
     *["Other", "White, non-Hispanic", "Black, non-Hispanic"],
 ]
+DIAGNOSES = ["akiec", "bcc", "bkl", "df", "mel", "nv", "vasc"]
 UNKNOWN_RACES = [None, "Unknown", "Race and Ethnicity Unknown", "Patient Refused"]
 
 
@@ -126,6 +127,23 @@ def chexpert(folder, patients=200):
     pd.DataFrame(rows["valid"]).to_csv(folder / "CheXpert-v1.0" / "valid.csv", index=False)
     columns = ["PATIENT", "GENDER", "AGE_AT_CXR", "PRIMARY_RACE", "ETHNICITY"]
     pd.DataFrame(people[::-1], columns=columns).to_excel(folder / "CHEXPERT DEMO.xlsx", index=False)
+    return folder
+
+
+def ham10000(folder, lesions=168):
+    """Write HAM10000. Red follows the diagnosis. Two more lesions have no known sex, or no age."""
+    rows, files = [], {}
+    for lesion in range(lesions + 2):
+        sex = "unknown" if lesion == lesions else ["female", "male"][lesion // 7 % 2]
+        age = None if lesion == lesions + 1 else [0.0, 55.0, 60.0, 85.0][lesion // 14 % 4]
+        for _ in range(1 + (lesion % 3 == 0)):
+            image = f"ISIC_{9_999_999 - len(rows)}"  # in another order than the table's
+            rows.append((f"HAM_{lesion:07}", image, DIAGNOSES[lesion % 7], age, sex))
+            files[f"{image}.jpg"] = picture((40 * (lesion % 7), 200 * (sex == "male"), lesion))
+    for part in (0, 1):
+        pack(folder / f"HAM10000_images_part_{part + 1}.zip", dict([*files.items()][part::2]))
+    table = pd.DataFrame(rows, columns=["lesion_id", "image_id", "dx", "age", "sex"])
+    table.to_csv(folder / "HAM10000_metadata.csv", index=False)
     return folder
 
 

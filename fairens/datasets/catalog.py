@@ -42,6 +42,12 @@ LISTINGS = {
         "Register through https://stanfordmlgroup.github.io/competitions/chexpert/, then put the "
         "images, train_visualCheXbert.csv, valid.csv and CHEXPERT DEMO.xlsx in {folder}.",
     ),
+    "ham10000": Listing(
+        "10,015 images of skin lesions, with diagnoses (Tschandl, Rosendahl and Kittler)",
+        "CC BY-NC 4.0",
+        "Put HAM10000_metadata and the two archives of images, from "
+        "https://doi.org/10.7910/DVN/DBW86T, in {folder}, packed or not.",
+    ),
     "cannabis": Listing("A survey of drug use, 1,885 people (UCI 373)", "CC BY 4.0"),
     "obesity": Listing("Obesity levels, 2,111 partly synthetic rows (UCI 544)", "CC BY 4.0"),
     "parkinsons": Listing("5,875 voice recordings of 42 patients (UCI 189)", "CC BY 4.0"),

@@ -33,6 +33,7 @@ COMMITTED: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("adult_multiclass", "faces_age_bands"), _NEW_DATA),
     "audit": _AUDIT,
     "deployment": dict(miss_cost=3.0, budget=0.2, min_ratio=0.8),
+    "recipes": dict(runs=None, members=None, backbone="", image_size=64),
     **{lab: {} for lab in ("lab1", "lab2", "lab3")},
 }
 

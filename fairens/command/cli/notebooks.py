@@ -9,7 +9,7 @@ from typing import Any
 from fairens.command.cli.flags import FORMATS, command, positive
 from fairens.errors import InputError
 
-PROFILES = ("smoke", "quick", "faces", "paper")
+PROFILES = ("smoke", "quick", "faces", "pretrained", "paper")
 
 
 def add_commands(commands: Any) -> None:

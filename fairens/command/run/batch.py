@@ -21,7 +21,11 @@ from fairens.files import atomic
 from fairens.training import pool
 
 # The other notebooks give the same results under every profile, so these skip them.
-DEFAULT_NOTEBOOKS = {"faces": ("01", "02", "04", "07"), "paper": ("01", "02", "04")}
+DEFAULT_NOTEBOOKS = {
+    "faces": ("01", "02", "04", "07"),
+    "pretrained": ("10",),
+    "paper": ("01", "02", "04"),
+}
 # A notebook with this tag runs a second time, on Adult, unless a parameter chooses its study.
 _ALSO_ON_ADULT, _ON_ADULT = "also-on-adult", "_on_adult"
 _CHOOSE_A_STUDY = {"study", "feature_table", "targets", "architectures", "old_from"}

@@ -1,0 +1,83 @@
+"""Notebook 10: its members, its stored results, and its pretrained study in miniature."""
+
+import ast
+import sys
+
+import miniatures
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from fairens import InputError
+from fairens.command.cli import main
+from fairens.command.run.batch import Request
+from fairens.datasets import published
+from fairens.training import pretrained
+
+BACKBONE = "timm/resnet18.a1_in1k"
+PIXELS = np.random.default_rng(0).integers(256, size=(5, 64, 64, 3), dtype=np.uint8)
+
+
+@pytest.fixture(scope="module")
+def resnet():
+    timm, hub = pytest.importorskip("timm"), pytest.importorskip("huggingface_hub")
+    try:
+        hub.hf_hub_download(BACKBONE, "model.safetensors")
+    except OSError:
+        pytest.skip("the Hugging Face hub cannot be reached")
+    return timm.create_model(f"hf-hub:{BACKBONE}", pretrained=True, num_classes=0).eval()
+
+
+def test_the_seeds_are_trained_by_the_lines_of_notebook_01(root):
+    def functions(path):
+        tree = ast.parse((root / path).read_text("utf-8"))
+        return {ast.dump(node) for node in tree.body if isinstance(node, ast.FunctionDef)}
+
+    shared = functions("data/eigenfaces/network.py")
+    assert len(shared) == 3
+    assert shared <= functions("notebooks/10_averaging_or_noise.py")
+
+
+def test_the_profile_runs_this_notebook_alone(root, monkeypatch):
+    monkeypatch.chdir(root)
+    assert list(Request(profile="pretrained").sources()) == ["10_averaging_or_noise"]
+
+
+def test_the_frozen_part_and_the_last_block_make_up_the_network(resnet):
+    mean, std = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])  # ImageNet's
+    images = torch.tensor((PIXELS / 255 - mean) / std).float().permute(0, 3, 1, 2)
+    fresh, cached = (pretrained.freeze(BACKBONE, PIXELS) for _ in range(2))
+    with torch.no_grad():
+        expected = resnet(images)
+        for block, activations, features, _ in (fresh, cached):
+            np.testing.assert_allclose(features, expected, atol=1e-4)
+            rest = block(torch.tensor(activations)).mean(dim=(2, 3))
+            np.testing.assert_allclose(rest, expected, atol=1e-4)
+    assert fresh.folder == cached.folder != pretrained.freeze(BACKBONE, PIXELS[::-1]).folder
+
+
+def test_without_timm_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(InputError, match="pip install timm"):
+        pretrained.freeze(BACKBONE, PIXELS)
+
+
+def test_the_pretrained_study_runs_in_miniature(resnet, root, tmp_path, monkeypatch):
+    miniatures.ham10000(tmp_path / "data/ham10000")
+    shades = np.random.default_rng(0).integers(256, size=(96, 3)).tolist()
+    faces = [miniatures.picture(tuple(shade)) for shade in shades]
+    named = dict(zip(miniatures.utkface_files(), faces, strict=True))
+    miniatures.write(tmp_path / "data/utkface", named)
+    monkeypatch.setenv("FAIRENS_DATA", str(tmp_path / "data"))
+    monkeypatch.chdir(root)
+    small = ["--profile", "smoke", "-p", "backbone", BACKBONE, "-p", "image_size", "32"]
+    assert main(["run", "10", *small, "--out", str(tmp_path)]) == 0
+
+    tables = {path.stem: pd.read_csv(path) for path in tmp_path.glob("figures/pretrained/*.csv")}
+    for name in ("setting", "adapted", "diagnoses"):
+        stored = published.stored("pretrained", name)
+        assert (tables[name].shape, list(tables[name])) == (stored.shape, list(stored))
+    # A lesion's colour gives away its diagnosis, so rows that met the wrong images would show.
+    accuracy = tables["adapted"].query("problem == 'seven diagnoses' and metric == 'accuracy'")
+    assert accuracy["result"].max() > 0.5
