@@ -54,7 +54,7 @@ browser: env
 lowest:
 	$(PYTHON) -m venv .venv-lowest
 	grep -oE '[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-lowest/floors.txt
-	.venv-lowest/bin/pip install --no-compile --constraint .venv-lowest/floors.txt --editable '.[cluster,site,marking,dev]'
+	.venv-lowest/bin/pip install --no-compile --constraint .venv-lowest/floors.txt --editable '.[cluster,pretrained,site,marking,dev]'
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: env
@@ -86,7 +86,7 @@ ifneq ($(CONDA),)
 else
 	$(PYTHON) -c 'import sys; sys.exit("fairens needs Python 3.11 or newer: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[cluster,site,marking,dev]'
+	$(BIN)/python -m pip install --editable '.[cluster,pretrained,site,marking,dev]'
 endif
 	$(BIN)/jupyter labextension disable @jupyter/nbgrader
 	rmdir $(UNFINISHED)

@@ -627,8 +627,8 @@ else:
     tables = {n: published.stored("pretrained", n) for n in ("setting", "adapted", "diagnoses")}
 
 # %%
-for t in tables.values():
-    show(t)
+for n, t in tables.items():
+    replace(lesson, study="pretrained").table(n, t)
 
 # %% [markdown]
 # ## Exercises
