@@ -9,7 +9,8 @@
 # gained from averaging, repair the result, and then make the repair safe to promise.
 #
 # - **You will learn** why a rule should see scores and not just labels, why a tolerance breaks so
-#   often on new data, what it costs to make it hold, and how to put a rule to use.
+#   often on new data, what it costs to make it hold, how to get more from few rows, and how to put
+#   a rule to use.
 # - **You need** the gaps of notebook 01, the rules of notebook 05, and the standard error of a
 #   proportion.
 # - **Running time** is about 15 seconds, after a little training the first time.
@@ -30,7 +31,8 @@ seed = 0  # another seed trains other members, and draws other samples
 # %%
 import tempfile
 import warnings
-from itertools import combinations
+from functools import partial
+from itertools import combinations, product
 from pathlib import Path
 
 import cvxpy as cp
@@ -38,6 +40,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from scipy import stats
+from sklearn.linear_model import LogisticRegression
 
 import fairens
 from fairens import LabelPostProcessor, ScorePostProcessor
@@ -389,6 +392,79 @@ except fairens.InputError as refusal:  # some criteria need every class in every
 # can collect more data, collect it there. The warning's estimate is the size at which any rule's
 # margin would fit within the tolerance. A useful rule often appears with fewer rows.
 #
+# ## Few rows: shrink the labels
+#
+# A margin copes with noise by staying clear of it. We can also try to have less of it. The program
+# is exact on its fitted labels, so where a small group's labels are unusual by luck, it gives up
+# accuracy to mend a gap that is not there. The scores are a second opinion on those labels, and a
+# steadier one. So we replace each label by a mixture,
+#
+# $$\lambda \times \text{the label} + (1 - \lambda) \times \text{the calibrated probabilities},
+#   \qquad \lambda = \frac{n}{n + 10{,}000},$$
+#
+# for a group of $n$ rows. A large group keeps its labels, and a small one leans on the model. This
+# is ours, and not the papers'. We chose the 10,000 on other data.
+
+
+# %%
+def shrunk_labels(rows: np.ndarray) -> np.ndarray:
+    """How much of each row counts towards each true class."""
+    x = np.column_stack([np.log(scores[rows].clip(1e-6)), np.eye(len(names))[codes[rows]]])
+    calibrated = LogisticRegression(max_iter=1000).fit(x, truth[rows]).predict_proba(x)
+    n = np.bincount(codes[rows])[codes[rows], None]
+    trust = n / (n + 10_000)
+    return trust * np.eye(n_classes)[truth[rows]] + (1 - trust) * calibrated
+
+
+# %% [markdown]
+# The program needs no change. We enter each row once for each class, with that class's share as its
+# weight. The package does the same under `shrink=True`, with a more flexible calibration.
+#
+# Parity does not look at labels, so here we use `term_by_term`, which has the most rates that do.
+# As before, we fit on small samples and measure on the population.
+
+
+# %%
+def three_rules(rows: np.ndarray, limit: float) -> dict[str, ScorePostProcessor]:
+    rule = partial(ScorePostProcessor, "term_by_term", limit)
+    each, classes = rows.repeat(n_classes), np.tile(range(n_classes), len(rows))
+    shares = {"sensitive_features": group[each], "sample_weight": shrunk_labels(rows).ravel()}
+    sample = {"y_true": truth[rows], "sensitive_features": group[rows]}
+    return {
+        "plain": rule().fit(scores[rows], **sample),
+        "shrunk, on this page": rule().fit(scores[each], classes, **shares),
+        "shrink=True": rule(shrink=True).fit(scores[rows], **sample),
+    }
+
+
+# %%
+few = 300 * n_classes
+samples = np.random.default_rng(seed).integers(len(truth), size=(max(repeats // 4, 2), few))
+results = []
+for limit, drawn in product([0.02, 0.05, 0.1, 0.2], samples):
+    for name, its_rule in three_rules(drawn, limit).items():
+        true = its_rule.confusion(scores, truth, sensitive_features=group)
+        results.append((name, limit, float(gap(true, "term_by_term")), float(accuracy(true))))
+curves = pd.DataFrame(results, columns=["rule", "tolerance", "gap", "accuracy"])
+curves = curves.groupby(["rule", "tolerance"], sort=False).mean()
+
+# %% jupyter={"source_hidden": true}
+figure, [[ax]] = style.panels(size=(5.5, 2.6))
+looks = [(style.REPAIRED, "o-"), (style.CONTRAST, "s-"), (style.CONTRAST, "^:")]
+for (name, curve), (colour, line) in zip(curves.groupby("rule", sort=False), looks, strict=True):
+    ax.plot(curve["gap"], curve["accuracy"], line, color=colour, label=name)
+ax.set(xlabel="True gap, term by term", ylabel="True accuracy")
+how = f"Means over {len(samples)} samples of {few:,} rows, at tolerances of 0.02, 0.05, 0.1 and 0.2."
+lesson.figure("shrinking", style.finish(figure, how, legend=ax), curves.reset_index())
+
+# %%
+show(curves)
+
+# %% [markdown]
+# Shrinking is a bet on the model. Where the model is wrong about a small group, in a way that the
+# calibration cannot see, the rule inherits the mistake. And the promise is no longer exact even on
+# the fitted labels. So such a rule calls its promise an estimate, and refuses `confidence`.
+#
 # ## Putting a rule to use
 #
 # We fit the rule that we would sign for, on all the fitting rows, and ask it what it does.
@@ -434,11 +510,13 @@ lesson.claim(f"All {len(ids):,} people get the same decision.", (today == tomorr
 #   the same rows that measure it. Our evidence for it is simulation. `bound="distribution_free"`
 #   gives a proof, and costs far more accuracy.
 # - **Tomorrow must be like today.** The promise assumes that rows are drawn independently from one
-#   population. It says nothing about drift, or about the repeated patients of notebook 06.
+#   population. It says nothing about drift. For the repeated patients of notebook 06, tell `fit`
+#   whose rows are whose, with `clusters=`.
 # - **It is about rates in the population.** Any one batch of decisions has sampling noise of its
 #   own, and can show a gap above the tolerance.
 # - **Caution is paid for in chance.** On a small sample, a confident rule leaves many decisions to
 #   the dice. Keys make that repeatable, but no easier to explain to the person concerned.
+#   Notebook 09 builds a rule without chance.
 # - **A kept promise can be the wrong promise.** Nothing here says that this criterion, or this
 #   tolerance, is the just one.
 

@@ -34,3 +34,15 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("needs data that is not redistributed, in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def resnet():
+    """timm's ResNet18 from the hub, without its last layer."""
+    timm, hub = pytest.importorskip("timm"), pytest.importorskip("huggingface_hub")
+    name = "timm/resnet18.a1_in1k"
+    try:
+        hub.hf_hub_download(name, "model.safetensors")
+    except OSError:
+        pytest.skip("the Hugging Face hub cannot be reached")
+    return timm.create_model(f"hf-hub:{name}", pretrained=True, num_classes=0).eval()

@@ -13,7 +13,6 @@ import numpy as np
 from scipy.special import softmax
 
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor
-from fairens.postprocess import wishes
 
 PARITY, ODDS = dict(criterion="demographic_parity"), dict(criterion="equalized_odds")
 RECALL = dict(criterion="equal_opportunity")
@@ -106,15 +105,13 @@ def coverage(options, shape, n, repeats, seed=0):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=["confidence"])
     parser.add_argument("--fits", type=int, default=100)
     parser.add_argument("--rows", type=int, default=2000)
     given = parser.parse_args()
     size = given.rows, given.fits
     print(f"Simulated, with {given.rows:,} rows to each fit.")
-    if "confidence" in given.parts:
-        for name, (options, shape) in CONFIDENCE.items():
-            print(f"{name:32}", coverage(options | {"confidence": 0.95}, shape, *size), flush=True)
+    for name, (options, shape) in CONFIDENCE.items():
+        print(f"{name:32}", coverage(options | {"confidence": 0.95}, shape, *size), flush=True)
 
 
 if __name__ == "__main__":

@@ -19,16 +19,6 @@ BACKBONE = "timm/resnet18.a1_in1k"
 PIXELS = np.random.default_rng(0).integers(256, size=(5, 64, 64, 3), dtype=np.uint8)
 
 
-@pytest.fixture(scope="module")
-def resnet():
-    timm, hub = pytest.importorskip("timm"), pytest.importorskip("huggingface_hub")
-    try:
-        hub.hf_hub_download(BACKBONE, "model.safetensors")
-    except OSError:
-        pytest.skip("the Hugging Face hub cannot be reached")
-    return timm.create_model(f"hf-hub:{BACKBONE}", pretrained=True, num_classes=0).eval()
-
-
 def test_the_seeds_are_trained_by_the_lines_of_notebook_01(root):
     def functions(path):
         tree = ast.parse((root / path).read_text("utf-8"))

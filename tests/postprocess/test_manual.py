@@ -1,6 +1,9 @@
 import re
 
+import pytest
 
+
+@pytest.mark.filterwarnings("error::FutureWarning", "error::DeprecationWarning")
 def test_the_examples_run(root, tmp_path, monkeypatch):
     (tmp_path / "data").symlink_to(root / "data")
     monkeypatch.chdir(tmp_path)
