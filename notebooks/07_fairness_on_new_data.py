@@ -454,11 +454,18 @@ looks = [(style.REPAIRED, "o-"), (style.CONTRAST, "s-"), (style.CONTRAST, "^:")]
 for (name, curve), (colour, line) in zip(curves.groupby("rule", sort=False), looks, strict=True):
     ax.plot(curve["gap"], curve["accuracy"], line, color=colour, label=name)
 ax.set(xlabel="True gap, term by term", ylabel="True accuracy")
-how = f"Means over {len(samples)} samples of {few:,} rows, at tolerances of 0.02, 0.05, 0.1 and 0.2."
+how = f"Means over {len(samples)} samples of {few:,} rows. Each point is one tolerance."
 lesson.figure("shrinking", style.finish(figure, how, legend=ax), curves.reset_index())
 
-# %%
-show(curves)
+# %% jupyter={"source_hidden": true}
+tightest = curves.xs(0.02, level="tolerance")
+show(tightest.add_prefix("at a tolerance of 0.02: true "))
+gained = tightest.drop("plain") - tightest.loc["plain"]
+lesson.claim(
+    "At the tightest tolerance, both shrunk rules are fairer on the population than the plain one, "
+    "and more accurate too.",
+    [gained["gap"] < 0, gained["accuracy"] > 0],
+)
 
 # %% [markdown]
 # Shrinking is a bet on the model. Where the model is wrong about a small group, in a way that the

@@ -30,6 +30,7 @@ seed = 0  # another number trains other members
 backbone = ""  # redo them with another convolutional network, such as "timm/resnet50.a1_in1k"
 
 # %%
+import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
@@ -332,6 +333,7 @@ for times, point in dial.iloc[2::2].iterrows():
     ax.annotate(f"× {times:g}", point, xytext=(5, -9), textcoords="offset points")
 for name, point in {"member": member, "ensemble": ensemble}.items():
     ax.plot(*point, linestyle="", markersize=8, label=name, **style.MODELS[name])
+ax.margins(0.08)
 ax.set(title="Noise buys a narrower gap with accuracy", xlabel="Accuracy", ylabel="SPD")
 style.finish(figure, "× 1 is noise of the members' own size. Nothing is fitted.", legend=ax)
 lesson.figure("noise_put_back", figure, dial.rename_axis("times").reset_index())
@@ -459,11 +461,12 @@ lesson.claim(
     np.ptp(shares.loc["one network"]) < 0.03,
 )
 gain = choices["seeds, repaired"] - member
+is_steadier = shares.loc["seeds, repaired"] < shares.loc["one network"]
 lesson.claim(
     f"The repaired ensemble has the one network's gap, to within {abs(gain['spd']):.3f} (under "
-    f"0.025). It is {100 * gain['accuracy']:.1f} points more accurate, and steadier in both groups.",
-    [abs(gain["spd"]) < 0.025, gain["accuracy"] > 0]
-    + list(shares.loc["seeds, repaired"] < shares.loc["one network"]),
+    f"0.025). It is {100 * gain['accuracy']:.1f} points more accurate, and in both groups it is "
+    "steadier.",
+    [abs(gain["spd"]) < 0.025, gain["accuracy"] > 0, *is_steadier],
 )
 
 # %% [markdown]
@@ -581,7 +584,9 @@ def as_malignant(rows: Predictions) -> Predictions:
 # %% [markdown]
 # With all seven, the two papers meet. We give the fine-tuned ensemble's diagnoses to the multiclass
 # paper's linear program, and ask that each diagnosis be detected equally often in both groups, to
-# within 0.05. Half of the test lesions fit the rule, and the other half judge it.
+# within 0.05. Half of the test lesions fit the rule, and the other half judge it. The first rule
+# maximises accuracy. The second counts every diagnosis alike, however rare. We added it after
+# seeing what the first one did, and after finding that `no_harm=True` could not be met.
 
 
 # %%
@@ -590,10 +595,11 @@ def repair(ensemble: Predictions, attribute: str) -> pd.DataFrame:
     halves = replace(ensemble, attributes=ensemble.attributes[[attribute]]).with_tuning_rows()
     own, new = halves.only("validation"), halves.only("ham10000")
     said, to_repair = (rows.ensemble()[0].argmax(axis=1) for rows in (own, new))
-    rule = LabelPostProcessor("equal_opportunity", 0.05)
-    rule.fit(said, own.labels, sensitive_features=own.attributes[attribute])
-    after = rule.predict_proba(to_repair, sensitive_features=new.attributes[attribute])
-    sides = {"ensemble": np.eye(len(new.classes))[to_repair], "repaired": after}
+    sides = {"ensemble": np.eye(len(new.classes))[to_repair]}
+    for name, loss in {"repaired": "unweighted", "repaired, balanced": "balanced"}.items():
+        rule = LabelPostProcessor("equal_opportunity", 0.05, loss=loss)
+        rule.fit(said, own.labels, sensitive_features=own.attributes[attribute])
+        sides[name] = rule.predict_proba(to_repair, sensitive_features=new.attributes[attribute])
     return stacked({name: detected(by_chance(new, p[None])) for name, p in sides.items()}, "model")
 
 
@@ -613,22 +619,143 @@ def detected(rows: Predictions) -> pd.DataFrame:
 
 # %%
 network_name = backbone or "timm/resnet18.a1_in1k"
-if profile == "pretrained" or backbone:
+
+
+def study() -> dict[str, pd.DataFrame]:
     seven = on_lesions()
     two = {name: [as_malignant(rows) for rows in pair] for name, pair in seven.items()}
     problems = {"old face": on_faces(), "malignant lesion": two, "seven diagnoses": seven}
-    each = {p: {name: move(*pair) for name, pair in found.items()} for p, found in problems.items()}
-    tables = {
-        "setting": pd.DataFrame({"backbone": [network_name], "pixels": image_size, "seed": seed}),
+    labels = {problem: pd.Series(found["soup"][0].labels) for problem, found in problems.items()}
+    constant = [y.value_counts(normalize=True).max() for y in labels.values()]
+    setting = {"problem": list(problems), "constant": constant, "backbone": network_name}
+    with warnings.catch_warnings(action="ignore", category=fairens.Note):  # of the rare diagnoses
+        each = {p: {r: move(*pair) for r, pair in found.items()} for p, found in problems.items()}
+        diagnoses = pd.concat([repair(seven["fine-tunes"][0], by) for by in ("sex", "age")])
+    return {
+        "setting": pd.DataFrame(setting | {"pixels": image_size, "seed": seed}),
         "adapted": stacked({p: stacked(found, "recipe") for p, found in each.items()}, "problem"),
-        "diagnoses": pd.concat([repair(seven["fine-tunes"][0], by) for by in ("sex", "age")]),
+        "diagnoses": diagnoses,
     }
-else:
-    tables = {n: published.stored("pretrained", n) for n in ("setting", "adapted", "diagnoses")}
+
 
 # %%
-for n, t in tables.items():
-    replace(lesson, study="pretrained").table(n, t)
+is_stored = not (profile == "pretrained" or backbone)
+if is_stored:
+    tables = {n: published.stored("pretrained", n) for n in ("setting", "adapted", "diagnoses")}
+else:
+    tables = study()
+    for name, table in tables.items():
+        replace(lesson, study="pretrained").table(name, table, shown=False)
+
+# %% [markdown]
+# ### What the recipes do there
+
+# %% jupyter={"source_hidden": true}
+setting, adapted = tables["setting"].set_index("problem"), tables["adapted"]
+source = "{} for {backbone} at {pixels} pixels, with seed {seed}.".format(
+    "Stored results" if is_stored else "Results", **setting.iloc[0]
+)
+by_sex = adapted.query("attribute in ['gender', 'sex']")
+figure, grid = style.panels(len(setting), 3, size=(2.7, 1.3), sharey=True)
+for axes, (problem, part) in zip(grid, by_sex.groupby("problem", sort=False), strict=True):
+    draw_moves(axes, part)
+    style.name_row(axes[0], problem)
+gaps_of_seven = "Of seven diagnoses, a gap is the widest among those with enough lesions."
+style.finish(figure, f"{source} By gender or sex.", how, gaps_of_seven, legend=grid[0, 0])
+lesson.figure("adapted", figure, by_sex)
+show(levels(by_sex, "problem", "recipe"))
+
+# %% jupyter={"source_hidden": true}
+accuracies = adapted.query("metric == 'accuracy'")
+best = accuracies.groupby("problem", sort=False)["result"].max()
+beside = [f"{x:.2f} against {setting['constant'][p]:.2f} ({p})" for p, x in best.items()]
+say(f"The best accuracy, against always giving the commonest answer, is {wording.joined(beside)}.")
+lesson.claim(
+    "There is little for averaging to do here. No recipe moves accuracy by as much as one point.",
+    accuracies["change"].abs() < 0.01,
+)
+lesson.claim(
+    "The SPD moves little too, by under 0.015. Nearly all of it is there before any averaging.",
+    adapted.query("metric == 'spd'")["change"].abs() < 0.015,
+)
+gaps = adapted.query("metric != 'accuracy'")
+wider = gaps.query("low > 0")
+cases = wider.groupby(["problem", "attribute"], sort=False)["recipe"].unique()
+where = [f"{p} by {a} ({', '.join(recipes)})" for (p, a), recipes in cases.items()]
+say(
+    f"We measured {len(gaps)} gaps, by race and age as well. Intervals show {len(wider)} to widen, "
+    f"and {(gaps['high'] < 0).sum()} to narrow. By chance alone we would expect about "
+    f"{0.025 * len(gaps):.0f} each way, and the tests are not independent.",
+    f"They widen for: {'; '.join(where)}." if where else "",
+)
+
+# %% [markdown]
+# Members that share a pretrained start share most of what they know, so our account expects small
+# moves. It says nothing of the gap that they all inherit.
+#
+# ### Repairing seven diagnoses
+
+# %% jupyter={"source_hidden": true}
+diagnoses = tables["diagnoses"]
+each_kind = diagnoses.query("diagnosis != 'all'")
+figure, grid = style.panels(2, 3, size=(2.7, 2.0), sharex=True, sharey=True)
+kinds = list(each_kind["diagnosis"].unique())
+for axes, (attribute, rows) in zip(grid, each_kind.groupby("attribute", sort=False), strict=True):
+    for ax, (model, part) in zip(axes, rows.groupby("model", sort=False), strict=True):
+        for step, (group, marks) in enumerate(style.group_styles(part["group"]).items()):
+            its = part[part["group"] == group]
+            places = its["diagnosis"].map(kinds.index) + 0.3 * step - 0.15
+            ax.hlines(places, its["low"], its["high"], color=marks["color"])
+            ax.plot(its["rate"], places, linestyle="", label=group, **marks)
+        ax.set(title=f"By {attribute}: {model}", xlim=(-0.04, 1.04), ylim=(len(kinds) - 0.5, -0.5))
+        ax.set_yticks(range(len(kinds)), kinds)
+    axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+grid[-1, 1].set(xlabel="Share that is detected")
+style.finish(figure, f"{source} On lesions that no rule was fitted to, with 95% intervals.")
+lesson.figure("diagnoses", figure, diagnoses)
+
+# %% jupyter={"source_hidden": true}
+shown = diagnoses.query("diagnosis in ['all', 'melanoma']").replace({"all": "accuracy"})
+rates = shown.pivot_table("rate", ["diagnosis", "attribute", "group"], "model", sort=False)
+show(rates.sort_index().rename_axis(columns=None, index=[None, None, None]))
+melanoma, right = (rates.loc[kind].loc["age"] for kind in ("melanoma", "accuracy"))
+paid = (right["repaired"] - right["repaired, balanced"]).mean()
+lesson.claim(
+    "The plain repair by age levels down, in the worst place. It detects melanoma about equally "
+    "often in young and old by detecting under a tenth of it in either.",
+    [*(melanoma["repaired"] < 0.1), *(melanoma["ensemble"] > 0.2)],
+)
+lesson.claim(
+    "The balanced rule keeps over four fifths of those detections at both ages, and gives up "
+    "accuracy to do so.",
+    [*(melanoma["repaired, balanced"] > 0.8 * melanoma["ensemble"]), paid > 0],
+)
+fewest = each_kind.groupby("diagnosis", sort=False)["lesions"].min()
+widths = (each_kind["high"] - each_kind["low"]).groupby(each_kind["diagnosis"]).median()
+say(
+    "Some group has under 30 lesions of these, too few to say whether the ensemble is fair or a "
+    f"repair worked: {wording.joined(fewest.index[fewest < 30]) or 'none'}.",
+    f"Even for melanoma, a typical interval is {widths['melanoma']:.2f} wide, and the tolerance is "
+    "0.05.",
+)
+
+# %% [markdown]
+# A program that maximises accuracy will give up a rare diagnosis to get a common one right, however
+# deadly the rare one is. So tell it what a miss costs. None of these networks
+# is fit for a clinic, and none of this says that a good one would be fair.
+#
+# ## What should a practitioner do?
+#
+# 1. **Measure the model that you will deploy.** A gap that was measured on one noisy member can be
+#    too narrow for its ensemble, its soup, or a network distilled from it.
+# 2. **See how often two seeds disagree.** The more they do, the more averaging can move a gap.
+#    `fairens.audit` gives that, and a forecast.
+# 3. **Do not keep noise in order to look fair.** It narrows a gap by deciding for some people at
+#    random. Average it away, and then repair the gap with a rule that you can state.
+# 4. **Read what the repair does to each group and class,** and not only to the gap.
+#
+# These rest on one task with small networks, and on two with a partly fine-tuned ResNet18. We have
+# not tried large models, or whole networks fine-tuned for long.
 
 # %% [markdown]
 # ## Exercises

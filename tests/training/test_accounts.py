@@ -113,6 +113,15 @@ def test_a_file_that_appears_retrains_and_one_that_fit_writes_does_not():
     assert train(share)[0] == [0.4, 0.4]
 
 
+def test_a_new_file_that_fit_never_names_retrains_nothing():
+    def share():
+        return len("settings.toml") / 65
+
+    assert train(share) == ([0.2, 0.2], "")
+    Path("notes.txt").touch()
+    assert train(share) == ([0.2, 0.2], "") and trainings() == 1
+
+
 def test_a_fit_that_uses_the_network_is_never_served():
     with socket.create_server(("127.0.0.1", 0)) as ours:
         vendor = install(

@@ -48,9 +48,9 @@ def train_packed(packed: bytes, seed: Seed, keeps: bool) -> list[Record]:
     ):
         with watching.watched(log, code.is_installed) as watch, _apart(parcel.modules, watch):
             records = _train(parcel.job, seed, keeps)
-            for path in parcel.paths:  # compiled code opens files unseen
-                if os.path.abspath(path) not in watch.written and not os.path.isdir(path):
-                    watch.file(path)
+        for path in parcel.paths:  # compiled code opens files unseen
+            if os.path.abspath(path) not in watch.written and not os.path.isdir(path):
+                watch.file(path)
         log.seek(0)
         reads = watching.account(log.read())
     sys.stdout.flush()
