@@ -144,7 +144,7 @@ class PostProcessor(Options, BaseEstimator):
                     f"each request, everybody gets the same draw, and nothing is repaired. Give "
                     f"each person's id as {option('keys')}."
                 )
-            self._is_reloaded = False
+            self._is_reloaded: bool = False
         decided = draws.sample(probabilities, uniform)
         if places is not None:
             decided = cap(self.rule_, rows, decided, uniform, places)
@@ -259,7 +259,7 @@ def load_rule(path: str | os.PathLike) -> PostProcessor:
 def sample_for(rule: PostProcessor, *columns: Any, **changes: Any) -> Sample:
     """What a post-processor would be fitted to: `fit`'s columns, in order, and its own options."""
     goal = Goal(**{field.name: getattr(rule, field.name) for field in fields(Goal)} | changes)
-    scale = dict(pos_label=rule.pos_label, threshold=rule.threshold)
+    scale: dict[str, Any] = dict(pos_label=rule.pos_label, threshold=rule.threshold)
     rows = arguments.rows_to_fit(rule.takes, *columns, **scale)
     return Sample(rows, goal_for(rows, goal))
 

@@ -50,7 +50,7 @@ class Lesson:
         width = saving.checked_width(notebook.get("figure_width"))
         fields["defaults"] = fields.get("defaults", True) and not (injected or edits() or width)
         fields |= {"profile": notebook.get("profile", "quick"), "figure_width": width}
-        lesson = cls(**{"study": study} | fields, edits=edits)
+        lesson = cls(fields.pop("study", study), **fields, edits=edits)
         lesson._name_the_folder()
         return lesson
 

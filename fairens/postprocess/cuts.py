@@ -7,7 +7,7 @@ confidence, each rate has a fixed margin, which is raised until it covers the ru
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -150,8 +150,8 @@ def _by_group(
         allowed = allowed.all(axis=0) & (supply.sum(axis=0) >= demand)
         for group, asked in enumerate(asks):
             allowed &= (asked <= np.delete(offers, group, axis=0)).all(axis=(0, 2))
-        cuts = np.where(allowed, worth.sum(axis=0), -np.inf).argmax().repeat(len(counts))
-        cuts = cuts if allowed.any() else None
+        best = np.where(allowed, worth.sum(axis=0), -np.inf).argmax()
+        cuts = best.repeat(len(counts)) if allowed.any() else None
     else:
         group, cut = np.nonzero(allowed)
         columns = (table[allowed] for table in (worth, supply, offers, asks))
@@ -209,7 +209,7 @@ class _Cuts:
                 stack += self._branches([cuts[rest | less], cuts[rest | ~less]])
         return found
 
-    def _apart(self, cuts: np.ndarray, one: int, other: int, term: np.intp) -> list[np.ndarray]:
+    def _apart(self, cuts: np.ndarray, one: Any, other: Any, term: np.intp) -> list[np.ndarray]:
         """Two sets that hold every rule between them, but never both of two cuts that clash."""
         asked, offered = self.asks[one, term], self.offers[other, term]
         middle = min((asked + offered) / 2, np.nextafter(asked, -np.inf))

@@ -1,7 +1,7 @@
 """The frozen part of one of timm's networks, run once. Notebook 10 trains what comes after it."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -36,7 +36,7 @@ def freeze(backbone: str, pixels: np.ndarray) -> Frozen:
     except ImportError:
         raise InputError("Pretrained networks need timm: run `pip install timm`.") from None
 
-    model = timm.create_model(backbone.removeprefix("timm/"), pretrained=True).eval()
+    model: Any = timm.create_model(backbone.removeprefix("timm/"), pretrained=True).eval()
     stage = model.get_submodule(model.feature_info[-1]["module"])
     block = stage[-1] if isinstance(stage, nn.Sequential) else stage
     weights = [tensor.numpy() for tensor in model.state_dict().values()]
@@ -49,7 +49,7 @@ def freeze(backbone: str, pixels: np.ndarray) -> Frozen:
 
 
 @torch.no_grad()
-def _through(model: nn.Module, block: nn.Module, pixels: np.ndarray) -> dict[str, np.ndarray]:
+def _through(model: Any, block: nn.Module, pixels: np.ndarray) -> dict[str, np.ndarray]:
     seen: dict[str, list[torch.Tensor]] = {"activations": [], "features": []}
 
     def watch(_: nn.Module, given: tuple[torch.Tensor], result: torch.Tensor) -> None:
@@ -58,7 +58,7 @@ def _through(model: nn.Module, block: nn.Module, pixels: np.ndarray) -> dict[str
         seen["activations"].append(given[0].contiguous())
         seen["features"].append(result.mean(dim=(2, 3)))
 
-    mean, std = (torch.tensor(dict(model.pretrained_cfg)[name]) for name in ("mean", "std"))
+    mean, std = (torch.tensor(model.pretrained_cfg[name]) for name in ("mean", "std"))
     with block.register_forward_hook(watch):
         for batch in tqdm(torch.tensor(pixels).split(64), "Images", leave=False, disable=None):
             model(((batch / 255 - mean) / std).permute(0, 3, 1, 2))
