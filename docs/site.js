@@ -16,6 +16,11 @@ function markIfWide(table) {
     if (!spanned && first?.colSpan === 1) first.classList.add("first-column");
     spanned = (spanned || first?.rowSpan || 1) - 1;
   }
+  hintIfWide(frame);
+}
+
+// An equation gets its size late, when MathJax has set it.
+function hintIfWide(frame) {
   const mark = () => frame.classList.toggle("scrolls", frame.scrollWidth > frame.clientWidth + 1);
   new ResizeObserver(() => requestAnimationFrame(mark)).observe(frame);
 }
@@ -33,5 +38,6 @@ function quoteOnlyWhatIsIndexed() {
 addEventListener("DOMContentLoaded", () => {
   document.querySelectorAll("article img:not(a img)").forEach(enlargeOnTap);
   document.querySelectorAll("article table").forEach(markIfWide);
+  document.querySelectorAll("article div.math").forEach(hintIfWide);
   if (typeof Search !== "undefined") quoteOnlyWhatIsIndexed();
 });

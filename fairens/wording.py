@@ -130,7 +130,7 @@ def for_paper(table: pd.DataFrame) -> pd.DataFrame:
     cells = table.copy()
     for name, column in table.select_dtypes(float).items():
         form = "{:z,.3f}" if (column % 1).any() or column.max() <= 1 else "{:,.0f}"
-        cells[name] = column.map(form.format).str.replace("-", "−")
+        cells[name] = column.map(form.format, na_action="ignore").str.replace("-", "−")
     for name in ("ensemble", "change", "ratio", "value"):
         ends = ["ensemble_low", "ensemble_high"] if name == "ensemble" else ["low", "high"]
         if {name, *ends} <= set(cells):
@@ -142,7 +142,7 @@ def for_paper(table: pd.DataFrame) -> pd.DataFrame:
     cells = cells.drop(columns=[*same, *cells.filter(regex="_std$|^p_(seeds|value)$|^significant")])
     if "metric" in cells:
         cells["metric"] = cells["metric"].map(metric_name)
-    return cells.mask(table.isna()).rename(columns=lambda n: n.replace("_", " ").capitalize())
+    return cells.rename(columns=lambda n: n.replace("_", " ").capitalize())
 
 
 def repair_layout(repairs: pd.DataFrame) -> pd.DataFrame:

@@ -321,13 +321,13 @@ say(
 # on your own CSV. They work in the same cell of notebooks 02 and 04 too, and train only once.
 #
 # ```python
-# from sklearn.ensemble import HistGradientBoostingClassifier
+# from sklearn.ensemble import RandomForestClassifier
 #
 # table = pd.read_csv("loans.csv").dropna(subset=["outcome", "sex", "age"])
 # inputs = pd.get_dummies(table[["age", "sex", "job", "income"]], dtype=float)  # no ids or dates
 # bands = pd.cut(table["age"], [0, 40, 200], right=False, labels=["under 40", "40 and over"])
 # mine = fairens.train(
-#     lambda X, y: HistGradientBoostingClassifier(max_features=0.3).fit(X, y),
+#     lambda X, y: RandomForestClassifier(20).fit(X, y),
 #     inputs, table["outcome"], pos_label="approved",
 #     sensitive_features=table[["sex"]].assign(age=bands),
 # )
@@ -509,7 +509,8 @@ def answer(X: np.ndarray, y: np.ndarray) -> HistGradientBoostingClassifier:
 # %%
 def members_differ(fit: Callable) -> bool:
     one, another = (fit(X[:200], y.cat.codes[:200].to_numpy()) for _ in range(2))
-    return not np.allclose(one.predict_proba(X[:200]), another.predict_proba(X[:200]))
+    are_alike = np.allclose(one.predict_proba(X[:200]), another.predict_proba(X[:200]))
+    return "HistGradientBoosting" in repr(one) and not are_alike
 
 
 def try_out() -> None:
@@ -518,7 +519,7 @@ def try_out() -> None:
     show(findings.compare_networks(pd.concat(both), "kind"))
 
 
-hint = "Every member came out the same. Look up `max_features`."
+hint = "The members must be boosted trees, and must not all be the same. Look up `max_features`."
 feedback(answer, members_differ, hint, then=try_out)
 
 # %% [markdown] tags=["solution"]

@@ -322,7 +322,9 @@ explore(picture, rate=(0.05, 0.95, 0.05, 0.8), shared=(0.1, 1.0, 0.1, 0.6))
 # %% [markdown]
 # Noise carries grey dots across the line in both directions. But most of these people stand above
 # it, so more are carried down than up. **Noise drags every rate towards one half, and averaging
-# lets go of it.** Set the rate below one half, and the ensemble's falls.
+# lets go of it.**
+#
+# Set the rate below one half, and the ensemble's falls.
 #
 # To make that exact, let both parts be normal, with a total variance of 1, of which a share $\rho$
 # is common to all members. Member $n$ gives a person the log-odds

@@ -164,9 +164,10 @@ show(pd.DataFrame({"threshold": best.argmax(axis=1) / 100}, validation.group_nam
 # %% [markdown]
 # ## Hardt's program
 #
-# A threshold seldom lands on the tolerance exactly, and for equalized odds, which has two rates to
-# match, there may be no useful thresholds at all. Hardt, Price and Srebro's remedy is to let the
-# rule draw lots. Give cell $j$ of group $a$ a chance $P_{a,j}$ of a positive decision. Then
+# A threshold seldom lands exactly on the *tolerance*, the widest gap that we allow. For equalized
+# odds, which has two rates to match, there may be no useful thresholds at all. Hardt, Price and
+# Srebro's remedy is to let the rule draw lots. In group $a$, give each range of scores, or cell,
+# $j$ a chance $P_{a,j}$ of a positive decision. If it holds $n_{a,y,j}$ people of class $y$, then
 #
 # $$\text{PR}_a = \frac{\sum_{y,j} n_{a,y,j}\, P_{a,j}}{\sum_{y,j} n_{a,y,j}}, \qquad
 #   \text{correct} = \sum_{a,j} n_{a,1,j}\, P_{a,j} + n_{a,0,j}\, (1 - P_{a,j}).$$
@@ -220,8 +221,9 @@ show(pd.concat(rates, names=["repair"]))
 # %% [markdown]
 # Equal positive rates need not bring equal true positive rates, as notebook 01 explained.
 # And a gap can be closed from either side. Closing it by serving one group worse is called
-# *levelling down*, and the program will do that whenever it costs less accuracy. Move the
-# tolerance, and watch which group pays.
+# *levelling down*, and the program will do that whenever it costs less accuracy.
+#
+# Move the tolerance, and watch which group pays.
 
 
 # %%

@@ -372,8 +372,8 @@ lesson.claim(
 )
 
 # %% [markdown]
-# Parity has little to do here, because the simulation gives every group the same mix of classes.
-# Exercise 1 shows what it costs when the mixes differ.
+# Bear in mind that the simulation gives every group the same mix of classes, which real groups
+# seldom have. Exercise 1 tries mixes that differ.
 #
 # ## Fair and useless
 #

@@ -15,7 +15,7 @@
 #   see when a group is too small to judge, and to fit, judge and save a repair.
 # - **You need** a table with a row for each person: the true class, the protected attributes, and
 #   each member's score. The members must not have been trained on these rows. Without a file, we
-#   audit a stored example, the first Adult ensemble of notebook 01.
+#   audit a stored example, an ensemble of ten networks on census data.
 # - **Running time** is about 15 seconds. Nothing is trained.
 
 # %% jupyter={"source_hidden": true} tags=["more-parameters"]
@@ -146,8 +146,8 @@ tell("detail")
 # ## Adverse impact
 #
 # The *ratio* is a group's selection rate over that of the *reference* group, on all the tested rows
-# and before any repair. For a welcome class, the four-fifths rule asks for at least 0.8. In
-# brackets is an ordinary 95% interval, for each ratio on its own.
+# and before any repair. For a welcome class, the four-fifths rule asks for at least 0.8. Each
+# interval is an ordinary 95% one, for its ratio alone.
 
 # %%
 tell("selection")
@@ -240,9 +240,10 @@ if is_ensemble:
 if "threshold_curves" in report.available:
     say(lead="The gaps at other thresholds")
     say(
-        "A gap belongs to a threshold. It vanishes at either end, where everybody gets the same "
-        "prediction, so a small gap at one cut says little about another. The pair of groups is "
-        "picked afresh at each threshold, so who is ahead can change along a curve."
+        "A gap belongs to a threshold, so a small gap at one cut says little about another. These "
+        "curves are of all the tested rows, and stop short of the ends, where everybody would get "
+        "the same prediction. The pair of groups is picked afresh at each threshold, so who is "
+        "ahead can change along a curve."
     )
     figure = thresholds.gaps(report.threshold_curves)
     lesson.figure("threshold_curves", figure, report.threshold_curves)
@@ -289,9 +290,10 @@ if report.has_scores:
     errors = report.calibration.groupby("model")["ece"].mean()
     curves = report.reliability.query("@is_ensemble or model == 'member'")
     say(
-        "A model is calibrated if, of the cases that it scores 0.8, eight in ten come true. The "
-        f"average distance from that ideal is {errors['ensemble']:.3f}"
-        + (f" for the ensemble, and {errors['member']:.3f} for a member." if is_ensemble else ".")
+        "A model is calibrated if, of the cases that it scores 0.8, eight in ten come true. Over "
+        f"all the tested rows, the average distance from that ideal is {errors['ensemble']:.3f}"
+        + (f" for the ensemble, and {errors['member']:.3f} for a member." if is_ensemble else "."),
+        "Scores that few rows get can be much further out, as the curve would show.",
     )
     lesson.figure("reliability", calibration.reliability(curves), report.reliability)
 else:
@@ -315,7 +317,7 @@ if report.has_scores and is_ensemble:
 # ## The repair
 #
 # A *rule* can narrow a gap without retraining. It takes the model's output and, unless it is
-# *blind*, each person's group, and makes the best decisions that keep its promise. Some may be
+# *blind*, each row's group, and makes the best decisions that keep its promise. Some may be
 # left to chance. Read on for who pays. A rule knows nothing that the model did not, so it often
 # narrows a gap by serving the better-served group worse. This is called *levelling down*.
 
@@ -330,6 +332,7 @@ for attribute, found in facts.repairs.items():
     tell("results", found)
     show(layout.effects(found, attribute))
     figure = fairens.plot_frontier(found.frontier)
+    figure.axes[0].set_title(f"{figure.axes[0].get_title()}, by {style.legend_label(attribute)}")
     lesson.figure(f"frontier_{found.name}", figure, found.frontier)
 
 # %% tags=["not-in-report"]
@@ -342,10 +345,11 @@ if facts.repairs:
 # %%
 if facts.repairs:
     say(
-        "The figures show what other tolerances would cost, and count every group. The two sets of "
-        "rows also differ by chance, so compare each curve with its own star. A very tight "
-        "tolerance makes the rule fit the accidents of its sample, so the held-out gap can grow.",
-        "To use a rule on new rows, with a column id that identifies each person, run: "
+        "The figures show what other tolerances would cost, and count every group. On their axes, "
+        "a gap of 0.05 is five points. The two sets of rows also differ by chance, so compare each "
+        "curve with its own star. A very tight tolerance makes the rule fit the accidents of its "
+        "sample, so the held-out gap can grow.",
+        "To use a rule on new rows, with a column id that identifies each row, run: "
         "fairens apply RULE.json new_scores.csv --key id --out decisions.csv",
     )
 

@@ -792,7 +792,7 @@ feedback(answer, halves_the_gap, hint, shape=(), within=(0, 1000))
 # soup gives other ones. No training is needed.
 
 # %% tags=["solution"]
-# Set `answer` to a list of two networks. Does the order of a layer's units matter?
+# Set `answer` to a list of two networks.
 original = network(X.shape[1])
 shuffled, order = deepcopy(original), torch.randperm(128)
 shuffled[2].load_state_dict({name: w[order] for name, w in original[2].state_dict().items()})

@@ -45,8 +45,9 @@ def diversity_and_gain(differences: pd.DataFrame) -> Figure:
     figure, [[size, way]] = style.panels(1, 2, (4.3, 2.8), sharex=True)
     tasks = differences.groupby(task_names(differences))[["extra_diversity", "moved"]].mean()
     size.scatter(tasks["extra_diversity"], tasks["moved"], 28, ENSEMBLE, zorder=3)
-    for name, point in tasks.nlargest(3, "extra_diversity").iterrows():
-        size.annotate(name, tuple(point), (5, 0), textcoords="offset points", va="center", size=7)
+    largest = tasks.nlargest(3, "extra_diversity")
+    for (name, point), rise in zip(largest.iterrows(), (0, 5, -5), strict=False):  # points may meet
+        size.annotate(name, (*point,), (5, rise), textcoords="offset points", va="center", size=7)
     size.set(title="How much: a point for each task", ylabel="Mean movement of the gaps")
     size.set(xlabel="Difference in diversity (nats)", ylim=(0, None))
     way.axhline(0, color=MEMBER, ls="--")

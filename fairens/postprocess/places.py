@@ -42,8 +42,8 @@ def _promises(rule: Rule) -> str:
     compared = wishes.compared(rule.goal, 2)
     stands = {compared.wish: compared.among.all() and not rule.grid.blind}
     stands |= {floor.wish: not floor.decision.any() for floor in wishes.floors(rule.goal, 2)}
-    standing = "Still kept as well as before, but for rounding to whole places"
-    return " ".join(
-        f"{standing if is_kept else 'No longer promised'}: “{words.wish(rule, name)}”."
-        for name, is_kept in stands.items()
-    )
+    kept = "Still kept as well as before, but for rounding to whole places"
+    lists: dict[str, list[str]] = {kept: [], "No longer promised": []}
+    for name, is_kept in stands.items():
+        lists[kept if is_kept else "No longer promised"].append(f"“{words.wish(rule, name)}”")
+    return " ".join(f"{lead}: {'; '.join(them)}." for lead, them in lists.items() if them)

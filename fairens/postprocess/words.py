@@ -120,7 +120,8 @@ def without_chance(rule: Rule, table: pd.DataFrame, refitted: dict[str, Rule]) -
         )
     elif refitted:
         sentences.append(
-            f"The best rule found that keeps it without chance has {against_the_rule('refitted')}."
+            f"Of the plain rules on this one's cells, the best found that keeps it has "
+            f"{against_the_rule('refitted')}. A fit without chance tries more cuts."
         )
     if rule.goal.confidence:
         sentences.append("Those figures are for rules with no margin for confidence.")

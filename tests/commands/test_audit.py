@@ -264,7 +264,7 @@ def test_the_first_screen_counts_people_and_says_whom_the_gap_goes_against(
     assert re.search(
         "false alarms is 30.0 points .* clearly above the tolerance of 5 points$", headline
     )
-    assert counts == (
+    assert counts.partition(" On the same rows")[0] == (
         "Where the truth is “outcome = 0”, the model wrongly predicts “outcome = 1” for 40.0% in "
         f"“a” (40 of 100 people) and 10.0% in “b” (10 of 100 people).{ending}"
     )

@@ -44,7 +44,7 @@ def test_the_frozen_part_and_the_last_block_make_up_the_network(resnet):
             np.testing.assert_allclose(features, expected, atol=1e-4)
             rest = block(torch.tensor(activations)).mean(dim=(2, 3))
             np.testing.assert_allclose(rest, expected, atol=1e-4)
-    assert fresh.folder == cached.folder != pretrained.freeze(BACKBONE, PIXELS[::-1]).folder
+    assert fresh.folder == cached.folder != pretrained.freeze(BACKBONE, PIXELS[[1, 0, 2, 3, 4]]).folder
 
 
 def test_without_timm_the_error_says_what_to_install(monkeypatch):
@@ -54,7 +54,7 @@ def test_without_timm_the_error_says_what_to_install(monkeypatch):
 
 
 def test_the_pretrained_study_runs_in_miniature(resnet, root, tmp_path, monkeypatch):
-    miniatures.ham10000(tmp_path / "data/ham10000")
+    miniatures.ham10000(tmp_path / "data/ham10000", lesions=490)
     shades = np.random.default_rng(0).integers(256, size=(96, 3)).tolist()
     faces = [miniatures.picture(tuple(shade)) for shade in shades]
     named = dict(zip(miniatures.utkface_files(), faces, strict=True))

@@ -1,6 +1,7 @@
 """The verdict's words fit the class, and give AOD no direction."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from fairens.report import layout
 
@@ -53,3 +54,11 @@ def test_a_table_for_a_paper_is_narrow_and_keeps_each_estimate_with_its_interval
     row, cells = report.summary.iloc[2], for_paper(report.summary).iloc[2]
     assert cells["Metric"] == "EOD"
     assert cells["Change"] == f"{row.change:.3f} ({row.low:.3f}, {row.high:.3f})".replace("-", "−")
+
+
+def test_a_table_for_a_paper_keeps_each_rate_before_and_after():
+    table = pd.DataFrame(
+        {"group": ["a", "b"], "gap_before": [0.25, 0.5], "gap_after": [0.125, None]}
+    )
+    cells = for_paper(table)["Gap"]
+    assert cells[0] == "0.250 → 0.125" and pd.isna(cells[1])

@@ -57,13 +57,15 @@ def impact(report: Audit, task: Task) -> pd.DataFrame:
     ratios = ratios.map("{:.3f}".format).replace("nan", "undefined")
     is_other, weighted = rows.index != rows["reference"], task.predictions.weights is not None
     flags = rows["below_ratio"].map({True: "yes", False: "no"}).where(rows["ratio"].notna(), "–")
+    is_close = rows["low"].lt(least) & rows["high"].ge(least)
+    doubts = [" (too small to judge)", " (too close to call)"]
     columns = {
-        phrase("unit", task.predictions).capitalize(): rows["people"].map("{:,}".format),
-        "Selected": rows["selected"].map("{:,.0f}".format),
-        "Weighted rate" if weighted else "Rate": rows["rate"].map("{:.1%}".format),
         "Ratio": ratios["ratio"].where(is_other, "reference"),
-        f"Below {least:g}": flags + np.where(rows["too_small"], " (too small to judge)", ""),
+        f"Below {least:g}": flags + np.select([rows["too_small"], is_close], doubts, ""),
         "95% interval": (ratios["low"] + "–" + ratios["high"]).where(is_other & (flags != "–"), ""),
+        "Weighted rate" if weighted else "Rate": rows["rate"].map("{:.1%}".format),
+        "Selected": rows["selected"].map("{:,.0f}".format),
+        phrase("unit", task.predictions).capitalize(): rows["people"].map("{:,}".format),
     }
     return _grouped(pd.DataFrame(columns), task.attribute)
 
@@ -100,9 +102,9 @@ def choices(repair: Repair) -> pd.DataFrame:
         gaps = sorted(trial.gaps, key=lambda gap: gap.rate)
         cells = {phrase("measure", gap).capitalize(): phrase("figure", gap) for gap in gaps}
         cells["Target"] = phrase("target", trial)
-        shares = {"Mistakes": 1 - found[f"accuracy_{when}"], "Changed": 0, "Left to chance": 0}
-        if trial.rule:
-            shares |= {"Changed": found["changed"], "Left to chance": found["randomised"]}
+        shares = {"Mistakes": 1 - found[f"accuracy_{when}"]}
+        for title, share in {"changed": "changed", "left to chance": "randomised"}.items():
+            shares[f"Decisions {title}"] = found[share] if trial.rule else 0
         cells |= {t: phrase("amount", repair.task, total * s, total) for t, s in shares.items()}
         if f"cost_{when}" in found:
             cells["Average cost"] = f"{found[f'cost_{when}']:.3f}"
@@ -114,15 +116,15 @@ def effects(repair: Repair, attribute: str) -> pd.DataFrame:
     """Each group's rates before and after the rule, and what it loses and gains, when held out."""
     rates, people = repair.judged.rates, repair.judged.people
     table = pd.DataFrame(index=rates.index)
-    for name in ("accuracy", "pr", "tpr", "fpr"):
-        pairs = rates[[f"{name}_before", f"{name}_after"]].to_numpy()
-        table[NAMES[name]] = [f"{a:.3f} → {b:.3f}".replace("nan", "–") for a, b in pairs]
     prize = "a right one" if repair.prize is None else f"“{repair.prize}”"
     for name in ("lose", "gain"):
         amounts = {
             g: phrase("amount", repair.task, n[name], n.people) for g, n in people.iterrows()
         }
         table[f"{name.capitalize()} {prize}"] = rates.index.get_level_values("group").map(amounts)
+    for name in ("accuracy", "pr", "tpr", "fpr"):
+        pairs = rates[[f"{name}_before", f"{name}_after"]].to_numpy()
+        table[NAMES[name]] = [f"{a:.3f} → {b:.3f}".replace("nan", "–") for a, b in pairs]
     return _grouped(table, attribute)
 
 
