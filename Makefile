@@ -1,7 +1,7 @@
 # make            run every notebook and regenerate figures/ (PROFILE=smoke|quick|faces|pretrained|paper)
 # make lab        open the notebooks in JupyterLab
 # make test       run the tests
-# make claims     run every notebook into runs/claims/, and fail if a conclusion is false
+# make claims     run every notebook (or NOTEBOOKS=) into runs/claims/, and fail if a conclusion is false
 # make browser    test JupyterLab, the report and the site in Chromium
 # make lowest     run the tests on the lowest versions that pyproject.toml declares
 # make lint       check style, types and the package's layers
@@ -45,7 +45,7 @@ test: env
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 claims: env
-	$(BIN)/fairens run --strict --out runs/claims
+	$(BIN)/fairens run $(NOTEBOOKS) --strict --out runs/claims
 
 browser: env
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m browser

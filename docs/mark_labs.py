@@ -7,6 +7,7 @@ packed copy. nbgrader runs the notebooks and gives the marks.
 import os
 import re
 import sys
+import sysconfig
 from argparse import ArgumentParser
 from copy import deepcopy
 from pathlib import Path
@@ -51,6 +52,8 @@ def mark(lab: Path, submitted: Path, out: Path, timeout: int) -> pd.DataFrame:
         raise InputError(f"There are no submissions in {submitted}.")
     if out.exists():
         raise InputError(f"{out} exists, and may hold marks of yours. Choose another --out.")
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # or a kernel of your own would run them
+    os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")  # nbgrader runs alembic
     source = pairs.source(lab)
     tests, handout = _tests(source), student.blanked(source, is_lab=True)
     course = (out / "nbgrader").resolve()
@@ -144,7 +147,6 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, help="default: marks/LAB")
     parser.add_argument("--timeout", type=int, default=600, help="seconds for each cell: 600")
     asked = parser.parse_args()
-    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # or a kernel of your own would run them
     try:
         lab = pairs.find(pairs.source_folder(), [asked.lab])[0]
         out = asked.out or Path("marks", asked.lab)

@@ -35,6 +35,7 @@ jobs:
         run: choco install make --no-progress
       - run: make env CONDA= PYTHON=python
       - run: sh .ci/run
+      - run: make claims
 
   lowest:
     runs-on: ubuntu-latest
