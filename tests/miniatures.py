@@ -139,7 +139,9 @@ def ham10000(folder, lesions=168):
         for _ in range(1 + (lesion % 3 == 0)):
             image = f"ISIC_{9_999_999 - len(rows)}"  # in another order than the table's
             rows.append((f"HAM_{lesion:07}", image, DIAGNOSES[lesion % 7], age, sex))
-            files[f"{image}.jpg"] = picture((40 * (lesion % 7), 200 * (sex == "male"), lesion % 256))
+            files[f"{image}.jpg"] = picture(
+                (40 * (lesion % 7), 200 * (sex == "male"), lesion % 256)
+            )
     for part in (0, 1):
         pack(folder / f"HAM10000_images_part_{part + 1}.zip", dict([*files.items()][part::2]))
     table = pd.DataFrame(rows, columns=["lesion_id", "image_id", "dx", "age", "sex"])

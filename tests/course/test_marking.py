@@ -1,5 +1,6 @@
 """Marking with nbgrader, on a lab of a few lines."""
 
+import os
 import runpy
 from pathlib import Path
 
@@ -41,6 +42,8 @@ DOUBLE = "answer = lambda x: x + x"
 @pytest.fixture
 def mark(root, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", os.defpath)  # as when no environment is activated
+    monkeypatch.setenv("JUPYTER_PREFER_ENV_PATH", "0")
     Path("lab.py").write_text(LAB)
     function = runpy.run_path(str(root / "docs" / "mark_labs.py"))["mark"]
     return lambda: function(Path("lab.ipynb"), Path("in"), Path("out"), timeout=25)

@@ -44,7 +44,9 @@ def test_the_frozen_part_and_the_last_block_make_up_the_network(resnet):
             np.testing.assert_allclose(features, expected, atol=1e-4)
             rest = block(torch.tensor(activations)).mean(dim=(2, 3))
             np.testing.assert_allclose(rest, expected, atol=1e-4)
-    assert fresh.folder == cached.folder != pretrained.freeze(BACKBONE, PIXELS[[1, 0, 2, 3, 4]]).folder
+    assert (
+        fresh.folder == cached.folder != pretrained.freeze(BACKBONE, PIXELS[[1, 0, 2, 3, 4]]).folder
+    )
 
 
 def test_without_timm_the_error_says_what_to_install(monkeypatch):

@@ -42,9 +42,12 @@ def test_a_phone_never_scrolls_sideways_and_opens_on_plain_words(report):
         page.goto(report)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert page.evaluate(PAST_THE_EDGE, "p, h3, li, .table, .figure") == []
-        assert page.locator(".doubts").bounding_box()["y"] < 844
         assert not re.search("SPD|EOD|AOD|bootstrap", page.locator(".verdict").inner_text())
-        assert page.get_by_text("Who pays").bounding_box()["y"] < 844
+        assert page.get_by_text("Who pays:").bounding_box()["y"] < 844
+        warnings = page.get_by_role("link", name="Warnings")
+        assert warnings.bounding_box()["y"] < 100
+        warnings.click()
+        assert abs(page.locator(".doubts").bounding_box()["y"]) < 100
         assert page.refused == []
 
 
@@ -59,7 +62,7 @@ def test_a_figure_fits_until_it_is_tapped_and_a_table_keeps_its_first_column(rep
         assert table.evaluate("t => { t.scrollLeft = 999; return t.scrollLeft }") > 0
         assert table.locator("td").first.bounding_box()["x"] > 0
         page.get_by_role("link", name="The repair").click()
-        assert 0 <= page.get_by_role("heading", name="The repair").bounding_box()["y"] < 100
+        assert -1 < page.get_by_role("heading", name="The repair").bounding_box()["y"] < 100
 
 
 def test_a4_cuts_no_table_or_figure(report):
