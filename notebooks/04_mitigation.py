@@ -167,7 +167,7 @@ show(pd.DataFrame({"threshold": best.argmax(axis=1) / 100}, validation.group_nam
 # A threshold seldom lands exactly on the *tolerance*, the widest gap that we allow. For equalized
 # odds, which has two rates to match, there may be no useful thresholds at all. Hardt, Price and
 # Srebro's remedy is to let the rule draw lots. Give cell $j$ of group $a$, which is a range of
-# scores, a chance $P_{a,j}$ of a positive decision. If it holds $n_{a,y,j}$ people of class $y$, then
+# scores, a chance $P_{a,j}$ of a positive decision. With $n_{a,y,j}$ people of class $y$ in it,
 #
 # $$\text{PR}_a = \frac{\sum_{y,j} n_{a,y,j}\, P_{a,j}}{\sum_{y,j} n_{a,y,j}}, \qquad
 #   \text{correct} = \sum_{a,j} n_{a,1,j}\, P_{a,j} + n_{a,0,j}\, (1 - P_{a,j}).$$
