@@ -19,9 +19,10 @@ function markIfWide(table) {
   hintIfWide(frame);
 }
 
-// An equation gets its size late, when MathJax has set it.
+// An equation gets its size late, when MathJax has set it. A lone symbol's accent may overhang.
 function hintIfWide(frame) {
-  const mark = () => frame.classList.toggle("scrolls", frame.scrollWidth > frame.clientWidth + 1);
+  const isWide = () => frame.clientWidth > 200 && frame.scrollWidth > frame.clientWidth + 1;
+  const mark = () => frame.classList.toggle("scrolls", isWide());
   new ResizeObserver(() => requestAnimationFrame(mark)).observe(frame);
 }
 
@@ -38,6 +39,6 @@ function quoteOnlyWhatIsIndexed() {
 addEventListener("DOMContentLoaded", () => {
   document.querySelectorAll("article img:not(a img)").forEach(enlargeOnTap);
   document.querySelectorAll("article table").forEach(markIfWide);
-  document.querySelectorAll("article div.math").forEach(hintIfWide);
+  document.querySelectorAll("article :is(div, span).math:not(.math *)").forEach(hintIfWide);
   if (typeof Search !== "undefined") quoteOnlyWhatIsIndexed();
 });
