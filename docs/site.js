@@ -39,6 +39,6 @@ function quoteOnlyWhatIsIndexed() {
 addEventListener("DOMContentLoaded", () => {
   document.querySelectorAll("article img:not(a img)").forEach(enlargeOnTap);
   document.querySelectorAll("article table").forEach(markIfWide);
-  document.querySelectorAll("article :is(div, span).math:not(.math *)").forEach(hintIfWide);
+  document.querySelectorAll("article .math.notranslate").forEach(hintIfWide);
   if (typeof Search !== "undefined") quoteOnlyWhatIsIndexed();
 });
