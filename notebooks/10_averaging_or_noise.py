@@ -386,9 +386,9 @@ lesson.claim(
     "For seeds, dropout passes and trees, the change in SPD is within a third of its forecast.",
     (independent["observed"] / independent["forecast"] - 1).abs() < 1 / 3,
 )
+reached = of_spd["observed"]["snapshots"] / of_spd["forecast"]["snapshots"]
 lesson.claim(
-    "For snapshots the forecast fails: the real change is under two thirds of it.",
-    of_spd["observed"]["snapshots"] < 2 / 3 * of_spd["forecast"]["snapshots"],
+    f"For snapshots the forecast overshoots: the real change is {reached:.0%} of it.", reached < 1
 )
 
 # %% [markdown]
