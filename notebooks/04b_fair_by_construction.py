@@ -106,11 +106,10 @@ plain, penalised = ensemble_with(0), ensemble_with(4)
 
 # %%
 sex, tuning = plain.attributes["sex"], np.asarray(plain.split == "validation")
-lots = np.random.default_rng(seed)
 
 
 def rule_for(scores: np.ndarray, gap: float) -> ScorePostProcessor:
-    rule = ScorePostProcessor("demographic_parity", gap, random_state=lots)
+    rule = ScorePostProcessor("demographic_parity", gap)
     return rule.fit(scores[tuning], plain.labels[tuning], sensitive_features=sex[tuning])
 
 
@@ -122,7 +121,8 @@ def repair_ensemble(gap: float) -> fairens.Predictions:
 
 def repair_members(gap: float) -> fairens.Predictions:
     runs = plain.probabilities[..., 1]
-    votes = [[rule_for(s, gap).predict(s, sensitive_features=sex) for s in run] for run in runs]
+    chances = [[rule_for(s, gap).predict_proba(s, sensitive_features=sex) for s in r] for r in runs]
+    votes = np.random.default_rng(seed).binomial(1, np.array(chances)[..., 1])
     return replace(plain, probabilities=np.eye(2)[votes], combine="vote")
 
 

@@ -621,7 +621,7 @@ def detected(rows: Predictions) -> pd.DataFrame:
 network_name = backbone or "timm/resnet18.a1_in1k"
 
 
-def study() -> dict[str, pd.DataFrame]:
+def all_three_problems() -> dict[str, pd.DataFrame]:
     seven = on_lesions()
     two = {name: [as_malignant(rows) for rows in pair] for name, pair in seven.items()}
     problems = {"old face": on_faces(), "malignant lesion": two, "seven diagnoses": seven}
@@ -643,7 +643,7 @@ is_stored = not (profile == "pretrained" or backbone)
 if is_stored:
     tables = {n: published.stored("pretrained", n) for n in ("setting", "adapted", "diagnoses")}
 else:
-    tables = study()
+    tables = all_three_problems()
     for name, table in tables.items():
         replace(lesson, study="pretrained").table(name, table, shown=False)
 
