@@ -510,6 +510,7 @@ lesson.claim(f"All {len(ids):,} people get the same decision.", (today == tomorr
 # | Should a rule see the scores? | Only with two classes | Yes: the same fairness costs less |
 # | Does a tolerance hold on new data? | Not always | Often not, at any sample size |
 # | Can it be made to hold? | Not examined | Yes, at a price that falls with more rows |
+# | Can a few rows go further? | Not examined | Yes, by shrinking their labels towards the scores |
 #
 # ### Limits
 #
