@@ -39,6 +39,6 @@ function quoteOnlyWhatIsIndexed() {
 addEventListener("DOMContentLoaded", () => {
   document.querySelectorAll("article img:not(a img)").forEach(enlargeOnTap);
   document.querySelectorAll("article table").forEach(markIfWide);
-  document.querySelectorAll("article .math.notranslate").forEach(hintIfWide);
+  document.querySelectorAll("article :is(.math.notranslate, .highlight pre)").forEach(hintIfWide);
   if (typeof Search !== "undefined") quoteOnlyWhatIsIndexed();
 });
