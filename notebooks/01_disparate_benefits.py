@@ -543,20 +543,24 @@ lesson.claim(
 #
 # ### Exercise 1
 #
-# Predict, then run. If the ensemble of the eight people's models had only models 1 and 2 as
-# members, what would its EOD be? Work it out from the first table before you write any code.
+# Predict, then run. Suppose that the ensemble of the eight people had only models 1 and 2 as
+# members. What would its EOD be? And what if model 1 were surer of its mistakes, and gave 0.1
+# wherever it now gives 0.3? Work both out from the first table before you write any code.
 
 # %% tags=["solution"]
-# Set `answer` to the EOD of the average of models 1 and 2.
-pair = people[["model 1", "model 2"]].mean(axis="columns") > 0.5
-answer = fairens.fairness_gaps(truth, pair, sensitive_features=region)["eod"]
+# Set `answer` to the two EODs: [as the models are, with the surer model 1].
+firsts = [people["model 1"], people["model 1"].replace(0.3, 0.1)]
+pairs = [(first + people["model 2"]) / 2 > 0.5 for first in firsts]
+answer = [fairens.fairness_gaps(truth, pair, sensitive_features=region)["eod"] for pair in pairs]
 
 # %%
-feedback(answer, lambda eod: abs(eod - 1 / 3) < 0.01, "Average 0.3 and 0.8.", shape=())
+hint = "Average the two scores of each qualified person. Whose average is above 0.5?"
+feedback(answer, lambda eods: np.allclose(eods, [1 / 3, 0], atol=0.01), hint, shape=(2,))
 
 # %% [markdown] tags=["solution"]
 # It is 1/3 already. The average of 0.3 and 0.8 is above 0.5, so a second member is enough to
-# rescue each northerner. In real ensembles too, the second member brings the largest step.
+# rescue each northerner. The average of 0.1 and 0.8 is not, so the surer model loses one of them
+# again, and the EOD is 0. That gap has closed because the ensemble got worse.
 
 # %% [markdown]
 # ### Exercise 2

@@ -643,21 +643,25 @@ feedback(answer, agreeable_group_gains, hint, shape=(2,), within=(0, 1))
 # ### Exercise 4
 #
 # Mend the failure. Keep the overfitted networks and the threshold of 0.1, but combine the members
-# in a way that suits our account. `combine` may be `"mean"`, `"logit"` or `"vote"`.
+# in a way that suits our account: `combine` may be `"mean"`, `"logit"` or `"vote"`. How far is the
+# forecast from the gain then, on average?
 
 # %% tags=["solution"]
-# Set `answer` to a copy of `overfitted`, made with `replace`.
-answer = replace(overfitted, threshold=0.1, combine="logit")
+# Set `answer` to the mean absolute difference. Use `replace`, `overfitted` and `put_to_the_test`.
+mended = put_to_the_test(replace(overfitted, threshold=0.1, combine="logit"))
+answer = (mended["forecast"] - mended["gain"]).abs().mean()
 
 
 # %%
-def is_mended(ensemble: fairens.Predictions) -> bool:
-    tables = [put_to_the_test(ensemble), tests["overfitted, at 0.1"]]
+def is_what_is_left(error: float) -> bool:
+    as_assumed = put_to_the_test(replace(overfitted, threshold=0.1, combine="logit"))
+    tables = [as_assumed, tests["overfitted, at 0.1"]]
     now, before = ((table["forecast"] - table["gain"]).abs().mean() for table in tables)
-    return ensemble.threshold == 0.1 and now < before
+    return np.isclose(error, now, rtol=0.1) and error < before
 
 
-feedback(answer, is_mended, "Keep the threshold. What did the derivation take the average of?")
+hint = "Keep the threshold, and give two digits. What did the derivation take the average of?"
+feedback(answer, is_what_is_left, hint, shape=(), within=(0, 1))
 
 # %% [markdown] tags=["solution"]
 # Averaging log-odds is what we assumed, and a member who is sure of "negative" can then pull as

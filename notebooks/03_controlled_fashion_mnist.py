@@ -72,7 +72,7 @@ say(f"The majority is right with probability {cases.query('majority')['chance'].
 #
 # In the paper's view, the group we call **identical** sees the upper picture again, and the group
 # **different** sees the partner. *To change what a group sees, edit this cell and run on.* Try
-# `partner[:, ::-1]`, which is the partner upside down, or `(partner + noise) / 2`.
+# `1 - partner`, which is the partner's negative, or `(partner + noise) / 2`.
 
 
 # %%

@@ -530,26 +530,27 @@ lesson.claim(
 #
 # ### Exercise 1
 #
-# Predict, then run. Here is the rule for equal opportunity on our eight people. Square each score,
-# which ruins the calibration, and fit the rule again. Whose chance of being hired changes?
+# Predict, then run. Square the scores of our eight people, which ruins their calibration. How many
+# of them get a wrong decision from our two thresholds, 0.5 and 0.35? And how many from a rule for
+# equal opportunity that is fitted to the squares?
 
 # %%
 scores, truth, region = people["score"], people["qualified"], people["region"]
-rule = ScorePostProcessor("equal_opportunity").fit(scores, truth, sensitive_features=region)
-chance = rule.predict_proba(scores, sensitive_features=region)[:, 1]
-chance
 
 # %% tags=["solution"]
-# Set `answer` to the eight chances under the new rule.
+# Set `answer` to the two numbers of people: [with the old thresholds, with the new rule].
+kept = scores**2 > region.map({"north": 0.5, "south": 0.35})
 refitted = ScorePostProcessor("equal_opportunity").fit(scores**2, truth, sensitive_features=region)
-answer = refitted.predict_proba(scores**2, sensitive_features=region)[:, 1]
+decisions = [kept, refitted.predict(scores**2, sensitive_features=region)]
+answer = [(decided != truth).sum() for decided in decisions]
 
 # %%
-hint = "Fit and predict on the squared scores."
-feedback(answer, lambda new: np.allclose(new, chance), hint, shape=(8,), within=(0, 1))
+hint = "Write down the eight squares. Can one cut in each region still pick out the qualified?"
+feedback(answer, lambda wrong: np.allclose(wrong, [2, 0]), hint, shape=(2,), within=(0, 8))
 
 # %% [markdown] tags=["solution"]
-# Nobody's. Squaring keeps the order of the scores, and the rule needs nothing else.
+# Two, and then none. A threshold belongs to the scale that it was fitted on. But squaring keeps the
+# order of the scores, and a new fit needs nothing else.
 
 # %% [markdown]
 # ### Exercise 2

@@ -654,24 +654,25 @@ feedback(
 # %% [markdown]
 # ### Exercise 4
 #
-# Break it again. Change only how many patients are in each class, so that the most accurate
-# term-by-term rule never calls anyone urgent. Choose three whole numbers, by which the
-# clinic's routine, soon and urgent rows are multiplied.
+# Break it again. Routine patients grow commoner in both groups, so that the clinic's routine rows
+# are multiplied by some number. Beyond which number does the most accurate term-by-term rule stop
+# calling anyone urgent?
 
 # %% tags=["solution"]
-# Set `answer` to [routine, soon, urgent]. The clinic as it stands is [1, 1, 1].
-answer = [8, 1, 1]
+# Set `answer` to that number, to one decimal place. The clinic as it stands has 1.
+answer = 28 / 11  # the minority's urgent and routine patients among those predicted to be urgent
 
 
 # %%
-def abandons_urgent(multiples: list[int]) -> bool:
-    counts = clinic * np.array(multiples)[:, None]
-    return (counts @ solve(counts))[..., 2].sum() == 0
+def is_the_turning_point(multiple: float) -> bool:
+    clinics = (clinic * np.array([[multiple + step], [1], [1]]) for step in (-0.1, 0.1))
+    before, after = ((counts @ solve(counts))[..., 2].sum() for counts in clinics)
+    return before > 1e-6 > after
 
 
-hint = "A fair rule is right 56% of the time. What beats that?"
-feedback(answer, abandons_urgent, hint, shape=(3,), within=(1, 1000))
+hint = "A fair rule is right 56% of the time. When does one that ignores the model beat that?"
+feedback(answer, is_the_turning_point, hint, shape=(), within=(1, 1000))
 
 # %% [markdown] tags=["solution"]
-# With 80% of patients routine, calling everybody routine beats 56% easily. The rule is
-# perfectly fair and 80% accurate, and it misses every urgent patient.
+# About 2.5. Then 56% of patients are routine, and calling everybody routine is as accurate as our
+# repair. That rule is perfectly fair, and it misses every urgent patient.

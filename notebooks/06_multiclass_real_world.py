@@ -398,7 +398,7 @@ lesson.claim(
 )
 lesson.claim(
     f"On the two small ones the test is weak. The repair passes in {small['after']} folds, but the "
-    f"unrepaired forest passes in most too: {small['before']}.",
+    f"unrepaired forest also passes in more than half: {small['before']} of 10.",
     small["before"] > 5,
 )
 

@@ -763,22 +763,22 @@ say(
 # ### Exercise 1
 #
 # Predict, then run. Suppose that noise were your only repair. How many times the members' noise
-# would halve the ensemble's SPD, and what would be left of its accuracy?
+# would cut the ensemble's SPD to a third, and what would be left of its accuracy?
 
 # %% tags=["solution"]
 # Set `answer` to that multiple. Use `shaken` and `measure`.
 tried = np.arange(0, 10, 0.1)
-answer = min(tried, key=lambda times: abs(measure(shaken(times))["spd"] - ensemble["spd"] / 2))
+answer = min(tried, key=lambda times: abs(measure(shaken(times))["spd"] - ensemble["spd"] / 3))
 say(f"At {answer:.1f} times, accuracy is {measure(shaken(answer))['accuracy']:.3f}.")
 
 
 # %%
-def halves_the_gap(times: float) -> bool:
-    return abs(measure(shaken(times))["spd"] / ensemble["spd"] - 0.5) < 0.05
+def leaves_a_third(times: float) -> bool:
+    return abs(measure(shaken(times))["spd"] / ensemble["spd"] - 1 / 3) < 0.03
 
 
 hint = "Follow the line in the figure further to the left."
-feedback(answer, halves_the_gap, hint, shape=(), within=(0, 1000))
+feedback(answer, leaves_a_third, hint, shape=(), within=(0, 1000))
 
 # %% [markdown] tags=["solution"]
 # Compare that accuracy with what a threshold for each group costs in notebook 04. Go on adding

@@ -43,7 +43,7 @@ def _judged(
     try:
         with warnings.catch_warnings(action="ignore"):
             if any(part is ... for part in _parts(answer)):
-                return "To do:", "replace each ... above with your answer, then run both cells."
+                return "To do:", "replace each ... above, then press Shift+Enter twice."
             if advice := _wrong_form(answer, shape, within):
                 return _FORM, advice
             verdict = is_right(answer)
