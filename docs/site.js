@@ -22,7 +22,10 @@ function markIfWide(table) {
 // An equation gets its size late, when MathJax has set it. A lone symbol's accent may overhang.
 function hintIfWide(frame) {
   const isWide = () => frame.clientWidth > 200 && frame.scrollWidth > frame.clientWidth + 1;
-  const mark = () => frame.classList.toggle("scrolls", isWide());
+  const mark = () => {
+    frame.classList.remove("scrolls"); // the hint changes the width, so measuring with it would flicker
+    frame.classList.toggle("scrolls", isWide());
+  };
   new ResizeObserver(() => requestAnimationFrame(mark)).observe(frame);
 }
 

@@ -136,6 +136,7 @@ def test_a_phone_can_navigate_and_search_and_only_wide_things_scroll(build, proj
         "$$" + " + ".join(["x_1"] * 60) + "$$",
         f"`{'a_long_name' * 9}` and $\\frac{{{'abcdefgh' * 9}}}{{2}}$",
         "![A figure](wide.png)",
+        *(f"```\n{'x' * length}\n```" for length in range(30, 60)),  # some only just too wide
     ]
     (project / "docs" / "wide.md").write_text("\n\n".join(page_of_wide_things))
     Image.new("L", (1200, 300)).save(project / "docs" / "wide.png")
@@ -152,6 +153,16 @@ def test_a_phone_can_navigate_and_search_and_only_wide_things_scroll(build, proj
         frame.evaluate("frame => frame.scrollBy(300, 0)")
         first, second = (frame.locator("td").nth(n).bounding_box()["x"] for n in (0, 1))
         assert second < 0 <= first
+        signs = """async () => {
+            const counts = [];
+            while (counts.length < 20) {
+                await new Promise(requestAnimationFrame);
+                counts.push(document.querySelectorAll("pre.scrolls").length);
+            }
+            return counts.slice(10);
+        }"""
+        [steady] = set(page.evaluate(signs))
+        assert 0 < steady < 30
 
         page.locator(".mobile-header .nav-overlay-icon").click()
         page.locator(".sidebar-search").fill("unbreakable")
