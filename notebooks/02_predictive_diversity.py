@@ -644,7 +644,7 @@ feedback(answer, agreeable_group_gains, hint, shape=(2,), within=(0, 1))
 #
 # Mend the failure. Keep the overfitted networks and the threshold of 0.1, but combine the members
 # in a way that suits our account: `combine` may be `"mean"`, `"logit"` or `"vote"`. How far is the
-# forecast from the gain then, on average?
+# forecast from the gain then, on average? Three decimal places will do.
 
 # %% tags=["solution"]
 # Set `answer` to the mean absolute difference. Use `replace`, `overfitted` and `put_to_the_test`.
@@ -657,12 +657,13 @@ def is_what_is_left(error: float) -> bool:
     as_assumed = put_to_the_test(replace(overfitted, threshold=0.1, combine="logit"))
     tables = [as_assumed, tests["overfitted, at 0.1"]]
     now, before = ((table["forecast"] - table["gain"]).abs().mean() for table in tables)
-    return np.isclose(error, now, rtol=0.1) and error < before
+    return np.isclose(error, now, rtol=0.05, atol=0.0005) and error < before
 
 
-hint = "Keep the threshold, and give two digits. What did the derivation take the average of?"
+hint = "Keep the threshold. What did the derivation take the average of?"
 feedback(answer, is_what_is_left, hint, shape=(), within=(0, 1))
 
 # %% [markdown] tags=["solution"]
 # Averaging log-odds is what we assumed, and a member who is sure of "negative" can then pull as
-# hard as one who is sure of "positive". Away from 0.5, *how* you average can decide who gains.
+# hard as one who is sure of "positive". A vote suits our account too, since it is the same on any
+# scale. Away from 0.5, *how* you average can decide who gains.

@@ -763,7 +763,7 @@ say(
 # ### Exercise 1
 #
 # Predict, then run. Suppose that noise were your only repair. How many times the members' noise
-# would cut the ensemble's SPD to a third, and what would be left of its accuracy?
+# would cut the ensemble's SPD to a third? Once you have it, look at what is left of its accuracy.
 
 # %% tags=["solution"]
 # Set `answer` to that multiple. Use `shaken` and `measure`.
