@@ -660,7 +660,7 @@ feedback(
 
 # %% tags=["solution"]
 # Set `answer` to that number, to one decimal place. The clinic as it stands has 1.
-answer = 28 / 11  # the minority's urgent and routine patients among those predicted to be urgent
+answer = 2 * 0.56 / (1 - 0.56)  # at a multiple m, m / (m + 2) of the patients are routine
 
 
 # %%
