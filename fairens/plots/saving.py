@@ -25,7 +25,7 @@ def save(drawing: Any, path: Path, width: float | None = None, pdf: bool = False
     paths = [path, path.with_suffix(".pdf")] if pdf else [path]
     with fitted(drawing, width) as figure:
         with atomic(path) as scratch:
-            scratch.write_bytes(render(figure, PRINT_DPI if width else SCREEN_DPI))
+            scratch.write_bytes(_png(figure, PRINT_DPI if width else SCREEN_DPI))
         if pdf:
             with atomic(paths[1]) as scratch:
                 figure.savefig(scratch, metadata={"CreationDate": None})
@@ -61,7 +61,13 @@ def fitted(drawing: Any, width: float | None = None) -> Iterator[Figure]:
         figure.set_layout_engine(engine)
 
 
-def render(figure: Figure, dpi: int = SCREEN_DPI) -> bytes:
+def render(drawing: Any) -> bytes:
+    """A figure, an axes or a seaborn grid as a PNG for the screen. It is closed for pyplot."""
+    with fitted(drawing) as figure:
+        return _png(figure, SCREEN_DPI)
+
+
+def _png(figure: Figure, dpi: int) -> bytes:
     """A figure as it stands, as a PNG."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
