@@ -4,13 +4,14 @@ The notebooks are the product, and this package does their chores. Names load on
 ``import fairens`` is quick and never imports torch.
 """
 
+import sys
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
-from fairens.paths import released as _released
+from fairens.pickles import MovedModules
 
-__path__ += _released(__name__)
+sys.meta_path.insert(0, MovedModules())
 __version__ = version("fairens")
 
 _HOMES = {

@@ -17,11 +17,6 @@ def bundled(*parts: str) -> Path:
     return (packaged if packaged.is_dir() else _PACKAGE.parent).joinpath(*parts)
 
 
-def released(package: str) -> list[str]:
-    """Where a package finds the modules that it keeps only for released notebooks and pickles."""
-    return [str(_PACKAGE.joinpath("released", *package.split(".")[1:]))]
-
-
 def data_dir() -> Path:
     """The folder where data sets are looked for: ``FAIRENS_DATA``. It may be read-only."""
     return _folder("FAIRENS_DATA", "data")

@@ -26,8 +26,6 @@ jobs:
     steps:
       - run: git config --global core.autocrlf false
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # the tests run the released notebooks, which they read from the history
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
@@ -42,8 +40,6 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

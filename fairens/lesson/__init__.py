@@ -15,7 +15,6 @@ from fairens.lesson.sliders import explore
 from fairens.lesson.study import start
 from fairens.plots import style
 
-__path__ += paths.released(__name__)
 __all__ = ["Lesson", "example_file", "explore", "feedback", "say", "show", "start"]
 __all__ += ["check_answer", "style", "wording"]
 

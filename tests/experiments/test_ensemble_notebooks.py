@@ -234,9 +234,3 @@ def test_what_is_not_predictions_is_refused():
 )
 def test_the_parameters_choose_a_study_that_can_honour_them(usual, given, study):
     assert start(parameters(**given), usual).study == study
-
-
-def test_an_empty_study_still_means_adult_in_a_released_copy():
-    from fairens.lesson.choice import Choice
-
-    assert Choice.from_parameters(parameters()).study == "adult"

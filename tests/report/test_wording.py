@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from fairens.report import layout
 
 import fairens
 from fairens.wording import for_paper, verdict
@@ -31,12 +30,6 @@ def test_only_a_welcome_class_gives_a_lead(favourable, leads):
 def test_aod_is_worded_alike_whichever_group_has_the_higher_rates(shift):
     _, headline, _ = verdict_on(["noisy", "calm"], shift, favourable=1)
     assert "narrowed the difference in errors between “calm” and “noisy” (AOD)" in headline
-
-
-def test_the_key_sentence_is_not_misled_by_a_group_named_like_a_gap():
-    report, _, details = verdict_on(["EOD", "AOD"], 0)
-    key = layout.key_sentence(report, report.tasks[0], details)
-    assert key in details[2:] and key.startswith("The gap")
 
 
 def test_only_an_interval_that_covers_many_comparisons_is_called_simultaneous():

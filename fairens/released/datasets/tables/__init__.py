@@ -1,1 +1,0 @@
-"""The first release's home of `fairens.intake.Reading`."""

@@ -1,1 +1,0 @@
-"""What the released notebooks 08 import to write the report."""
