@@ -120,11 +120,13 @@ overfitted
 
 # %%
 scores = overfitted.probabilities[..., 1]  # (run, member, row)
-positive_share = pd.Series((scores > 0.5).mean(axis=(0, 1)))
-ahead = {
-    attribute: (group == positive_share.groupby(group, observed=True).mean().idxmax()).to_numpy()
-    for attribute, group in overfitted.attributes.items()
-}
+positive_share = (scores > 0.5).mean(axis=(0, 1))
+people = overfitted.attributes.assign(positive_share=positive_share)
+
+ahead = {}
+for attribute in groups:
+    favoured = people.groupby(attribute, observed=True)["positive_share"].mean().idxmax()
+    ahead[attribute] = (people[attribute] == favoured).to_numpy()
 
 
 def spd(decided: np.ndarray, is_ahead: np.ndarray) -> float:
@@ -154,6 +156,15 @@ for ax, measure in zip(axes, measures, strict=True):
     ax.locator_params(axis="x", integer=True)
 style.finish(figure, "Dashed: the average member. Bands: ± one standard deviation over runs.")
 on_adult.figure("growth_overfitted", figure, grown)
+
+# %% jupyter={"source_hidden": true}
+audited = fairens.audit(overfitted).summary.query("metric == 'spd'")
+ends = grown.groupby("size").mean().filter(like="SPD").iloc[[0, -1]]
+on_adult.claim(
+    "Each SPD is the lead of the group ahead, so it starts above zero. The curves start and end "
+    "where the package's audit puts the average member and the ensemble.",
+    [(ends.iloc[0] > 0).all(), np.allclose(ends.T, audited[["member", "ensemble"]], atol=1e-4)],
+)
 
 # %% [markdown]
 # A rising gap means a less fair model, and each panel is stretched to fit.
