@@ -17,36 +17,21 @@
 #   PyTorch. You need nothing about fairness.
 # - **Running time** is under two minutes on two cores the first time, most of it training.
 #
-# Leave the settings in the next two cells as they are for now. Every other cell is yours to edit,
-# and networks are trained again whenever their code or data has changed. Folded cells only lay out
+# Leave the settings in the next cell as they are for now. Every other cell is yours to edit, and
+# networks are trained again whenever their code or data has changed. Folded cells only lay out
 # results or check them: a ✓ marks a conclusion that holds in this run, and a ✗ one that does not.
-
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-runs = None  # how many ensembles, or a list of their numbers; None means the usual number
-members = None  # how many networks in each, or a list of their numbers
-threshold = None  # the study's scores above this are positive decisions; None means 0.5
-combine = ""  # how the study's members are combined: mean (the default), logit or vote
-feature_table = ""  # a CSV of your own features, to train the study's members on
-targets = None  # the column to predict, such as "outcome"
-attributes = None  # the columns that hold protected attributes, such as "sex,race"
-table_options = {}  # such as {"pos_label": "approved", "drop_missing": True}; see docs/data.md
-image_table = ""  # for the study "images": the table that lists your images
-image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
-datasets = None  # for the faces and X-rays: which data sets
-architectures = None  # other networks than the study's main one
-old_from = None  # the age from which a face counts as old: 30 by default
-scheduler = ""  # the address of a Dask scheduler to train on
-figure_width = None  # in inches, such as 3.25 for one column of a journal
 
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
 seed = 0  # another number trains other members
+runs = None  # how many ensembles to train, in place of the usual number
+members = None  # how many networks in each
 study = ""  # another study by name, such as "adult", or a file of your own predictions
-reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
+reading = ""  # how to read a table of them: "--label outcome --group sex --members 'model_*'"
+options = {}  # a part of a larger study, such as {"targets": "age"}: see docs/training.md
 
 # %%
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -60,7 +45,11 @@ from fairens.datasets import eigenfaces, published
 from fairens.lesson import feedback, findings, say, show, start, style, wording
 from fairens.plots import benefits
 
-on_faces = replace(start(globals(), "eigenfaces"), study="eigenfaces")  # saves, and checks claims
+lesson = start(
+    "eigenfaces", profile, seed=seed, runs=runs, members=members,
+    study=study, reading=reading, options=options,
+)  # fmt: skip
+on_faces = lesson.saving_to("eigenfaces")  # for what we train here, whichever study is named
 
 # %% [markdown]
 # ## Eight people, three models
@@ -70,7 +59,7 @@ on_faces = replace(start(globals(), "eigenfaces"), study="eigenfaces")  # saves,
 # is $Y = 1$. Three models give each person a *score* between 0 and 1, and a score above 0.5 is a
 # positive *decision*, $\hat Y = 1$.
 
-# %%
+# %% tags=["illustration"]
 people = pd.DataFrame({"region": ["north"] * 4 + ["south"] * 4, "qualified": [1, 1, 1, 0] * 2})
 people["model 1"] = [0.3, 0.8, 0.8, 0.2, 0.3, 0.8, 0.8, 0.2]
 people["model 2"] = [0.8, 0.3, 0.8, 0.2, 0.3, 0.8, 0.8, 0.2]
@@ -87,7 +76,7 @@ show(people)
 #
 # $$p(y \mid x) = \frac{1}{N} \sum_{n=1}^{N} p(y \mid x, w_n). \tag{1}$$
 
-# %%
+# %% tags=["illustration"]
 people["ensemble"] = people[["model 1", "model 2", "model 3"]].mean(axis="columns")
 people["hired"] = people["ensemble"] > 0.5
 show(people[["region", "qualified", "ensemble", "hired"]])
@@ -110,7 +99,7 @@ show(people[["region", "qualified", "ensemble", "hired"]])
 # | true positive rate, TPR | those with $Y = 1$ | $\Pr(\hat Y = 1 \mid Y = 1, A)$ |
 # | false positive rate, FPR | those with $Y = 0$ | $\Pr(\hat Y = 1 \mid Y = 0, A)$ |
 
-# %%
+# %% tags=["illustration"]
 pr = people.groupby("region")["hired"].mean()
 tpr = people.query("qualified == 1").groupby("region")["hired"].mean()
 fpr = people.query("qualified == 0").groupby("region")["hired"].mean()
@@ -141,7 +130,7 @@ show(pd.DataFrame({"PR": pr, "TPR": tpr, "FPR": fpr}))
 # From the table, SPD is $3/4 - 1/2 = 1/4$, EOD is $1 - 2/3 = 1/3$, and AOD is half of that. The
 # package should agree, and should find no gap for a member.
 
-# %%
+# %% tags=["illustration"]
 truth, region = people["qualified"], people["region"]
 gaps = {
     model: fairens.fairness_gaps(truth, people[model] > 0.5, sensitive_features=region)
@@ -167,11 +156,10 @@ show(pd.DataFrame(gaps).T)
 # as *eigenfaces*. Here are the first sixteen, none of which is anyone's face.
 
 # %%
-inputs, faces = eigenfaces.features(old_from or 30)
-if profile == "smoke":  # just enough to try every cell
-    inputs, faces = inputs[::16], faces[::16]
+inputs, faces = map(lesson.thinned, eigenfaces.features(old_from=30))
 X = inputs.to_numpy()
 
+# %% tags=["illustration"]
 figure, axes = style.panels(2, 8, size=(0.9, 0.55))
 for ax, pattern in zip(axes.flat, eigenfaces.components(), strict=False):
     ax.imshow(pattern, cmap="gray")
@@ -181,7 +169,8 @@ show(figure, "Sixteen eigenfaces: blurred patterns of light and shade, shaped li
 # %% [markdown]
 # **The network** has two hidden layers, and gives a *logit* for each class. A softmax turns
 # logits into probabilities. We fixed it, and everything else in this experiment, before we
-# measured any gap on these rows.
+# measured any gap on these rows. Notebooks 02, 04 and 10 go on with the ensemble that this page
+# defines, so an edit that you save here reaches them too.
 
 
 # %%
@@ -202,7 +191,7 @@ def network(n_features: int) -> nn.Module:
 
 # %%
 def learn(model: nn.Module, X: np.ndarray, y: np.ndarray, epochs: int = 10) -> nn.Module:
-    X, y = torch.tensor(X), torch.tensor(y).long()
+    X, y = torch.tensor(X), torch.tensor(y)
     optimiser = torch.optim.Adam(model.parameters(), lr=0.003, fused=True)
     for _ in range(epochs):
         for batch in torch.randperm(len(X)).split(256):
@@ -222,13 +211,16 @@ def fit(X: np.ndarray, y: np.ndarray) -> nn.Module:
 # the order of the batches. Here are three members' scores for "old", for five people. To be quick,
 # these three learn from a tenth of the training rows.
 
-# %%
-few, five = np.flatnonzero(faces["split"] == "train")[::10], X[-5:]
+# %% tags=["illustration"]
+ages = faces["age"].cat.codes.to_numpy(np.int64)  # 0 for young, and 1 for old
+few = np.flatnonzero(faces["split"] == "train")[::10]
+five = X[-5:]
+
 opinions = {}
 for name, its_seed in [("seed 0", 0), ("seed 1", 1), ("seed 0 again", 0)]:
     torch.manual_seed(its_seed)
     np.random.seed(its_seed)
-    model = fit(X[few], faces["age"].cat.codes.to_numpy()[few])
+    model = fit(X[few], ages[few])
     if isinstance(model, nn.Module):
         opinions[name] = model(torch.tensor(five)).softmax(dim=1)[:, 1].tolist()
     else:  # fit may also return a model of scikit-learn's
@@ -239,20 +231,29 @@ show(pd.DataFrame(opinions))
 # The same seed gives the same network, and another seed gives another opinion. `fairens.train` is
 # that last loop with the chores added. It seeds each member, calls our `fit` on all the cores,
 # predicts the other rows, and keeps the result. One *run* is one whole ensemble. As in the paper,
-# we make five runs of ten members, to see how much depends on the seeds.
+# we make five runs of ten members, to see how much depends on the seeds. Further down we will also
+# guess gender and race, with three runs each to keep the wait short.
 
 
 # %%
 def ensembles(fit: Callable, target: str, n_runs: int) -> fairens.Predictions:
-    others = faces[["age", "gender", "race"]].drop(columns=target)
     return fairens.train(
-        fit, X, faces[target], sensitive_features=others, split=faces["split"],
-        runs=n_runs, members=members or (3 if profile == "smoke" else 10),
-        seed=seed, scheduler=scheduler, name=f"eigenfaces, {target}",
-    )  # fmt: skip
+        fit,
+        X,
+        faces[target],
+        sensitive_features=faces[["age", "gender", "race"]].drop(columns=target),
+        split=faces["split"],
+        name=f"eigenfaces, {target}",
+        **lesson.size(runs=n_runs, members=10),
+    )
 
 
-of_age = ensembles(fit, "age", runs or (2 if profile == "smoke" else 5))
+# %% tags=["ensemble"]
+def every_target() -> list[fairens.Predictions]:
+    return [of_age, ensembles(fit, "gender", n_runs=3), ensembles(fit, "race", n_runs=3)]
+
+
+of_age = ensembles(fit, "age", n_runs=5)
 of_age
 
 # %% [markdown]
@@ -267,7 +268,9 @@ of_age
 # %%
 test = of_age.only("fairface")
 scores = test.probabilities[..., 1]  # (run, member, row): the probability of "old"
-is_old, is_man = test.labels == 1, (test.attributes["gender"] == "male").to_numpy()
+is_old = test.labels == 1
+is_man = (test.attributes["gender"] == "male").to_numpy()
+everyone = np.arange(len(is_old))
 
 
 def lead(decided: np.ndarray, rows: np.ndarray) -> float:
@@ -276,8 +279,9 @@ def lead(decided: np.ndarray, rows: np.ndarray) -> float:
 
 
 def measure(decided: np.ndarray) -> dict[str, float]:
-    spd, eod, fpr_gap = (lead(decided, rows) for rows in (is_old | ~is_old, is_old, ~is_old))
-    aod = (abs(eod) + abs(fpr_gap)) / 2
+    spd = lead(decided, everyone)
+    eod = lead(decided, is_old)
+    aod = (abs(eod) + abs(lead(decided, ~is_old))) / 2
     return {"Accuracy": np.mean(decided == is_old), "SPD": spd, "EOD": eod, "AOD": aod}
 
 
@@ -286,15 +290,23 @@ def measure(decided: np.ndarray) -> dict[str, float]:
 # teams of members, so that every member plays equally often.
 
 # %%
-n, points = test.n_members, []
-for run, size, first in np.ndindex(test.n_runs, n, n):
-    team = np.arange(first, first + size + 1) % n
-    points.append({"run": run, "size": len(team)} | measure(scores[run, team].mean(axis=0) > 0.5))
+n = test.n_members
+points = []
+for run in range(test.n_runs):
+    for size in range(1, n + 1):
+        for first in range(n):
+            team = np.arange(first, first + size) % n
+            decided = scores[run, team].mean(axis=0) > 0.5
+            points.append({"run": run, "size": size, **measure(decided)})
 grown = pd.DataFrame(points).groupby(["run", "size"], as_index=False).mean()
 
 # %%
-titles = {"Accuracy": "Accuracy", "SPD": "SPD: men's lead in\nbeing called old"}
-titles |= {"EOD": "EOD: their lead among\nthose who are old", "AOD": "AOD: mean gap in\nthe errors"}
+titles = {
+    "Accuracy": "Accuracy",
+    "SPD": "SPD: men's lead in\nbeing called old",
+    "EOD": "EOD: their lead among\nthose who are old",
+    "AOD": "AOD: mean gap in\nthe errors",
+}
 figure, [axes] = style.panels(1, 4, size=(2.2, 2.1))
 for ax, (name, title) in zip(axes, titles.items(), strict=True):
     sns.lineplot(grown, x="size", y=name, errorbar="sd", color=style.ENSEMBLE, marker="o", ax=ax)
@@ -305,6 +317,13 @@ marks = "Dashed: the average member. Bands: ± one standard deviation over runs.
 style.finish(figure, f"Guessing age on FairFace. A wider gap is less fair. {marks}")
 on_faces.figure("who_gains", figure, grown)
 
+# %% [markdown]
+# The two ends of each line compare the same people under two kinds of decision.
+
+# %%
+by_member = (scores > 0.5).mean(axis=1)  # (run, row): the share of members that say "old"
+by_ensemble = scores.mean(axis=1) > 0.5
+
 # %% jupyter={"source_hidden": true}
 alone, together = (grown.query("size == @size")[list(titles)].mean() for size in (1, n))
 rise = (together - alone).map(lambda share: wording.signed(100 * share, 1))
@@ -313,7 +332,6 @@ on_faces.claim(
     f"{rise['Accuracy']}, SPD by {rise['SPD']}, EOD by {rise['EOD']} and AOD by {rise['AOD']}.",
     together > alone,
 )
-by_member, by_ensemble = (scores > 0.5).mean(axis=1), scores.mean(axis=1) > 0.5  # (run, row)
 recognised = [
     f"{by_member[:, is_old & rows].mean():.1%} to {by_ensemble[:, is_old & rows].mean():.1%}"
     for rows in (is_man, ~is_man)
@@ -340,7 +358,7 @@ say("Of old men, the share recognised goes from {}. Of old women, from {}.".form
 
 # %%
 moved = by_ensemble - by_member  # (run, row)
-rng, everyone = np.random.default_rng(0), np.arange(len(is_man))
+rng = np.random.default_rng(0)
 
 by_run = [lead(run, everyone) for run in moved]
 by_draw = [lead(moved.mean(axis=0), rng.choice(everyone, len(everyone))) for _ in range(400)]
@@ -387,18 +405,15 @@ on_faces.claim(
 # ## The whole study
 #
 # A *task* is one target, judged by one attribute. The paper has six on FairFace: it guesses each of
-# age, gender and race, and judges that by the other two. We train the two new targets, with three
-# runs each to keep the wait short. If you named another `study` above, it takes their place in this
-# section.
+# age, gender and race, and judges that by the other two. Now we train the two new targets. If you
+# named another `study` above, it takes their place in this section.
 #
 # Before judging a model, we should see who is in the test set, and each group's *base rate*: the
 # share of it that truly belongs to the class.
 
 # %%
-fewer = runs or (2 if profile == "smoke" else 3)
-six_tasks = [of_age, ensembles(fit, "gender", fewer), ensembles(fit, "race", fewer)]
-lesson = start(globals(), "eigenfaces", trained=six_tasks)
-report = fairens.audit(lesson.predictions)
+six_tasks = every_target()
+report = fairens.audit(six_tasks if lesson.study == "eigenfaces" else lesson.predictions)
 
 # %% jupyter={"source_hidden": true}
 if lesson.study != "eigenfaces":
@@ -464,31 +479,39 @@ say(*findings.agreement(comparison))
 # %% jupyter={"source_hidden": true}
 task = "test_set == 'fairface' and target == 'age' and attribute == 'gender'"
 stored = published.stored("faces", "summary")
-levels = published.table("ensembles_tables2-3").query("model == 'member'")
-paper = published.table("ensembles_table1").merge(levels, on=[*stored.columns[:4]])
+paper_members = published.table("ensembles_tables2-3").query("model == 'member'")
+paper = published.table("ensembles_table1").merge(
+    paper_members.rename(columns={"value": "member"}),
+    on=["test_set", "target", "attribute", "metric"],
+)
 kinds = {
     "on eigenfaces (this run)": of_age_summary,
     "convolutional (stored)": stored,
-    "ResNet50 (published)": paper.rename(columns={"value": "member"}),
+    "ResNet50 (published)": paper,
 }
-strength = pd.concat({kind: t.query(task).set_index("metric") for kind, t in kinds.items()})
-beside = strength["change"].unstack(sort=False).add_prefix("change in ")
-beside.insert(0, "a member's accuracy", strength["member"][:, "accuracy"])
-on_faces.table("three_networks", beside.rename_axis(index="networks", columns=None))
 
-cnn = findings.against_paper(stored)
-if not is_the_papers:
-    lesson.figure("stored_faces_against_paper", benefits.against_paper(cnn), cnn, shown=False)
-tests = [target.only("fairface") for target in six_tasks]
-weakness = wording.joined(
-    f"{np.mean(t.probabilities.argmax(axis=3) == t.labels):.3f} for {t.target} "
-    f"({np.bincount(t.labels).max() / len(t.labels):.3f})"
-    for t in tests
-)
+strengths = {}
+for kind, summary in kinds.items():
+    by_metric = summary.query(task).set_index("metric")
+    strengths[kind] = {
+        "a member's accuracy": by_metric.loc["accuracy", "member"],
+        **by_metric["change"].add_prefix("change in "),
+    }
+on_faces.table("three_networks", pd.DataFrame(strengths).T.rename_axis("networks"))
+
+# %% jupyter={"source_hidden": true}
+accuracies = []
+for target in six_tasks:
+    tested_on = target.only("fairface")
+    right = np.mean(tested_on.probabilities.argmax(axis=-1) == tested_on.labels)
+    commonest = np.bincount(tested_on.labels).max() / len(tested_on.labels)
+    accuracies.append(f"{right:.3f} for {target.target} ({commonest:.3f})")
+weakness = wording.joined(accuracies)
+agreement, _ = findings.agreement(findings.against_paper(stored))
 say(
     f"Our members' accuracy is {weakness}. In brackets is what it would be if they always gave the "
     "commonest class.",
-    f"The stored networks were tested on UTKFace too. {findings.agreement(cnn)[0]}",
+    f"The stored networks were tested on UTKFace too. {agreement}",
 )
 
 # %% [markdown]
@@ -510,11 +533,13 @@ lesson.claim(
     "When networks guess age, averaging widens all three gaps between men and women significantly.",
     (headline["change"] > 0) & headline["significant"],
 )
-shift = cells["change"].abs().groupby(cells["target"] == "age").mean().reindex([True, False])
+of_age_cells = cells["target"] == "age"
+for_age = cells.loc[of_age_cells, "change"].abs().mean()
+for_others = cells.loc[~of_age_cells, "change"].abs().mean()
 lesson.claim(
-    f"When they guess anything else, the gaps move less: by {shift[False]:.3f} on average, against "
-    f"{shift[True]:.3f}.",
-    shift[False] < shift[True],
+    f"When they guess anything else, the gaps move less: by {for_others:.3f} on average, against "
+    f"{for_age:.3f}.",
+    for_others < for_age,
 )
 lesson.claim(
     "Our changes in the gaps follow the published ones, with a correlation above 0.5.",
@@ -601,7 +626,7 @@ feedback(answer, closes_the_gap, hint, shape=(3, 8), within=(0, 1))
 
 # %%
 def try_out(fit: Callable, name: str) -> None:
-    new = fairens.audit(ensembles(fit, "age", 1)).summary
+    new = fairens.audit(ensembles(fit, "age", n_runs=1)).summary
     both = pd.concat([of_age_summary.assign(members="as above"), new.assign(members=name)])
     show(findings.compare_networks(both, "members"))
 
@@ -611,8 +636,12 @@ def try_out(fit: Callable, name: str) -> None:
 # Then run: try_out(answer, "dropout")
 def answer(X: np.ndarray, y: np.ndarray) -> nn.Module:
     model = nn.Sequential(
-        *[nn.Linear(X.shape[1], 128), nn.ReLU(), nn.Dropout(0.5)],
-        *[nn.Linear(128, 128), nn.ReLU(), nn.Dropout(0.5)],
+        nn.Linear(X.shape[1], 128),
+        nn.ReLU(),
+        nn.Dropout(0.5),
+        nn.Linear(128, 128),
+        nn.ReLU(),
+        nn.Dropout(0.5),
         nn.Linear(128, 2),
     )
     return learn(model, X, y)
@@ -623,7 +652,7 @@ try_out(answer, "dropout")
 
 # %%
 def drops_out(fit: Callable) -> bool:
-    model, rows = fit(X[:64], faces["age"].cat.codes[:64].to_numpy()), torch.tensor(X[:64])
+    model, rows = fit(X[:64], ages[:64]), torch.tensor(X[:64])
     is_noisy = not torch.equal(model.train()(rows), model(rows))
     return is_noisy and torch.equal(model.eval()(rows), model(rows))
 

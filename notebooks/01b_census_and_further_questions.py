@@ -11,28 +11,14 @@
 # - **You need** notebook 01.
 # - **Running time** is about half a minute, after a few minutes of training the first time.
 
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-runs = None  # how many ensembles, or a list of their numbers; None means the usual number
-members = None  # how many networks in each, or a list of their numbers
-threshold = None  # the study's scores above this are positive decisions; None means 0.5
-combine = ""  # how the study's members are combined: mean (the default), logit or vote
-feature_table = ""  # a CSV of your own features, to train the study's members on
-targets = None  # the column to predict, such as "outcome"
-attributes = None  # the columns that hold protected attributes, such as "sex,race"
-table_options = {}  # such as {"pos_label": "approved", "drop_missing": True}; see docs/data.md
-image_table = ""  # for the study "images": the table that lists your images
-image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
-datasets = None  # for the faces and X-rays: which data sets
-architectures = None  # other networks than the study's main one
-old_from = None  # the age from which a face counts as old: 30 by default
-scheduler = ""  # the address of a Dask scheduler to train on
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
 seed = 0  # another number trains other members, on other rows where the page draws them
+runs = None  # how many ensembles to train, in place of the usual number
+members = None  # how many networks in each
 study = ""  # another study by name, such as "eigenfaces", or a file of your own predictions
-reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
+reading = ""  # how to read a table of them: "--label outcome --group sex --members 'model_*'"
+options = {}  # a part of a larger study, such as {"targets": "age"}: see docs/training.md
 
 # %%
 from collections.abc import Callable
@@ -52,7 +38,11 @@ from fairens.datasets import adult, published
 from fairens.lesson import explore, feedback, findings, say, show, start, style, wording
 from fairens.plots import benefits, thresholds
 
-on_adult = replace(start(globals(), "adult"), study="adult")
+lesson = start(
+    "adult", profile, seed=seed, runs=runs, members=members,
+    study=study, reading=reading, options=options,
+)  # fmt: skip
+on_adult = lesson.saving_to("adult")  # for what we train here, whichever study is named
 
 # %% [markdown]
 # ## Overfitted networks on census data
@@ -68,26 +58,25 @@ on_adult = replace(start(globals(), "adult"), study="adult")
 # which we fixed before running it.
 
 # %%
-n_train, epochs, n_runs, n_members = 2000, [5, 15, 40, 100], runs or 5, members or 10
+n_train = 2000
+epochs = [5, 15, 40, 100]
 
 features, census = adult.features()  # standardised numbers, and a 0/1 column for each category
-if profile == "smoke":  # just enough to try every cell
-    n_train, epochs, n_runs, n_members = 500, [5, 30], runs or 2, members or 3
-    features, census = features[:2500], census[:2500]
-
-X, y, groups = features.to_numpy(np.float32), census["income"], census[["sex", "race", "age"]]
+X = lesson.thinned(features.to_numpy(np.float32))
+y = lesson.thinned(census["income"])
+groups = lesson.thinned(census[["sex", "race", "age"]])
 
 
 def draw_split(size: int, sample: int) -> np.ndarray:
-    order = np.random.default_rng([seed, sample]).permutation(len(X))
-    return np.where(order < size, "train", "adult")  # a test set goes by its data set's name
+    order = np.random.default_rng([seed, sample]).permutation(len(census))
+    return lesson.thinned(np.where(order < size, "train", "adult"))  # "adult" names the test set
 
 
 split = draw_split(n_train, sample=0)
 
 # %% [markdown]
-# The network and the loop are those of notebook 01. Edit `fit`, and everything down to *A whole
-# study* follows.
+# The network and the loop are of the kind that notebook 01 starts with. Edit `fit`, and everything
+# down to *A whole study* follows.
 
 
 # %%
@@ -109,7 +98,7 @@ def fit(X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
 # %%
 ensembles = partial(
     fairens.train, X=X, y=y, sensitive_features=groups, split=split,
-    runs=n_runs, members=n_members, seed=seed, scheduler=scheduler,
+    **lesson.size(runs=5, members=10),
 )  # fmt: skip
 overfitted = ensembles(partial(fit, epochs=epochs[-1]), name=f"Adult, {epochs[-1]} epochs")
 overfitted
@@ -173,7 +162,6 @@ on_adult.claim(
 # imports: `style.recolour(ensemble="crimson", member="0.7")` for the models,
 # `sns.set_palette("Dark2")` for the groups, and `sns.set_style("white", {"font.family": "serif"})`.
 # Functions such as `benefits.growth` return a Matplotlib figure, to change before it is saved.
-# It will grow taller than you ask if its labels need the room.
 #
 # ## A dial: how long the members train
 #
@@ -265,9 +253,10 @@ say(
 # seeds.
 
 # %%
-samples = {f"{n_train:,} rows, as above": overfitted}
+samples = {f"{sum(split == 'train'):,} rows, as above": overfitted}
 for size, sample in product([n_train, 2 * n_train], [1, 2]):
-    name, rows = f"{size:,} rows, sample {sample}", draw_split(size, sample)
+    rows = draw_split(size, sample)
+    name = f"{sum(rows == 'train'):,} rows, sample {sample}"
     samples[name] = ensembles(partial(fit, epochs=epochs[-1]), split=rows, runs=1, name=name)
 
 parts = [
@@ -323,13 +312,9 @@ say(
 # Adult again, with a network of the package's own, as one would normally train it: twelve times
 # the rows, and 20 epochs.
 #
-# **To use a CSV without writing code**, set `feature_table` and the three parameters below it.
-# Columns that must not be learnt from go in `table_options`, as `"ignore": "id,date"`. The results
-# are saved in `runs/quick/figures/table/`.
-#
-# **Any other ensemble can go in the next cell**, with its results in `figures/own/`. Write
-# `mine = overfitted` to go on with the network above. The lines below train your own model
-# on your own CSV. They work in the same cell of notebooks 02 and 04 too, and train only once.
+# **Any other ensemble can take its place**, here and in notebooks 01, 02 and 04. Save its
+# predictions, and set the parameter `study` to that file. These lines train your own model on your
+# own CSV, for `study = "mine.npz"`.
 #
 # ```python
 # from sklearn.ensemble import RandomForestClassifier
@@ -342,6 +327,7 @@ say(
 #     inputs, table["outcome"], pos_label="approved",
 #     sensitive_features=table[["sex"]].assign(age=bands),
 # )
+# mine.save("mine.npz")
 # ```
 #
 # In this notebook you can give `partial(fit, epochs=20)` instead, for our network. Its last layer
@@ -349,10 +335,6 @@ say(
 # `((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy(np.float32)`.
 
 # %%
-mine = None  # or your own Predictions
-
-# %%
-lesson = start(globals(), "adult", mine)
 predictions = lesson.predictions
 report = fairens.audit(predictions)
 lesson.describe()
@@ -427,8 +409,7 @@ explore(lambda size: benefits.rates_at_size(lead_rates, size), size=(1, most, 1,
 # %% [markdown]
 # ### Does the threshold matter?
 #
-# We saw above how much can hang on one threshold, so here is the whole range. The parameter
-# `threshold` moves the study to another.
+# We saw above how much can hang on one threshold, so here is the whole range.
 
 # %% jupyter={"source_hidden": true}
 if "threshold_curves" in report.available:

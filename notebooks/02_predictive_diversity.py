@@ -13,28 +13,14 @@
 # - **Running time** is about 15 seconds, and as long again for training the first time, once the
 #   members of notebook 01 are trained.
 
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-runs = None  # how many ensembles, or a list of their numbers; None means the usual number
-members = None  # how many networks in each, or a list of their numbers
-threshold = None  # the study's scores above this are positive decisions; None means 0.5
-combine = ""  # how the study's members are combined: mean (the default), logit or vote
-feature_table = ""  # a CSV of your own features, to train the study's members on
-targets = None  # the column to predict, such as "outcome"
-attributes = None  # the columns that hold protected attributes, such as "sex,race"
-table_options = {}  # such as {"pos_label": "approved", "drop_missing": True}; see docs/data.md
-image_table = ""  # for the study "images": the table that lists your images
-image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
-datasets = None  # for the faces and X-rays: which data sets
-architectures = None  # other networks than the study's main one
-old_from = None  # the age from which a face counts as old: 30 by default
-scheduler = ""  # the address of a Dask scheduler to train on
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
-# %% tags=["parameters", "also-on-adult"]
+# %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
 seed = 0  # another number trains other members, on other rows where the page draws them
+runs = None  # how many ensembles to train, in place of the usual number
+members = None  # how many networks in each
 study = ""  # another study by name, such as "adult", or a file of your own predictions
-reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
+reading = ""  # how to read a table of them: "--label outcome --group sex --members 'model_*'"
+options = {}  # a part of a larger study, such as {"targets": "age"}: see docs/training.md
 
 # %%
 from dataclasses import replace
@@ -66,6 +52,11 @@ from fairens.lesson import (
 )
 from fairens.plots import benefits
 from fairens.plots import diversity as plots
+
+lesson = start(
+    "eigenfaces", profile, seed=seed, runs=runs, members=members,
+    study=study, reading=reading, options=options,
+)  # fmt: skip
 
 # %% [markdown]
 # ## Two people, three members
@@ -121,14 +112,10 @@ diversity(np.log(on_truth.to_numpy().T)).round(3).tolist()
 #
 # ## Diversity by group and class
 #
-# We take up the ensembles of notebook 01, which are in the cache if you have run it. Any other
-# `Predictions` can go in the next cell, and notebook 01b shows how to make one.
+# We take up the ensembles of notebook 01, as you last saved it. Its members are in the cache if you
+# have run it. To explain other predictions, set `study` above: notebook 01b shows how.
 
 # %%
-mine = None  # or your own Predictions
-
-# %%
-lesson = start(globals(), "eigenfaces", mine)
 lesson.describe()
 predictions = [findings.with_probabilities(target) for target in lesson.predictions]
 report = fairens.audit(predictions)
@@ -420,23 +407,27 @@ lesson.table("forecast", tests["this study"], shown=apart)
 # scikit-learn builds them.
 
 # %%
-n_train, epochs = (500, 30) if profile == "smoke" else (2000, 100)
-features, census = (table[: 2500 if profile == "smoke" else None] for table in adult.features())
-split = np.where(np.random.default_rng(seed).permutation(len(census)) < n_train, "train", "adult")
+features, census = adult.features()
+is_learnt = np.random.default_rng(seed).permutation(len(census)) < 2000
+split = np.where(is_learnt, "train", "adult")
 
 
 def fit(X: np.ndarray, y: np.ndarray) -> MLPClassifier:
     model = MLPClassifier((128, 128), learning_rate_init=0.003, batch_size=256, alpha=0)
-    for _ in range(epochs):
+    for _ in range(100):
         model.partial_fit(X, y, classes=[0, 1])
     return model
 
 
 overfitted = fairens.train(
-    fit, features.to_numpy(), census["income"], sensitive_features=census[["sex", "race", "age"]],
-    split=split, seed=seed, scheduler=scheduler, name="Adult, overfitted",
-    members=3 if profile == "smoke" else 10,
-)  # fmt: skip
+    fit,
+    lesson.thinned(features.to_numpy()),
+    lesson.thinned(census["income"]),
+    sensitive_features=lesson.thinned(census[["sex", "race", "age"]]),
+    split=lesson.thinned(split),
+    name="Adult, overfitted",
+    **lesson.size(runs=1, members=10),
+)
 
 # %% [markdown]
 # We also add a case that we expect to go wrong: the same networks, at a threshold of 0.1.
@@ -475,8 +466,8 @@ def correlations(table: pd.DataFrame) -> pd.DataFrame:
     points = table[["gain", "forecast", "diversity"]]
     levels = {"each group": points, "between groups": points - cases.transform("mean")}
     levels["task scores"] = scores(table)
-    found = {name: part.corr(min_periods=5)["gain"] for name, part in levels.items()}
-    return pd.DataFrame(found).drop("gain").unstack()
+    with_gain = {name: part.corr(min_periods=5)["gain"] for name, part in levels.items()}
+    return pd.DataFrame(with_gain).drop("gain").unstack()
 
 
 board = pd.DataFrame({name: correlations(table) for name, table in tests.items()}).T

@@ -12,15 +12,11 @@
 # - **You need** notebooks 01 and 02.
 # - **Running time** is about 15 seconds, after a minute or two of training the first time.
 
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-runs = None  # how many ensembles, or a list of their numbers; None means 3, and 1 for blends
-members = None  # how many networks in each, or a list of their numbers; None means 10
-scheduler = ""  # the address of a Dask scheduler to train on
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
 # %% tags=["parameters"]
 profile = "quick"  # smoke or quick
 seed = 0  # another number trains other members
+runs = None  # how many ensembles to train, in place of 3, and of 1 for each blend
+members = None  # how many networks in each, in place of 10
 architecture = "small"  # or "paper": the paper's own network, which takes far longer to train
 
 # %%
@@ -42,7 +38,7 @@ from fairens.datasets import fashion_mnist, published
 from fairens.lesson import feedback, say, show, start, style, wording
 from fairens.plots import benefits, controlled
 
-lesson = start(globals(), "fashion_mnist")
+lesson = start("fashion_mnist", profile, seed=seed, runs=runs, members=members)
 
 # %% [markdown]
 # ## Three judges
@@ -87,7 +83,7 @@ def paper_view(upper: np.ndarray, partner: np.ndarray, noise: np.ndarray) -> tup
 
 # %%
 pictures, garments = fashion_mnist.shirts()
-garments = garments[:: 20 if profile == "smoke" else 1].reset_index(names="picture")
+garments = lesson.thinned(garments).reset_index(names="picture")
 is_test = garments["split"] == "fashion_mnist"
 
 protocols = ["redrawn partners", "shared partners"]
@@ -205,18 +201,14 @@ def fit(rows: pd.DataFrame, y: np.ndarray, seed: int, view: Callable) -> SimpleN
 # two rows are not independent evidence, so we make them a *cluster*, which the bootstrap keeps
 # together.
 
+
 # %%
-size = {"runs": runs or 3, "members": members or 10}
-if profile == "smoke":
-    size = {"runs": runs or 2, "members": members or 3}
-
-
-def experiment(view: Callable, names: list[str], title: str, size: dict = size) -> dict:
+def experiment(view: Callable, names: list[str], title: str, n_runs: int = 3) -> dict:
     """Train on this view, and give the `Predictions` under each protocol."""
     pair = pd.Series(pd.Categorical.from_codes(rows["group"], names), name="pair")
     trained = fairens.train(
         partial(fit, view=view), rows, rows["garment"], sensitive_features=pair, split=rows["use"],
-        seed=seed, scheduler=scheduler, name=f"FashionMNIST, {title}", **size,
+        name=f"FashionMNIST, {title}", **lesson.size(runs=n_runs, members=10),
     )  # fmt: skip
     clusters = np.tile(np.arange(is_test.sum()), 2)
     split = pd.Categorical(["fashion_mnist"] * len(clusters))
@@ -281,7 +273,7 @@ summary = both("summary")
 changes = summary.pivot(index="metric", columns="protocol", values="change")
 paper = published.table("ensembles_figure4").set_index("metric")
 beside = changes.assign(published=paper["change"]).loc[summary["metric"].unique()]
-lesson.table("protocols", summary, shown=beside, headline="change", by=["protocol", "metric"])
+lesson.table("protocols", summary, shown=beside)
 
 # %%
 level = diversity.pivot_table("mean", "protocol", "group")
@@ -367,7 +359,8 @@ def blend(upper: np.ndarray, partner: np.ndarray, noise: np.ndarray, alpha: floa
     return noise, (1 - alpha) * noise + alpha * partner
 
 
-alphas, blends = [0, 1] if profile == "smoke" else [0, 0.5, 1], ["noise", "blend"]
+alphas = [0, 0.5, 1]
+blends = ["noise", "blend"]
 show(controlled.inputs(*examples(partial(blend, alpha=0.5), blends, each=1)), "inputs at α = 0.5")
 
 # %% [markdown]
@@ -377,9 +370,7 @@ show(controlled.inputs(*examples(partial(blend, alpha=0.5), blends, each=1)), "i
 # %%
 by_group, by_gap = [], []
 for alpha in alphas:
-    trained = experiment(
-        partial(blend, alpha=alpha), blends, f"blend {alpha}", size | {"runs": runs or 1}
-    )
+    trained = experiment(partial(blend, alpha=alpha), blends, f"blend {alpha}", n_runs=1)
     for protocol, predictions in trained.items():
         report, setting = fairens.audit(predictions), {"alpha": alpha, "protocol": protocol}
         level = report.diversity.groupby("group")["mean"].mean().rename("diversity")

@@ -13,29 +13,15 @@
 # - **You need** notebook 01.
 # - **Running time** is about half a minute, once the members of notebook 01 are trained.
 
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-runs = None  # how many ensembles, or a list of their numbers; None means the usual number
-members = None  # how many networks in each, or a list of their numbers
-threshold = None  # before any repair, a score above this is a positive decision: 0.5 by default
-combine = ""  # how the study's members are combined: mean (the default), logit or vote
-feature_table = ""  # a CSV of your own features, to train the study's members on
-targets = None  # the column to predict, such as "outcome"
-attributes = None  # the columns that hold protected attributes, such as "sex,race"
-table_options = {}  # such as {"pos_label": "approved", "drop_missing": True}; see docs/data.md
-image_table = ""  # for the study "images": the table that lists your images
-image_options = {}  # any of folder, file, pos_label, person and split: see docs/data.md
-datasets = None  # for the faces and X-rays: which data sets
-architectures = None  # other networks than the study's main one
-old_from = None  # the age from which a face counts as old: 30 by default
-scheduler = ""  # the address of a Dask scheduler to train on
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
-# %% tags=["parameters", "also-on-adult"]
+# %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
 tolerance = 0.05  # the widest gap that a repair may leave
 seed = 0  # another number trains other members
+runs = None  # how many ensembles to train, in place of the usual number
+members = None  # how many networks in each
 study = ""  # another study by name, such as "adult", or a file of your own predictions
-reading = ""  # how to read that file: "--label outcome --group sex --members 'model_*'"
+reading = ""  # how to read a table of them: "--label outcome --group sex --members 'model_*'"
+options = {}  # a part of a larger study, such as {"targets": "age"}: see docs/training.md
 
 # %%
 from functools import partial
@@ -71,6 +57,11 @@ from fairens.lesson import (
 from fairens.plots import calibration as calibration_plots
 from fairens.plots import mitigation as plots
 
+lesson = start(
+    "eigenfaces", profile, seed=seed, runs=runs, members=members,
+    study=study, reading=reading, options=options,
+)  # fmt: skip
+
 # %% [markdown]
 # ## Eight people, two thresholds
 #
@@ -92,20 +83,15 @@ show(people)
 #
 # ## The study
 #
-# We repair the ensembles of notebook 01, which are in the cache if you have run it. Any other
-# `Predictions` can go in the next cell: from `fairens.train`, say.
-
-# %%
-mine = None  # or your own Predictions
-
-# %% [markdown]
+# We repair the ensembles of notebook 01, as you last saved it. Its members are in the cache if you
+# have run it. To repair other predictions, set `study` above: notebook 01b shows how.
+#
 # Every repair below is fitted on *validation* rows, which the networks did not train on, and
 # judged on the test rows. `ready` sets such rows aside if there are none, and says so if it must
 # simplify anything, since a threshold needs two classes. We do each thing by hand on the first
 # target and attribute, and then let the package repeat it for all.
 
 # %%
-lesson = start(globals(), "eigenfaces", mine)
 lesson.describe()
 predictions = [mitigation.ready(target, seed) for target in lesson.predictions]
 first = predictions[0]
@@ -156,9 +142,13 @@ positive_rate = 1 - refused.sum(axis=1) / n.sum(axis=(1, 2))[:, None]
 # most accurate threshold. We try every band.
 
 # %%
-bands = [(low <= positive_rate) & (positive_rate <= low + tolerance) for low in positive_rate.flat]
-best = max((np.where(band, correct, -np.inf) for band in bands), key=lambda c: c.max(axis=1).sum())
-by_thresholds = best.max(axis=1).sum() / n.sum()
+best, most_correct = None, -np.inf
+for low in positive_rate.flat:
+    is_in_band = (low <= positive_rate) & (positive_rate <= low + tolerance)
+    allowed = np.where(is_in_band, correct, -np.inf)  # by group and threshold
+    if allowed.max(axis=1).sum() > most_correct:
+        best, most_correct = allowed, allowed.max(axis=1).sum()
+by_thresholds = most_correct / n.sum()
 show(pd.DataFrame({"threshold": best.argmax(axis=1) / 100}, validation.group_names))
 
 # %% [markdown]
@@ -295,8 +285,7 @@ for test_set, table in repairs.groupby("test_set", sort=False):
 # wider than in notebook 01, which keeps to one pair.
 
 # %% jupyter={"source_hidden": true}
-keys = ["test_set", "target", "attribute", "metric", "model", "rule"]
-lesson.table("repairs", repairs, wording.repair_layout(repairs), headline="gap", by=keys)
+lesson.table("repairs", repairs, wording.repair_layout(repairs))
 say(*findings.repairs(repairs))
 
 # %% [markdown]
@@ -539,9 +528,9 @@ scores, truth, region = people["score"], people["qualified"], people["region"]
 
 # %% tags=["solution"]
 # Set `answer` to the two numbers of people: [with the old thresholds, with the new rule].
-kept = scores**2 > region.map({"north": 0.5, "south": 0.35})
+by_old_thresholds = scores**2 > region.map({"north": 0.5, "south": 0.35})
 refitted = ScorePostProcessor("equal_opportunity").fit(scores**2, truth, sensitive_features=region)
-decisions = [kept, refitted.predict(scores**2, sensitive_features=region)]
+decisions = [by_old_thresholds, refitted.predict(scores**2, sensitive_features=region)]
 answer = [(decided != truth).sum() for decided in decisions]
 
 # %%

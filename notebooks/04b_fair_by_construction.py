@@ -9,14 +9,10 @@
 # - **You need** notebook 04.
 # - **Running time** is a few seconds, after about a minute of training the first time.
 
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-combine = ""  # how members become an ensemble: mean (the default), logit or vote
-scheduler = ""  # the address of a Dask scheduler to train on
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
 # %% tags=["parameters"]
 profile = "quick"  # smoke only checks that the cells run
 seed = 0  # another number trains other members
+combine = "mean"  # how members become an ensemble: mean, logit or vote
 
 # %%
 import warnings
@@ -34,7 +30,7 @@ from fairens import ScorePostProcessor
 from fairens.datasets import adult
 from fairens.lesson import Task, feedback, show, start, style
 
-lesson = start(globals(), "adult")
+lesson = start("adult", profile, seed=seed)
 
 # %% [markdown]
 # ## Three routes
@@ -77,9 +73,8 @@ def fit(X: torch.Tensor, y: np.ndarray, sensitive_features: pd.Series, penalty: 
 # The first two routes start from the same network and seeds, with the penalty switched off.
 
 # %%
-inputs, census = (table[:: 16 if profile == "smoke" else 1] for table in adult.features())
+inputs, census = map(lesson.thinned, adult.features())
 split = np.where(census["split"] == "fairness", "validation", census["split"])  # Eq. 17's rows too
-size = {"runs": 2, "members": 3} if profile == "smoke" else {"runs": 3, "members": 10}
 
 
 def ensemble_with(penalty: float) -> fairens.Predictions:
@@ -90,11 +85,9 @@ def ensemble_with(penalty: float) -> fairens.Predictions:
         sensitive_features=census["sex"],
         split=split,
         name=f"Adult, penalty {penalty}",
-        seed=seed,
-        scheduler=scheduler,
-        **size,
+        **lesson.size(runs=3, members=10),
     )
-    return replace(trained, combine=combine or "mean")
+    return replace(trained, combine=combine)
 
 
 plain, penalised = ensemble_with(0), ensemble_with(4)

@@ -16,11 +16,7 @@
 # - **Running time** is about 10 seconds. The lender and its prices are invented. The people are
 #   real (UCI Adult, 1994), and their scores are stored ones, from an ensemble of ten networks.
 
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
 # %% tags=["parameters"]
-profile = "quick"  # every profile does the same here
 miss_cost = 3.0  # of refusing a qualified person, where a bad loan costs 1
 budget = 0.2  # the largest share of applicants who can get an offer
 min_ratio = 0.8  # women's rate of offers ÷ men's, and the reverse, must reach this
@@ -38,7 +34,7 @@ import fairens
 from fairens.datasets import adult
 from fairens.lesson import example_file, feedback, say, show, start, style
 
-lesson = start(globals(), "deployment")
+lesson = start("deployment")
 
 # %% [markdown]
 # ## The applicants
@@ -374,7 +370,7 @@ summary, rates = unasked.explain().summary, unasked.explain().rates
 name = f"raised budget, ratio, {'no harm, ' if unasked.no_harm else ''}blind with a proxy"
 share = np.average(rates["pr_after"], weights=rates["n"])
 ledger.loc[name] = [summary["cost_after"], share, *rates["pr_after"], *rates["tpr_after"]]
-lesson.table("ledger", ledger, headline="cost", by=["rule"])
+lesson.table("ledger", ledger)
 
 # %% [markdown]
 # The program cannot say. It has told us what each wish costs, which wishes cannot be had together,

@@ -17,17 +17,13 @@
 # - **Running time** is about a minute on two cores the first time, once the members of notebook 01
 #   are trained. The results for pretrained networks are stored.
 
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-runs = None  # how many times each recipe is followed; None means three
-members = None  # how many members a recipe has; None means ten, or five if they are pretrained
-image_size = 64  # the side of the images that a pretrained network sees, in pixels
-scheduler = ""  # the address of a Dask scheduler to train on
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, or pretrained to redo the stored results
 seed = 0  # another number trains other members
-backbone = ""  # redo them with another convolutional network, such as "timm/resnet50.a1_in1k"
+runs = None  # how many times each recipe is followed, in place of three
+members = None  # how many members a recipe has, in place of ten, or of five if pretrained
+image_size = 64  # the side of the images that a pretrained network sees, in pixels
+backbone = ""  # redo the stored results with another network, such as "timm/resnet50.a1_in1k"
 
 # %%
 import warnings
@@ -47,13 +43,11 @@ from torch import nn
 
 import fairens
 from fairens import LabelPostProcessor, Predictions, ScorePostProcessor
-from fairens.datasets import eigenfaces, ham10000, published, utkface
+from fairens.datasets import ham10000, published, utkface
 from fairens.lesson import feedback, say, show, start, style, wording
 from fairens.training import pretrained
 
-lesson = start(globals(), "recipes")
-is_smoke = profile == "smoke"  # just enough to try every cell
-n_runs, n_members = runs or (2 if is_smoke else 3), members or (4 if is_smoke else 10)
+lesson = start("recipes", profile, seed=seed, runs=runs, members=members)
 
 # %% [markdown]
 # ## Eight recipes
@@ -61,50 +55,25 @@ n_runs, n_members = runs or (2 if is_smoke else 3), members or (4 if is_smoke el
 # The task is that of notebook 01: guess from a face's 96 numbers whether it is old, and compare
 # men with women. We follow each recipe three times, with the settings that we first wrote down.
 #
-# **Seeds.** These are the lines of notebook 01, so their members come from the cache.
-
-
-# %%
-def network(n_features: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Linear(n_features, 128),
-        nn.ReLU(),
-        nn.Linear(128, 128),
-        nn.ReLU(),
-        nn.Linear(128, 2),
-    )
-
-
-def learn(model: nn.Module, X: np.ndarray, y: np.ndarray, epochs: int = 10) -> nn.Module:
-    X, y = torch.tensor(X), torch.tensor(y).long()
-    optimiser = torch.optim.Adam(model.parameters(), lr=0.003, fused=True)
-    for _ in range(epochs):
-        for batch in torch.randperm(len(X)).split(256):
-            loss = nn.functional.cross_entropy(model(X[batch]), y[batch])
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-    return model.eval()
-
-
-def fit(X: np.ndarray, y: np.ndarray) -> nn.Module:
-    return learn(network(X.shape[1]), X, y)
-
+# **Seeds.** We take the data, the network, the loop and the trained members from notebook 01, as
+# you last saved it.
 
 # %%
-every = 16 if is_smoke else 1
-inputs, faces = (table[::every].reset_index(drop=True) for table in eigenfaces.features())
-X = inputs.to_numpy()
+first = lesson.notebook_01()
+X, faces, network, learn = first.X, first.faces, first.network, first.learn
+
+of_age = first.of_age
+chosen_runs = of_age.probabilities if runs else of_age.probabilities[:3]
+seeds = replace(of_age, probabilities=chosen_runs, attributes=of_age.attributes[["gender"]])
+n_members = seeds.n_members
 
 
-def follow(fit: Callable, name: str, size: int = n_members) -> Predictions:
+def follow(fit: Callable, name: str, members: int = n_members) -> Predictions:
     return fairens.train(
         fit, X, faces["age"], sensitive_features=faces[["gender"]], split=faces["split"],
-        runs=n_runs, members=size, seed=seed, scheduler=scheduler, name=name,
+        runs=seeds.n_runs, members=members, seed=seed, name=name,
     )  # fmt: skip
 
-
-seeds = follow(fit, "seeds")
 
 # %% [markdown]
 # **Dropout passes.** Train one network with dropout, and leave the dropout on. Each pass over the
@@ -113,14 +82,15 @@ seeds = follow(fit, "seeds")
 
 
 # %%
-class AlwaysDropout(nn.Module):
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return nn.functional.dropout(x, 0.5, training=True)
+def drop_out(layer: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    return nn.functional.dropout(inputs[0], 0.5, training=True)
 
 
 def dropout_passes(X: np.ndarray, y: np.ndarray) -> list[nn.Module]:
-    plain = network(X.shape[1])
-    model = nn.Sequential(*plain[:2], AlwaysDropout(), *plain[2:4], AlwaysDropout(), plain[4])
+    model = network(X.shape[1])
+    linear_layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
+    for layer in linear_layers[1:]:
+        layer.register_forward_pre_hook(drop_out)  # silences half of what goes into the layer
     return [learn(model, X, y)] * n_members
 
 
@@ -170,8 +140,8 @@ with_members = {
     "fine-tunes": follow(fine_tunes, "fine-tunes"),
     "forest": follow(trees, "forest"),
 }
-souped = follow(lambda X, y: soup(fine_tunes(X, y)), "soup", size=1)  # same seeds, same fine-tunes
-logistic = follow(no_seed, "logistic regression", size=1)
+souped = follow(lambda X, y: soup(fine_tunes(X, y)), "soup", members=1)  # the same fine-tunes
+logistic = follow(no_seed, "logistic regression", members=1)
 
 # %% [markdown]
 # **A distilled network** learns to copy an ensemble. We show it the faces that are in neither the
@@ -179,29 +149,22 @@ logistic = follow(no_seed, "logistic regression", size=1)
 
 
 # %%
-def distil(X: np.ndarray, teacher: np.ndarray) -> nn.Module:
-    X, teacher, student = torch.tensor(X), torch.tensor(teacher).float(), network(X.shape[1])
-    optimiser = torch.optim.Adam(student.parameters(), lr=0.003, fused=True)
-    for batch in (batch for _ in range(10) for batch in torch.randperm(len(X)).split(256)):
-        optimiser.zero_grad()
-        nn.functional.cross_entropy(student(X[batch]), teacher[batch]).backward()
-        optimiser.step()
-    return student
-
-
 @torch.no_grad()
-def alone(models: list[nn.Module], X: np.ndarray, like: Predictions) -> Predictions:
-    """What one network for each run says of the rows that are in `like`."""
-    batches = torch.tensor(X[like.attributes.index]).split(1024)
+def alone(models: list[nn.Module], inputs: np.ndarray, like: Predictions) -> Predictions:
+    """An ensemble of one network for each run, from the inputs of the rows that are in `like`."""
+    batches = torch.tensor(inputs).split(1024)
     scores = [torch.cat([model(batch) for batch in batches]).softmax(dim=1) for model in models]
     return replace(like, probabilities=np.array(scores)[:, None])
 
 
 # %%
-spare = seeds.take(seeds.split != "fairface")
+held_out = X[faces["split"] != "train"]
+is_spare = seeds.split != "fairface"
+teachers = seeds.take(is_spare).ensemble().astype(np.float32)  # (run, row, class)
+
 torch.manual_seed(seed)
-students = [distil(X[spare.attributes.index], teacher) for teacher in spare.ensemble()]
-distilled = alone(students, X, like=seeds)
+students = [learn(network(X.shape[1]), held_out[is_spare], teacher) for teacher in teachers]
+distilled = alone(students, held_out, like=seeds)
 
 # %% [markdown]
 # ## What each recipe does
@@ -225,8 +188,8 @@ def one_of(rows: Predictions) -> Predictions:
 def move(members: Predictions, result: Predictions) -> pd.DataFrame:
     table = fairens.compare(one_of(members), result)
     table = table.rename(columns={"first": "member", "second": "result"})
-    kept = ["attribute", "metric", "advantaged", "class", "member", "result", "change"]
-    return table.query("metric != 'aod'")[[*kept, "low", "high"]]
+    columns = ["attribute", "metric", "advantaged", "class", "member", "result", "change"]
+    return table.query("metric != 'aod'")[[*columns, "low", "high"]]
 
 
 def stacked(tables: dict[str, pd.DataFrame], name: str) -> pd.DataFrame:
@@ -539,15 +502,16 @@ def fine_tune(block: nn.Module, width: int, X: np.ndarray, y: np.ndarray) -> nn.
 def adapt(pixels: np.ndarray, table: pd.DataFrame, target: str) -> dict[str, tuple]:
     """For each recipe, its members and its result."""
     block, activations, features, folder = pretrained.freeze(network_name, pixels)
-    train = partial(
-        fairens.train, y=table[target], sensitive_features=table.drop(columns=[target, "split"]),
-        split=table["split"], members=members or (2 if is_smoke else 5), seed=seed,
-        scheduler=scheduler,
-    )  # fmt: skip
-    linear, hidden = (train(head, features, runs=n_runs) for head in (linear_head, hidden_head))
-    kept, tune = folder / f"seed{seed}", partial(fine_tune, block, features.shape[1])
-    tuned = train(tune, activations, runs=runs or 1, keep=kept, name=f"fine_tune for {target}")
-    blend = alone([soup(run) for run in fairens.load_members(kept)], activations, like=tuned)
+    groups = table.drop(columns=[target, "split"])
+    train = partial(fairens.train, y=table[target], sensitive_features=groups, split=table["split"])
+    linear = train(linear_head, features, **lesson.size(runs=3, members=5))
+    hidden = train(hidden_head, features, **lesson.size(runs=3, members=5))
+
+    tune, weights = partial(fine_tune, block, features.shape[1]), folder / f"seed{seed}"
+    name = f"fine_tune for {target}"
+    tuned = train(tune, activations, keep=weights, name=name, **lesson.size(runs=1, members=5))
+    soups = [soup(run) for run in fairens.load_members(weights)]
+    blend = alone(soups, activations[table["split"] != "train"], like=tuned)
     averaged = {"linear heads": linear, "hidden-layer heads": hidden, "fine-tunes": tuned}
     return {name: (rows, rows) for name, rows in averaged.items()} | {"soup": (tuned, blend)}
 
@@ -564,8 +528,8 @@ def on_faces() -> dict[str, tuple]:
 def on_lesions() -> dict[str, tuple]:
     data = ham10000.load(image_size, grey=False)
     lesions = data.people[data.table["split"] != "train"].to_numpy()
-    found = adapt(data.inputs, data.table, "diagnosis")
-    return {name: [replace(rows, clusters=lesions) for rows in two] for name, two in found.items()}
+    recipes = adapt(data.inputs, data.table, "diagnosis").items()
+    return {name: [replace(rows, clusters=lesions) for rows in pair] for name, pair in recipes}
 
 
 # %% [markdown]
@@ -625,17 +589,19 @@ def all_three_problems() -> dict[str, pd.DataFrame]:
     seven = on_lesions()
     two = {name: [as_malignant(rows) for rows in pair] for name, pair in seven.items()}
     problems = {"old face": on_faces(), "malignant lesion": two, "seven diagnoses": seven}
-    labels = {problem: pd.Series(found["soup"][0].labels) for problem, found in problems.items()}
-    constant = [y.value_counts(normalize=True).max() for y in labels.values()]
-    setting = {"problem": list(problems), "constant": constant, "backbone": network_name}
+
+    moved, constant = {}, []
     with warnings.catch_warnings(action="ignore", category=fairens.Note):  # of the rare diagnoses
-        each = {p: {r: move(*pair) for r, pair in found.items()} for p, found in problems.items()}
+        for problem, recipes in problems.items():
+            by_recipe = {recipe: move(*pair) for recipe, pair in recipes.items()}
+            moved[problem] = stacked(by_recipe, "recipe")
+            labels = recipes["soup"][0].labels
+            constant.append(np.bincount(labels).max() / len(labels))
         diagnoses = pd.concat([repair(seven["fine-tunes"][0], by) for by in ("sex", "age")])
-    return {
-        "setting": pd.DataFrame(setting | {"pixels": image_size, "seed": seed}),
-        "adapted": stacked({p: stacked(found, "recipe") for p, found in each.items()}, "problem"),
-        "diagnoses": diagnoses,
-    }
+
+    setting = pd.DataFrame({"problem": list(problems), "constant": constant})
+    setting = setting.assign(backbone=network_name, pixels=image_size, seed=seed)
+    return {"setting": setting, "adapted": stacked(moved, "problem"), "diagnoses": diagnoses}
 
 
 # %%
@@ -645,7 +611,7 @@ if is_stored:
 else:
     tables = all_three_problems()
     for name, table in tables.items():
-        replace(lesson, study="pretrained").table(name, table, shown=False)
+        lesson.saving_to("pretrained").table(name, table, shown=False)
 
 # %% [markdown]
 # ### What the recipes do there
@@ -793,17 +759,17 @@ feedback(answer, leaves_a_third, hint, shape=(), within=(0, 1000))
 
 # %% tags=["solution"]
 # Set `answer` to a list of two networks.
-original = network(X.shape[1])
+original = nn.Sequential(nn.Linear(X.shape[1], 128), nn.ReLU(), nn.Linear(128, 2))
 shuffled, order = deepcopy(original), torch.randperm(128)
-shuffled[2].load_state_dict({name: w[order] for name, w in original[2].state_dict().items()})
-shuffled[4].weight.data = original[4].weight.data[:, order]
+shuffled[0].load_state_dict({name: w[order] for name, w in original[0].state_dict().items()})
+shuffled[2].weight.data = original[2].weight.data[:, order]
 answer = [original, shuffled]
 
 
 # %%
 def spoil_the_soup(two: list[nn.Module]) -> bool:
-    first, second, blend = (model(torch.tensor(X[:100])) for model in [*two, soup(two)])
-    return torch.allclose(first, second, atol=1e-4) and not torch.allclose(first, blend, atol=1e-3)
+    one, other, blend = (model(torch.tensor(X[:100])) for model in [*two, soup(two)])
+    return torch.allclose(one, other, atol=1e-4) and not torch.allclose(one, blend, atol=1e-3)
 
 
 hint = "Shuffle the units of one layer, and the weights that read them in the next."

@@ -30,7 +30,7 @@ import fairens
 from fairens.datasets import eigenfaces
 from fairens.lesson import feedback, show, start, style
 
-lesson = start(globals(), "lab1")
+lesson = start("lab1", profile, seed=seed)
 
 # %% [markdown]
 # ## Your colleague's ensemble
@@ -40,7 +40,7 @@ lesson = start(globals(), "lab1")
 # *final* ones, FairFace's test set, are for Task 3, once you have made up your mind.
 
 # %%
-inputs, people = (table[:: 16 if profile == "smoke" else 1] for table in eigenfaces.features())
+inputs, people = map(lesson.thinned, eigenfaces.features())
 parts = {"train": "train", "validation": "practice", "fairness": "practice", "fairface": "final"}
 split = people["split"].map(parts)
 X = torch.tensor(inputs.to_numpy())
@@ -69,9 +69,8 @@ def fit(
 
 # %%
 def ensemble(fit: Callable, rows: str = "practice") -> fairens.Predictions:
-    members = 2 if profile == "smoke" else 10
-    options = {"sensitive_features": people["gender"], "split": split, "seed": seed}
-    return fairens.train(fit, X, people["age"], members=members, **options).only(rows)
+    options = {"sensitive_features": people["gender"], "split": split, **lesson.size(members=10)}
+    return fairens.train(fit, X, people["age"], **options).only(rows)
 
 
 def effect(predictions: fairens.Predictions) -> pd.DataFrame:

@@ -27,7 +27,7 @@ import fairens
 from fairens.datasets import fashion_mnist
 from fairens.lesson import feedback, show, start, style
 
-lesson = start(globals(), "lab2")
+lesson = start("lab2", profile, seed=seed)
 
 # %% [markdown]
 # ## The bench
@@ -66,9 +66,8 @@ def fit(X: torch.Tensor, y: np.ndarray) -> nn.Module:
 
 def train(images: np.ndarray, rows: pd.DataFrame) -> fairens.Predictions:
     X = nn.functional.avg_pool2d(torch.as_tensor(images), 2)  # 14 × 14 is enough, and quick
-    runs, members = (2, 2) if profile == "smoke" else (3, 10)
-    options = {"sensitive_features": rows["group"], "split": rows["split"], "seed": seed}
-    return fairens.train(fit, X, rows["garment"], runs=runs, members=members, **options)
+    options = {"sensitive_features": rows["group"], "split": rows["split"]}
+    return fairens.train(fit, X, rows["garment"], **options, **lesson.size(runs=3, members=10))
 
 
 untreated = train(images, rows)

@@ -14,7 +14,6 @@
 #   15, 20, 25 and 40 marks.
 
 # %% tags=["parameters"]
-profile = "quick"  # every profile does the same here
 seed = 0  # another seed splits the people differently
 
 # %%
@@ -26,7 +25,7 @@ import pandas as pd
 import fairens
 from fairens.lesson import example_file, feedback, say, show, start
 
-lesson = start(globals(), "lab3")
+lesson = start("lab3")
 
 # %% [markdown]
 # We set half of the people aside, as *next year's* applicants. Fit nothing on them.
