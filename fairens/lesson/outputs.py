@@ -26,7 +26,8 @@ def show(result: Any, description: str = "figure") -> None:
     if isinstance(result, pd.DataFrame):
         display(_table_bundle(result), raw=True)
     else:
-        bundle = picture_bundle(result if isinstance(result, bytes) else png(result), description)
+        picture = result if isinstance(result, bytes) else saving.render(result)
+        bundle = picture_bundle(picture, description)
         display(bundle, metadata={"image/png": {"alt": description}}, raw=True)
 
 

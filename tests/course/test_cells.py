@@ -1,4 +1,4 @@
-"""A cell means the same whenever it is run, and works without the solutions.
+"""A cell means the same whenever it is run, and needs nothing that a reader cannot see.
 
 The names that cells pass to one another are checked in every run of the tests. Set FAIRENS_TWICE=1
 to run each notebook too, and then each of its cells again, from the last to the first.
@@ -9,13 +9,13 @@ import builtins
 import os
 import symtable
 from collections import Counter
-from copy import deepcopy
 
+import nbclient
 import pytest
 from nbformat import v4
 
-from fairens.command.run import pairs, parameters, student
-from fairens.command.run.kernels import Job, execute
+from fairens import pairs
+from fairens.command.run import student
 from fairens.paths import bundled
 
 SCRIPTS = sorted([*bundled("notebooks").glob("*.py"), *bundled("notebooks").glob("labs/*.py")])
@@ -30,6 +30,10 @@ def code_cells(script):
 
 def is_solution(cell):
     return "solution" in cell.metadata.get("tags", [])
+
+
+def is_parameters(cell):
+    return "parameters" in cell.metadata.get("tags", [])
 
 
 def globals_in(scope, only_functions):
@@ -102,10 +106,29 @@ def test_the_ways_in_which_cells_interfere_are_found(sources, expected):
 
 @each_notebook
 def test_a_name_that_passes_between_cells_is_set_in_one_of_them(script):
-    cells = code_cells(script)
-    filled_in = {name for name in parameters.defaults(pairs.read(script))
-                 if any(f"{name} = {name} or " in cell.source for cell in cells)}  # fmt: skip
-    assert unsteady(cell.source for cell in cells) - filled_in - {"answer"} == set()
+    assert unsteady(cell.source for cell in code_cells(script)) - {"answer"} == set()
+
+
+@each_notebook
+def test_a_lesson_opens_with_a_few_parameters_and_one_call(script):
+    settings, opening, *rest = code_cells(script)
+    assert is_parameters(settings) and not any(map(is_parameters, rest))
+    assert len(names(settings.source)[0]) <= 8
+    assert "lesson = start(" in opening.source
+    assert not [cell.source for cell in [opening, *rest] if "smoke" in cell.source]
+
+
+@each_notebook
+def test_a_visible_cell_uses_nothing_that_a_folded_one_defines(script):
+    folded, used = set(), set()
+    for cell in code_cells(script):
+        sets, takes, later = names(cell.source)
+        if cell.metadata.get("jupyter", {}).get("source_hidden"):
+            folded |= sets
+        else:
+            used |= (takes | later - sets) & folded
+            folded -= sets
+    assert used == set()
 
 
 @each_notebook
@@ -140,16 +163,16 @@ def shown(cell):
 
 @pytest.mark.skipif(not os.environ.get("FAIRENS_TWICE"), reason="slow: set FAIRENS_TWICE=1")
 @each_notebook
-def test_every_cell_shows_the_same_when_it_is_run_again(script, tmp_path):
+def test_every_cell_shows_the_same_when_it_is_run_again(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRENS_FIGURES", str(tmp_path))
     cells = code_cells(script)
+    cells[0].source = cells[0].source.replace('"quick"', '"smoke"')
     again = []
     for n, cell in reversed(list(enumerate(cells))):
-        if not (student.is_check(cell) or parameters.holds_parameters(cell)):
+        if not (student.is_check(cell) or is_parameters(cell)):
             is_checked = n + 1 < len(cells) and student.is_check(cells[n + 1])
             again += [n, n + 1] if is_checked else [n]
     notebook = v4.new_notebook(cells=[*cells, *(v4.new_code_cell(cells[n].source) for n in again)])
-    job = Job(script.stem, deepcopy(notebook), {"profile": "smoke"})
-    [ran] = execute([job], {"FAIRENS_FIGURES": str(tmp_path)})
-    ran = pairs.without_injected(ran.cells)
+    ran = nbclient.execute(notebook).cells
     second = zip(again, ran[len(cells) :], strict=True)
     assert [cell.source[:70] for n, cell in second if shown(cell) != shown(ran[n])] == []

@@ -1,5 +1,7 @@
 """What notebooks show and save: claims are marked, and users' text stays text."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ from PIL import Image
 
 from fairens.errors import InputError
 from fairens.files import atomic, safe_name
-from fairens.lesson import Lesson, feedback, findings, say, sliders
+from fairens.lesson import Lesson, feedback, findings, say, sliders, start
 from fairens.lesson import outputs as module
 from fairens.plots import benefits, saving, style, thresholds
 
@@ -31,11 +33,29 @@ def test_a_claim_that_is_not_plainly_true_is_marked_and_never_raises(shown, hold
     assert [output["text/plain"] for output in shown] == ["✗ Not so in this run: Pigs fly."]
 
 
-def test_only_the_default_run_writes_to_figures(shown, tmp_path, monkeypatch):
-    (tmp_path / "notebooks").mkdir()
-    monkeypatch.chdir(tmp_path / "notebooks")
-    assert Lesson("adult").folder == tmp_path / "figures" / "adult"
-    assert Lesson("adult", defaults=False).folder == tmp_path / "runs/quick/figures/adult"
+@pytest.mark.parametrize("place", ["", "notebooks", "notebooks/labs"])
+def test_a_page_saves_under_runs_and_says_so_once(shown, tmp_path, monkeypatch, place):
+    (tmp_path / "notebooks/labs").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / place)
+    lesson = start("adult")
+    for name in ("gaps", "rates"):
+        lesson.table(name, pd.DataFrame({"gap": [0.1]}), shown=False)
+    [said] = shown
+    named = Path(said["text/plain"].removeprefix("Results are saved in ")).resolve()
+    assert named == tmp_path / "runs/quick/figures/adult"
+    assert set(tmp_path.rglob("*.csv")) == {named / "gaps.csv", named / "rates.csv"}
+
+
+@pytest.mark.parametrize(
+    ("given", "size"),
+    [
+        ({}, {"runs": 5, "members": 10, "seed": 0}),
+        ({"profile": "smoke", "seed": 3}, {"runs": 2, "members": 4, "seed": 3}),
+        ({"profile": "smoke", "runs": [7], "members": 6}, {"runs": [7], "members": 6, "seed": 0}),
+    ],
+)
+def test_the_parameters_override_the_size_that_a_page_asks_for(given, size):
+    assert start("adult", **given).size(runs=5, members=10) == size
 
 
 def test_users_text_stays_text(shown, tmp_path, monkeypatch):
@@ -44,6 +64,7 @@ def test_users_text_stays_text(shown, tmp_path, monkeypatch):
     figure, [[ax]] = style.panels()
     for name in HOSTILE:
         ax.plot([0, 1], label=style.legend_label(name))
+    monkeypatch.setenv("FAIRENS_FIGURES", str(tmp_path / "figures"))
     lesson = Lesson("../x")
     lesson.figure("../y", style.finish(figure, legend=ax), table)
     lesson.table("gaps", table)
@@ -111,7 +132,8 @@ def test_feedback_checks_the_form_and_then_the_idea(shown, answer, is_right, for
     assert bool(went_on) == (said == "✓ Right.")
 
 
-def test_a_figure_of_pyplot_or_seaborn_is_shown_once_in_the_shared_look(shown):
+def test_a_figure_of_pyplot_or_seaborn_is_shown_once_in_the_shared_look(shown, monkeypatch):
+    monkeypatch.setenv("FAIRENS_FIGURES", ".")
     table = pd.DataFrame({"x": [1, 2], "y": [3, 4], "group": ["a", "b"]})
     ax = seaborn.lineplot(table, x="x", y="y", hue="group")
     Lesson("adult").figure("axes", ax, table)
@@ -142,12 +164,10 @@ def test_a_readers_colours_font_and_title_reach_a_figure_of_the_package(shown, r
         style.recolour(ensembles="red")
 
 
-@pytest.mark.parametrize("way", ["parameter", "flag"])
-def test_one_setting_gives_the_saved_figure_its_width(shown, monkeypatch, way):
+def test_one_setting_gives_the_saved_figure_its_width(shown, monkeypatch):
     monkeypatch.setenv("FAIRENS_FORMATS", "pdf")
-    if way == "flag":
-        monkeypatch.setenv("FAIRENS_FIGURE_WIDTH", "3.25")
-    lesson = Lesson.of("adult", {"figure_width": 3.25 if way == "parameter" else None})
+    monkeypatch.setenv("FAIRENS_FIGURE_WIDTH", "3.25")
+    lesson = start("adult")
     lesson.figure("wide", style.panels(1, 4)[0], pd.DataFrame({"x": [1]}))
     assert Image.open(lesson.folder / "wide.png").width == 3.25 * 300
     assert b"/MediaBox [ 0 0 234 " in (lesson.folder / "wide.pdf").read_bytes()
@@ -156,7 +176,7 @@ def test_one_setting_gives_the_saved_figure_its_width(shown, monkeypatch, way):
 @pytest.mark.parametrize("width", [85, 0, "wide", True])
 def test_a_width_that_is_not_in_inches_is_refused(width):
     with pytest.raises(InputError, match="inches"):
-        Lesson.of("adult", {"figure_width": width})
+        saving.checked_width(width)
 
 
 def test_a_redrawn_figure_keeps_its_panel_where_the_first_had_it():

@@ -1,16 +1,19 @@
-"""The embedded faces, and the one ensemble that notebooks 01, 02 and 04 share."""
+"""The embedded faces, and the one ensemble that notebooks 01, 02, 04 and 10 share."""
 
+import os
 import runpy
+import shutil
 
+import jupytext
 import numpy as np
 import pandas as pd
 import pytest
+from nbformat import v4
 
-from fairens import studies
 from fairens.command.cli import main
-from fairens.command.run.batch import Request
 from fairens.datasets import eigenfaces
 from fairens.errors import InputError
+from fairens.lesson import start
 
 
 def test_the_rows_are_those_that_the_readme_describes():
@@ -42,24 +45,61 @@ def test_the_file_can_be_rebuilt(shared, root, tmp_path, monkeypatch):
         assert (again["eighths"] == stored["eighths"]).mean() > 0.999
 
 
-def test_the_study_is_the_very_members_that_notebook_01_trains(root, tmp_path, monkeypatch):
-    monkeypatch.chdir(root)
-    monkeypatch.setenv("FAIRENS_CACHE", str(tmp_path / "cache"))
-    assert main(["run", "01_disparate_benefits", "--profile", "smoke", "--out", str(tmp_path)]) == 0
-    trained = set(tmp_path.glob("cache/members/**/*.npz"))
-    study = studies.load("eigenfaces", "smoke")
-    assert set(tmp_path.glob("cache/members/**/*.npz")) == trained
-
-    saved = pd.read_csv(tmp_path / "figures/eigenfaces/summary.csv")
-    on_page = saved.query("metric == 'accuracy'").drop_duplicates("target")["ensemble"]
-    tests = [target.only("fairface") for target in study]
-    ours = [np.mean(test.ensemble().argmax(axis=2) == test.labels) for test in tests]
-    np.testing.assert_allclose(on_page, ours, atol=1e-6)
+FIRST = "01_disparate_benefits"
 
 
-def test_a_number_also_runs_its_sequels_and_adult(root, monkeypatch):
-    monkeypatch.chdir(root)
-    sources = Request(["04"]).sources()
-    assert list(sources) == ["04_mitigation", "04b_fair_by_construction", "04_mitigation_on_adult"]
-    assert list(Request(["4b"]).sources()) == ["04b_fair_by_construction"]
-    assert list(Request(["02"], given={"study": "faces"}).sources()) == ["02_predictive_diversity"]
+@pytest.fixture
+def notebooks(root, tmp_path, monkeypatch):
+    """A reader's own copy of the notebooks."""
+    folder = tmp_path / "notebooks"
+    shutil.copytree(root / "notebooks", folder, ignore=shutil.ignore_patterns("*.ipynb", "labs"))
+    monkeypatch.chdir(tmp_path)
+    return folder
+
+
+def edit(notebook):
+    """Put a class in a new cell, and build from it a network that leans towards "old"."""
+    place = next(n for n, cell in enumerate(notebook.cells) if "def network" in cell.source)
+    layer = "class Leaning(nn.Module):\n    def forward(self, x):\n"
+    layer += "        return x if self.training else x + torch.tensor([0.0, 1.5])"
+    cell = notebook.cells[place]
+    assert "nn.Linear(128, 2)," in cell.source
+    cell.source = cell.source.replace("nn.Linear(128, 2),", "nn.Linear(128, 2), Leaning(),")
+    notebook.cells.insert(place, v4.new_code_cell(f"%%time\n{layer}"))
+    return notebook
+
+
+def test_an_edit_to_01_reaches_the_later_notebooks_whichever_runs_first(notebooks, tmp_path):
+    stock = start("eigenfaces", "smoke").notebook_01().of_age.only("fairface")
+    script = notebooks / f"{FIRST}.py"
+    jupytext.write(edit(jupytext.read(script)), script)
+    later_first = ["10", "04_mitigation", "02", FIRST]
+    assert main(["run", *later_first, "--profile", "smoke", "--out", "out"]) == 0
+
+    def first(table, query, column):
+        return pd.read_csv(tmp_path / f"out/figures/{table}.csv").query(query)[column].iloc[0]
+
+    in_01 = first("eigenfaces/summary", "metric == 'accuracy'", "ensemble")
+    in_04 = first("eigenfaces/repairs", "model == 'ensemble' and rule == 'none'", "performance")
+    in_10 = first("recipes/moves", "recipe == 'seeds' and metric == 'accuracy'", "result")
+    assert in_01 == pytest.approx(in_04, abs=1e-5) == in_10
+    assert in_01 != pytest.approx(np.mean(stock.ensemble().argmax(2) == stock.labels), abs=0.005)
+
+    gain = first("eigenfaces/summary", "metric == 'accuracy'", "change")
+    of_age = "target == 'age' and attribute == 'gender'"
+    in_02 = pd.read_csv(tmp_path / "out/figures/eigenfaces/diversity.csv").query(of_age)
+    assert np.average(in_02["gain"], weights=in_02["n"]) == pytest.approx(gain, abs=1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".py", ".ipynb"])
+def test_jupyterlab_sees_an_edit_to_either_file_of_01(notebooks, monkeypatch, suffix):
+    monkeypatch.chdir(notebooks)
+    stock = jupytext.read(f"{FIRST}.py")
+    for each in (".py", ".ipynb"):
+        jupytext.write(stock, FIRST + each)
+        os.utime(FIRST + each, (0, 0))
+    jupytext.write(edit(stock), FIRST + suffix)
+    page = start("eigenfaces", "smoke", runs=1, members=2).notebook_01()
+    assert isinstance(page.network(96)[-1], page.Leaning)
+    assert page.of_age.probabilities.shape[:2] == (1, 2)
+    assert not list(notebooks.parent.glob("runs"))

@@ -1,7 +1,5 @@
 """Notebooks 01b and 02 run to their end on whatever a reader puts in place of the study."""
 
-import ast
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +14,8 @@ from fairens.errors import InputError, Note
 from fairens.lesson import findings, start
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
-LOAD = "mine = None  # or your own Predictions"
+# Where each notebook turns to its study.
+TURNS = {"01b": "predictions = lesson.predictions", "02": "lesson.describe()"}
 ROWS = 400
 
 
@@ -78,12 +77,14 @@ def notebook(request, tmp_path_factory):
     end = next(i for i, cell in enumerate(cells) if "## Exercises" in cell.source)
     code = [cell.source for cell in cells[:end] if cell.cell_type == "code"]
     code = [source.replace('profile = "quick"', 'profile = "smoke"') for source in code]
-    before, names = code.index(LOAD), {"__name__": "__main__"}
+    before = next(n for n, source in enumerate(code) if TURNS[request.param] in source)
+    names = {"__name__": "__main__"}
 
     def run(predictions):
-        folder, page = tmp_path_factory.mktemp("figures"), names | {"mine": predictions}
+        folder = tmp_path_factory.mktemp("figures")
+        page = names | {"lesson": start("adult", "smoke", study=predictions)}
         patch.setenv("FAIRENS_FIGURES", str(folder))
-        exec("\n".join(code[before + 1 :]), page)
+        exec("\n".join(code[before:]), page)
         assert [path.name for path in folder.iterdir()] == ["own"]
         return {path.stem: pd.read_csv(path) for path in folder.glob("*/*.csv")}
 
@@ -144,28 +145,19 @@ def test_agreement_with_the_paper_leaves_accuracy_out():
     assert "3 gaps" in sentence and "is 0.76" in sentence and "same sign in 2" in sentence
 
 
-def parameters(**given):
-    return {"profile": "smoke", "study": "", "reading": "", "scheduler": ""} | given
+def test_a_file_of_predictions_becomes_the_study(tmp_path):
+    table = pd.DataFrame({"y": [0, 1, 0, 1], "g": list("aabb"), "score": [0.1, 0.9, 0.6, 0.4]})
+    table.to_csv(tmp_path / "mine.csv", index=False)
+    flags = "--label y --group g --members score"
+    lesson = start("adult", study=str(tmp_path / "mine.csv"), reading=flags)
+    assert (lesson.folder.name, lesson.study) == ("mine", "")
+    assert lesson.predictions[0].ensemble_decisions()[0, :, 1].tolist() == [0, 1, 1, 0]
 
 
-def test_a_file_is_read_at_the_notebooks_threshold(tmp_path):
-    table = pd.DataFrame({"y": [0, 1, 0, 1], "g": list("aabb"), "decile": [1, 9, 5, 4]})
-    table.to_csv(tmp_path / "points.csv", index=False)
-    flags = "--label y --group g --members decile"
-    given = parameters(study=str(tmp_path / "points.csv"), reading=flags, threshold=4.5, seed=1)
-    (found,) = start(given, "adult").predictions
-    assert found.ensemble_decisions()[0, :, 1].tolist() == [0, 1, 1, 0]
-
-
-def test_a_table_of_features_becomes_a_study(tmp_path):
-    rows = simulated()
-    table = rows.attributes.assign(x=rows.probabilities[0, 0, :, 1], hired=rows.labels)
-    table.to_csv(tmp_path / "people.csv", index=False)
-    given = {"feature_table": str(tmp_path / "people.csv"), "targets": "hired"}
-    lesson = start(parameters(**given, attributes="region", combine="vote"), "adult")
-    (found,) = lesson.predictions
-    assert (found.target, list(found.attributes), found.combine) == ("hired", ["region"], "vote")
-    assert not lesson.defaults
+def test_a_saved_file_keeps_its_own_threshold(tmp_path):
+    simulated(threshold=0.3, combine="logit").save(tmp_path / "mine.npz")
+    (mine,) = start("adult", study=str(tmp_path / "mine.npz")).predictions
+    assert (mine.threshold, mine.combine) == (0.3, "logit")
 
 
 @pytest.fixture
@@ -181,26 +173,13 @@ def loans(tmp_path, monkeypatch):
     table.to_csv("loans.csv", index=False)
 
 
-def test_a_tables_fault_shows_early_with_options_that_mend_it(loans):
-    given = parameters(feature_table="loans.csv", targets="outcome", attributes="sex,age")
-    options = {}
-    for _ in range(3):  # the groups' blanks, the ages' cuts, and which class is positive
-        try:
-            start(given | {"table_options": options}, "adult")
-        except InputError as refusal:
-            advice = re.findall(r"table_options=(\{.*?\})", str(refusal))
-            options |= next(ast.literal_eval(a.replace("...", "'approved'")) for a in advice)
-    assert options
-    assert start(given | {"table_options": options}, "adult").predictions[0].target == "outcome"
-
-
 def test_the_lines_that_01b_offers_for_ones_own_csv_work(loans):
     (path,) = NOTEBOOKS.glob("01b_*.py")
     cells = [cell.source for cell in jupytext.read(path).cells]
     offered = next(source for source in cells if "```python" in source).split("```")[1]
     page = {"__name__": "__main__", "pd": pd, "fairens": fairens}  # what 02 and 04 have too
     exec(offered.removeprefix("python"), page)
-    found = page["mine"]
+    (found,) = start("adult", study="mine.npz").predictions
     assert found.classes == ("denied", "approved")
     assert (found.ensemble().argmax(axis=2) == found.labels).mean() > 0.9
 
@@ -217,20 +196,23 @@ def test_a_study_is_described_with_the_accuracy_to_beat():
 
 
 def test_what_is_not_predictions_is_refused():
-    with pytest.raises(InputError, match="needs a Predictions"):
-        start(parameters(), "adult", np.zeros((3, 10)))
+    with pytest.raises(InputError, match="a name, a file or a Predictions"):
+        start("adult", study=np.zeros((3, 10)))
 
 
 @pytest.mark.parametrize(
-    ("usual", "given", "study"),
+    ("given", "study"),
     [
-        ("eigenfaces", {}, "eigenfaces"),
-        ("eigenfaces", {"targets": "income"}, "adult"),
-        ("eigenfaces", {"architectures": "tiny MLP"}, "adult"),
-        ("eigenfaces", {"profile": "faces", "targets": "age"}, "faces"),
-        ("adult", {"targets": "age,race"}, "eigenfaces"),
-        ("adult", {"study": "adult_multiclass"}, "adult_multiclass"),
+        ({"study": ""}, "eigenfaces"),
+        ({"study": "", "profile": "faces"}, "faces"),
+        ({"study": "adult", "profile": "faces"}, "adult"),
+        ({"profile": "faces"}, "eigenfaces"),  # a notebook with no parameter `study`
     ],
 )
-def test_the_parameters_choose_a_study_that_can_honour_them(usual, given, study):
-    assert start(parameters(**given), usual).study == study
+def test_the_study_is_the_one_named_or_else_that_of_the_profile(given, study):
+    assert start("eigenfaces", **given).study == study
+
+
+def test_options_that_the_study_would_ignore_are_refused():
+    with pytest.raises(InputError, match="edit notebook 01"):
+        start("eigenfaces", study="", options={"old_from": 40})

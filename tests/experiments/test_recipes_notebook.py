@@ -1,6 +1,5 @@
 """Notebook 10: its members, its stored results, and its pretrained study in miniature."""
 
-import ast
 import sys
 
 import miniatures
@@ -11,27 +10,11 @@ import torch
 
 from fairens import InputError
 from fairens.command.cli import main
-from fairens.command.run.batch import Request
 from fairens.datasets import published
 from fairens.training import pretrained
 
 BACKBONE = "timm/resnet18.a1_in1k"
 PIXELS = np.random.default_rng(0).integers(256, size=(5, 64, 64, 3), dtype=np.uint8)
-
-
-def test_the_seeds_are_trained_by_the_lines_of_notebook_01(root):
-    def functions(path):
-        tree = ast.parse((root / path).read_text("utf-8"))
-        return {ast.dump(node) for node in tree.body if isinstance(node, ast.FunctionDef)}
-
-    shared = functions("data/eigenfaces/network.py")
-    assert len(shared) == 3
-    assert shared <= functions("notebooks/10_averaging_or_noise.py")
-
-
-def test_the_profile_runs_this_notebook_alone(root, monkeypatch):
-    monkeypatch.chdir(root)
-    assert list(Request(profile="pretrained").sources()) == ["10_averaging_or_noise"]
 
 
 def test_the_frozen_part_and_the_last_block_make_up_the_network(resnet):
