@@ -1,4 +1,4 @@
-"""Where the modules that old pickles name are now. A pickle imports each class by its module."""
+"""What old pickles name and fairens no longer has. A pickle imports each class by its module."""
 
 import sys
 from importlib import import_module
@@ -11,6 +11,10 @@ MOVED = {
     "fairens.postprocess.classifier": "fairens.api.classifier",
     "fairens.postprocess.estimators": "fairens.api.estimators",
 }
+
+
+class Default(float):
+    """The third release's ``threshold`` of a post-processor that was given none."""
 
 
 class MovedModules(MetaPathFinder, Loader):

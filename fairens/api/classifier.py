@@ -18,8 +18,9 @@ from fairens.api.estimators import (
     PostProcessor,
     ScorePostProcessor,
     rule_input,
+    threshold_of,
 )
-from fairens.core.counts import THRESHOLD, Default
+from fairens.core.counts import THRESHOLD
 from fairens.core.names import matched, sort_key
 from fairens.errors import InputError, note
 from fairens.intake import models, truth, values
@@ -99,7 +100,7 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 self.proxy_estimator_ = self._train_proxy(seen, codes[~out])
                 if (self.proxy_estimator_.predict(X) == codes[out]).all():
                     note("X gives every row's group away, so the rule is blind only in name.")
-        if rule.takes == "scores" and isinstance(rule.threshold, Default):
+        if rule.takes == "scores" and rule.threshold is None:
             rule.threshold = self._own_threshold(X, rule)
         given = dict(sensitive_features=sensitive_features, sample_weight=sample_weight)
         self.rule_ = rule.fit(self._output(X, rule), y, proxy=self._proxy(X), **given)
@@ -166,7 +167,7 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return dict(predictions=output, sensitive_features=sensitive_features, proxy=self._proxy(X))
 
     def _output(self, X: Any, rule: PostProcessor) -> Any:
-        if rule.takes == "labels" and rule.threshold == THRESHOLD:
+        if rule.takes == "labels" and threshold_of(rule) == THRESHOLD:
             return self.estimator_.predict(X)
         if not hasattr(self.estimator_, "predict_proba"):
             raise InputError("A threshold needs a classifier with predict_proba.")

@@ -1,9 +1,10 @@
 """The two post-processors, which check their inputs and follow scikit-learn's conventions."""
 
+import json
 import os
 import secrets
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -13,7 +14,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fairens.core.counts import decide
+from fairens import pickles
+from fairens.core.counts import THRESHOLD, decide
 from fairens.core.names import sort_key
 from fairens.errors import InputError, note, option
 from fairens.intake import rules as arguments
@@ -60,8 +62,8 @@ class PostProcessor(Options, BaseEstimator):
             each group or band.
         shrink: Whether to pull each group's labels towards the calibrated scores, the more so the
             smaller it is. The rule then fits less noise, and its promise is an estimate.
-        threshold: The model's own decision is positive above this. Once it is given, the scores
-            may be on any scale.
+        threshold: The model's own decision is positive above this; by default 0.5. Once it is
+            given, the scores may be on any scale.
         favourable: The class that a person would wish for. It changes only the rule's words.
 
     Attributes:
@@ -76,6 +78,7 @@ class PostProcessor(Options, BaseEstimator):
     random_state: Any = 0
     pos_label: Hashable | None = None
     bound: str = "normal"
+    threshold: float | None = field(default=None, kw_only=True)
 
     def fit(
         self,
@@ -195,7 +198,26 @@ class PostProcessor(Options, BaseEstimator):
         reading = self.reading_ if reading is None else reading
         rulefile.write(Path(path), self.rule_, self._seed, reading)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the rule as JSON, so that the pickle names none of the classes that make it up."""
+        state = dict(super().__getstate__())
+        if rule := state.pop("rule_", None):
+            state["_rule_json"] = rulefile.to_json(rule)
+            # JSON would turn a name such as an interval into text.
+            state["_rule_names"] = (rule.classes, rule.groups, rule.goal.favourable)
+            state["_rule_version"] = rule.version
+        return state
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_rule_json" in state:
+            rule = rulefile.parse(json.loads(state.pop("_rule_json")))
+            classes, groups, favourable = state.pop("_rule_names")
+            goal, version = replace(rule.goal, favourable=favourable), state.pop("_rule_version")
+            state["rule_"] = replace(
+                rule, goal=goal, classes=classes, groups=groups, version=version
+            )
+        if isinstance(state.get("threshold"), pickles.Default):
+            state["threshold"] = None
         super().__setstate__(state | {"_is_reloaded": True})
 
     def _adopt(self, rule: Rule, reading: Mapping[str, Any] | None = None) -> Self:
@@ -258,9 +280,11 @@ def load_rule(path: str | os.PathLike) -> PostProcessor:
 
 def sample_for(rule: PostProcessor, *columns: Any, **changes: Any) -> Sample:
     """What a post-processor would be fitted to: `fit`'s columns, in order, and its own options."""
-    goal = Goal(**{field.name: getattr(rule, field.name) for field in fields(Goal)} | changes)
-    scale: dict[str, Any] = dict(pos_label=rule.pos_label, threshold=rule.threshold)
-    rows = arguments.rows_to_fit(rule.takes, *columns, **scale)
+    options = {each.name: getattr(rule, each.name) for each in fields(Goal)}
+    goal = Goal(**options | {"threshold": threshold_of(rule)} | changes)
+    rows = arguments.rows_to_fit(
+        rule.takes, *columns, pos_label=rule.pos_label, threshold=rule.threshold
+    )
     return Sample(rows, goal_for(rows, goal))
 
 
@@ -268,7 +292,12 @@ def rule_input(rule: PostProcessor, ensemble: np.ndarray, classes: Sequence[Hash
     """An ensemble's probabilities (row, class), as the labels or scores that a rule takes."""
     if rule.takes == "scores":
         return ensemble[:, 1] if len(classes) == 2 else pd.DataFrame(ensemble, columns=[*classes])
-    return pd.Categorical.from_codes(decide(ensemble, rule.threshold), classes)
+    return pd.Categorical.from_codes(decide(ensemble, threshold_of(rule)), classes)
+
+
+def threshold_of(rule: PostProcessor) -> float:
+    """The score above which the model's own decision is positive."""
+    return THRESHOLD if rule.threshold is None else rule.threshold
 
 
 def _label_array(classes: Sequence[Hashable]) -> np.ndarray:

@@ -8,12 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairens.pickles import Default as Default  # old pickles name it here
 
-class Default(float):
-    """A number that nobody chose. It equals the same number given on purpose, but can be told."""
-
-
-THRESHOLD = Default(0.5)
+THRESHOLD = 0.5
 
 
 class Rates(NamedTuple):

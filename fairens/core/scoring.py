@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from fairens.core.counts import THRESHOLD, Default, decide, one_hot
+from fairens.core.counts import THRESHOLD, decide, one_hot
 from fairens.errors import InputError, option, unknown
 
 COMBINATIONS = ("mean", "logit", "vote")
@@ -40,9 +40,8 @@ class Scoring:
     @classmethod
     def given(cls, threshold: float | None = None, combine: str = "", logits: bool = False) -> Self:
         """What a user's options mean. Any threshold that is given, even 0.5, frees the scale."""
+        kind = "logits" if logits else "probabilities" if threshold is None else "points"
         threshold = THRESHOLD if threshold is None else threshold
-        is_chosen = not isinstance(threshold, Default)
-        kind = "logits" if logits else "points" if is_chosen else "probabilities"
         return cls(kind, threshold, combine or "mean")  # type: ignore[arg-type]
 
     def check_classes(self, n_classes: int) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairens.core.counts import THRESHOLD
 from fairens.core.names import GROUP_SEPARATOR, column_order, matched, sort_key
 from fairens.core.scoring import Scoring
 from fairens.core.truth import intersection
@@ -28,7 +27,7 @@ def rows_to_fit(
     clusters: Any = None,
     *,
     pos_label: Hashable | None = None,
-    threshold: float = THRESHOLD,
+    threshold: float | None = None,
 ) -> Rows:
     """Learn the classes and groups from the rows."""
     index = _check_aligned(predictions, y_true, sensitive_features, sample_weight, proxy, clusters)

@@ -166,7 +166,6 @@ class Options:
     blind: bool = _option(False, "--blind", "decide without a person's group")
     chance: bool = _option(True, "--no-chance", "decide by plain cut-offs, and never by lot")
     shrink: bool = _option(False, "--shrink", "trust the scores where a group's labels are few")
-    threshold: float = THRESHOLD
     favourable: Hashable | None = None
 
 
@@ -182,6 +181,7 @@ class Goal(Options):
     """
 
     bound: str = "normal"
+    threshold: float = field(default=THRESHOLD, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.loss, str):

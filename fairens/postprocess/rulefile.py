@@ -18,30 +18,34 @@ from fairens.postprocess.grid import Bands, Grid, Tally
 from fairens.postprocess.rule import VERSION, Rule
 
 FORMAT = "fairens rule"
-_LATER_KEYS = ("any_scale", "columns", "version", "clustered")  # which version 1 may lack
+_LATER_KEYS = ("any_scale", "columns", "version", "clustered")  # which older files lack
 
 
 def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None:
     """Write a rule, the seed of its decisions, and how its input is read."""
-    grid, favourable = rule.grid, rule.goal.favourable
-    favourable = None if favourable is None else _name(favourable)
-    goal = asdict(rule.goal) | {"favourable": favourable}
-    is_plain = rule.goal.chance and not rule.goal.shrink and not rule.clustered
-    if is_plain:  # as version 2, so that a server with the previous release can still apply it
-        del goal["chance"], goal["shrink"]
     document = {
         "format": FORMAT,
-        "version": 2 if is_plain else VERSION,
+        "version": VERSION,
         "words": Explanation(rule, rule).words,
-        "goal": goal,
         "seed": seed,
         "reading": _check_reading(reading),
+        **json.loads(to_json(rule)),
+    }
+    with files.atomic(path) as scratch:
+        text = _pretty(document | {"sha256": _checksum(document)})
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def to_json(rule: Rule) -> str:
+    """The keys of the file that hold the rule itself."""
+    grid, favourable = rule.grid, rule.goal.favourable
+    document: dict[str, Any] = {
+        "goal": asdict(rule.goal) | {"favourable": _name(favourable)},
         "columns": rule.columns,
         "any_scale": rule.any_scale,
+        "clustered": rule.clustered,
         "classes": [_name(name) for name in rule.classes],
     }
-    if not is_plain:
-        document["clustered"] = rule.clustered
     parts = [
         {**vars(cells), "cells": cells.kind, "probabilities": chances}
         for cells, chances in zip(grid.cells, rule.chances, strict=True)
@@ -58,10 +62,7 @@ def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None
         if rule.shrunk is not None:
             tally["shrunk"] = rule.shrunk[group][:, used]
         groups.append({"name": _name(rule.groups[group]), **own, **tally})
-    document = json.loads(json.dumps(document, default=lambda array: array.tolist()))
-    with files.atomic(path) as scratch:
-        text = _pretty(document | {"sha256": _checksum(document)})
-        scratch.write_text(text + "\n", encoding="utf-8")
+    return json.dumps(document, default=lambda array: array.tolist())
 
 
 def read(path: Path) -> tuple[Rule, int, dict[str, Any]]:
@@ -82,7 +83,7 @@ def read(path: Path) -> tuple[Rule, int, dict[str, Any]]:
         )
     try:
         _require(version in range(1, VERSION + 1), "its version is not a known one")
-        rule, reading = _parse(document), _check_reading(document["reading"])
+        rule, reading = parse(document), _check_reading(document["reading"])
         _require(isinstance(document["seed"], int), "its seed is not a whole number")
         stated = document.pop("sha256")
         _require(stated == _checksum(document), "it has changed since it was saved")
@@ -93,7 +94,8 @@ def read(path: Path) -> tuple[Rule, int, dict[str, Any]]:
     return rule, document["seed"], reading
 
 
-def _parse(document: dict[str, Any]) -> Rule:
+def parse(document: dict[str, Any]) -> Rule:
+    """The rule in a document of any version."""
     classes, entries = list(document["classes"]), document["groups"]
     groups = [entry["name"] for entry in entries]
     for names in (classes, groups):
@@ -170,7 +172,7 @@ def _require(condition: Any, fault: str) -> None:
 
 def _name(value: Hashable) -> Hashable:
     """JSON holds texts, numbers and booleans. Any other name, such as an interval, is spelt."""
-    return value if isinstance(value, str | int | float) else str(value)
+    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def _checksum(document: dict[str, Any]) -> str:

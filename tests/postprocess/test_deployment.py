@@ -1,4 +1,6 @@
 import json
+import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -57,6 +59,26 @@ def test_groups_keep_their_meaning_in_a_file(draw, tmp_path, bands):
     for spelling in (groups, groups.astype(str)):
         loaded = load_rule(tmp_path / "rule.json")
         assert np.array_equal(loaded.predict(scores, sensitive_features=spelling), expected)
+
+
+def test_a_pickle_names_only_the_estimator_and_goes_on_drawing(case):
+    fit, x, g = case
+    rule = fit()
+    rule.predict(x, sensitive_features=g)
+    content = pickle.dumps(rule)
+    assert re.findall(rb"fairens[.a-z_]+", content) == [b"fairens.api.estimators"]
+    decisions = (each.predict(x, sensitive_features=g) for each in (rule, pickle.loads(content)))
+    assert np.array_equal(*decisions)
+
+
+def test_a_pickle_keeps_names_that_json_cannot_hold(draw):
+    scores, y, g = draw(200)
+    low, high = pd.Interval(0, 1), pd.Interval(1, 2)
+    groups, y = pd.Series([low, high])[(g == "b") * 1].array, pd.Series([low, high])[y].array
+    rule = ScorePostProcessor(pos_label=high, favourable=low)
+    loaded = pickle.loads(pickle.dumps(rule.fit(scores, y, sensitive_features=groups)))
+    assert loaded.rule_.groups == [low, high] and str(loaded.explain()) == str(rule.explain())
+    assert set(loaded.predict(scores, sensitive_features=groups)) == {low, high}
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_words_and_counts_of_a_case_worked_by_hand(tmp_path):
     assert told.without_chance.loc["refitted", "accuracy"] == pytest.approx(0.7)
     rule.save(tmp_path / "rule.json")
     document = json.loads((tmp_path / "rule.json").read_text("utf-8"))
-    assert document["version"] == 2 and document["words"] == told.words
+    assert document["version"] == 3 and document["words"] == told.words
 
 
 def test_an_unwelcome_decision_is_a_loss():

@@ -85,6 +85,12 @@ def test_a_pickled_classifier_decides_as_it_did_and_can_be_refitted(folder, name
     assert refitted.score(X, y, sensitive_features=groups) > 1 / y.nunique()
 
 
+def test_a_pickled_rule_remembers_that_it_was_given_no_threshold():
+    rule = pickle.loads((HERE / "release3/scores.pickle").read_bytes())
+    with pytest.raises(fairens.InputError, match="needs probabilities"):
+        rule.fit(PEOPLE["points"], PEOPLE["hired"], sensitive_features=PEOPLE["sex"])
+
+
 def test_a_pickle_opens_in_a_process_that_has_not_imported_fairens():
     code = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
     content = (HERE / "release1/classifier_scores.pickle").read_bytes()
