@@ -25,7 +25,7 @@ _HOMES = {
     "load_rule": "api.estimators",
     "FairClassifier": "api.classifier",
     "frontier": "api.frontier",
-    "plot_frontier": "plots.frontier",
+    "plot_frontier": "plots.new_data",
     "audit": "api.audit",
     "compare": "measure.comparison",
     "train": "api.train",

@@ -68,7 +68,7 @@ def check_files(
 
 def write(rule: PostProcessor, found: Check, out: Path) -> None:
     """Write the history and its chart. Only those of an earlier check are replaced."""
-    from fairens.plots import checks, saving
+    from fairens.plots import new_data, saving
 
     table, chart, header = out / TABLE, out / CHART, ",".join(found.history.columns).encode()
     is_ours = table.is_file() and table.read_bytes().startswith(header)
@@ -78,4 +78,4 @@ def write(rule: PostProcessor, found: Check, out: Path) -> None:
         )
     write_csv(found.history, table)
     promises = {wish: words.wish(rule.rule_, wish) for wish in rule.rule_.goal.wishes}
-    saving.save(checks.over_time(found.history, promises), chart)
+    saving.save(new_data.over_time(found.history, promises), chart)

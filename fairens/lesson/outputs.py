@@ -33,8 +33,7 @@ def show(result: Any, description: str = "figure") -> None:
 
 def png(figure: Any) -> bytes:
     """Render a figure, with nothing in the file that changes from run to run."""
-    with saving.fitted(figure) as still:
-        return saving.render(still)
+    return saving.render(figure)
 
 
 def picture_bundle(picture: bytes, description: str) -> dict[str, str]:

@@ -5,10 +5,8 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
-from matplotlib import pyplot
-from matplotlib.figure import Figure
 
-from fairens.lesson.outputs import picture_bundle, png, show
+from fairens.lesson.outputs import picture_bundle, show
 from fairens.plots.saving import render
 
 # Under a new kernel, JupyterLab puts an error where saved sliders were. This hides that line.
@@ -27,7 +25,7 @@ def explore(draw: Callable[..., Any], **sliders: tuple[float, float, float, floa
     The picture is an ordinary output, so it is saved with the notebook. Run headless, this leaves
     the figure at the sliders' starting values.
     """
-    first = draw(**{name: slider[3] for name, slider in sliders.items()}).figure
+    first = render(draw(**{name: start for name, (*_, start) in sliders.items()}))
     if not (page := _readers_page()):
         show(first, "the figure at the sliders' starting values")
         return
@@ -37,9 +35,9 @@ def explore(draw: Callable[..., Any], **sliders: tuple[float, float, float, floa
     description, spare = "the figure at the sliders' values", ipywidgets.HTML()
 
     def redraw(_: object) -> None:
-        figure = draw(**{name: control.value for name, control in controls.items()}).figure
-        picture = render(figure) if laid_out_like(first, figure) else png(figure)
-        handle.update(bundle := picture_bundle(picture, description), raw=True)
+        figure = draw(**{name: control.value for name, control in controls.items()})
+        bundle = picture_bundle(render(figure), description)
+        handle.update(bundle, raw=True)
         if _request()["header"]["session"] != page:
             spare.value = _AFTER_RELOAD.format(description, bundle["image/png"])
 
@@ -52,26 +50,7 @@ def explore(draw: Callable[..., Any], **sliders: tuple[float, float, float, floa
         controls[name].observe(redraw, "value")
     display({"text/html": _HIDE_DEAD}, raw=True)
     display(ipywidgets.VBox([*controls.values(), spare]))
-    handle = display(picture_bundle(png(first), description), raw=True, display_id=True)
-
-
-def laid_out_like(first: Figure, figure: Figure) -> bool:
-    """Put the panels where the first figure's are, so they hold still and need no layout pass.
-
-    Says whether it could: not if the first had to be mended, or has more than its panels.
-    """
-    pyplot.close(figure)
-    is_alike = (len(figure.axes), figure.get_figheight()) == (
-        len(first.axes),
-        first.get_figheight(),
-    )
-    is_linear = all(ax.get_xscale() == ax.get_yscale() == "linear" for ax in figure.axes)
-    if not (is_alike and is_linear) or figure.legends or figure.texts:
-        return False
-    figure.set_layout_engine(None)
-    for ax, model in zip(figure.axes, first.axes, strict=True):
-        ax.set_position(model.get_position(original=True))
-    return True
+    handle = display(picture_bundle(first, description), raw=True, display_id=True)
 
 
 def _readers_page() -> str | None:

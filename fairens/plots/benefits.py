@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fairens.plots import style
+from fairens.plots.saving import checked_width
 from fairens.plots.style import ENSEMBLE, GAPS_NOTE, MEMBER, NAMES
 from fairens.wording import task_names, tested_on
 
@@ -53,7 +54,7 @@ def rates(rate_curves: pd.DataFrame, rows: str | None = None) -> Figure:
             for group, curve in curves.groupby("group", sort=False):
                 moved = curve.assign(mean=curve["mean"] - curve["mean"].iloc[0])
                 _band(ax, moved, label=style.legend_label(group), **styles[group])
-            ax.set_title(f"Change in {NAMES[rate].lower()}")
+            style.name_panel(ax, f"Change in {NAMES[rate].lower()}")
         style.name_row(row[0], name)
         style.legend_beside(row[-1])
     for ax in axes[-1]:
@@ -78,7 +79,7 @@ def rates_at_size(rate_curves: pd.DataFrame, size: int) -> Figure:
         ax.bar(places, heights, width, color=look["color"], label=style.legend_label(group))
     reach = 1.1 * max(np.nanmax(changes.abs()), 0.001)
     ax.set(ylim=(-reach, reach), ylabel="Change from average member", title=f"{size} members")
-    ax.set_xticks(range(len(rates)), [NAMES[rate] for rate in rates])
+    style.name_columns(ax, [NAMES[rate] for rate in rates])
     style.legend_beside(ax)
     return figure
 
@@ -86,7 +87,9 @@ def rates_at_size(rate_curves: pd.DataFrame, size: int) -> Figure:
 def changes(summary: pd.DataFrame, rows: str | None = None) -> Figure:
     """Each change with its bootstrap interval, with a row for each task or value of ``rows``."""
     names = summary[rows] if rows else task_names(summary)
-    size = (2.3, 0.7 + 0.25 * names.nunique())
+    names = names.map(_row_name)
+    lines = 1 + names.str.count("\n").max()
+    size = (2.3, 0.7 + (0.1 + 0.15 * lines) * names.nunique())
     figure, [axes] = style.panels(1, summary["metric"].nunique(), size, sharey=True)
     _intervals(axes, summary, names)
     return style.finish(figure, tested_on(summary) + _INTERVAL_NOTE, GAPS_NOTE)
@@ -123,16 +126,21 @@ def against_paper(comparison: pd.DataFrame) -> Figure:
     return style.finish(figure, note, GAPS_NOTE, legend=ax)
 
 
+def _row_name(name: object) -> str:
+    return style.wrapped(name, 0.3 * (checked_width() or 8))
+
+
 def _intervals(axes: np.ndarray, summary: pd.DataFrame, names: pd.Series) -> None:
     place = {name: i for i, name in enumerate(names.unique())}
-    for ax, (metric, part) in zip(axes, summary.groupby("metric", sort=False), strict=True):
-        y = names[part.index].map(place)
+    parts = summary.assign(row=names.to_numpy()).groupby("metric", sort=False)
+    for ax, (metric, part) in zip(axes, parts, strict=True):
+        y = part["row"].map(place)
         ax.axvline(0, color=MEMBER, ls="--")
         ax.hlines(y, part["low"], part["high"], color=ENSEMBLE)
         faces = np.where(part["significant"], ENSEMBLE, "white")
         ax.scatter(part["change"], y, s=28, c=faces, edgecolors=ENSEMBLE, zorder=3)
         ax.set(title=NAMES[metric], xlabel="Change")
-        ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5]))
+        ax.xaxis.set_major_locator(MaxNLocator(2 if checked_width() else 3, steps=[1, 2, 5]))
     axes[0].set_yticks(list(place.values()), list(place))
     axes[0].set_ylim(len(place) - 0.5, -0.5)
 

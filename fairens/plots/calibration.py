@@ -18,8 +18,8 @@ def reliability(diagram: pd.DataFrame) -> Figure:
         ax.axline((0, 0), slope=1, color="black", lw=0.7, ls=":")
         for model, curve in part.groupby("model", sort=False):
             ax.plot(curve["score"], curve["observed"], label=model, **style.MODELS[model])
-        ax.set(title=f"{title(test_set)}: {target}", xlabel="Score", ylabel="Share that came true")
-        ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
+        style.name_panel(ax, f"{title(test_set)}: {target}")
+        ax.set(xlabel="Score", ylabel="Share that came true", xlim=(0, 1), ylim=(0, 1))
     for ax in axes.flat[len(parts) :]:
         ax.set_visible(False)
     note = "Ten bins of equal width. A calibrated model lies on the diagonal."

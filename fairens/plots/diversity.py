@@ -14,24 +14,25 @@ from fairens.wording import task_names
 def by_group(diversity: pd.DataFrame, panels: str | None = None) -> Figure:
     """Diversity for each group and class, with a panel for each task or value of ``panels``."""
     parts = diversity.groupby(diversity[panels] if panels else task_names(diversity), sort=False)
-    columns = min(len(parts), 2 if len(parts) % 3 else 3)
-    size = (3.0 if columns == 3 else 4.2, 2.2)
+    is_brief = diversity["group"].astype(str).str.len().max() <= 12
+    is_inside = is_brief and parts["group"].nunique().max() <= 2  # whether a legend fits in a panel
+    columns = min(len(parts), 2 if len(parts) % 3 else 3) if is_inside else 1
+    size = ({1: 7.0, 2: 4.2, 3: 3.0}[columns], 2.0)
     figure, axes = style.panels(math.ceil(len(parts) / columns), columns, size, sharey=True)
     for ax, (name, part) in zip(axes.flat, parts, strict=False):
         styles, classes = style.group_styles(part["group"]), part["class"].unique()
         width = 0.8 / len(styles)
         for i, (group, bars) in enumerate(part.groupby("group", sort=False)):
-            ax.bar(
-                np.arange(len(classes)) - 0.4 + (i + 0.5) * width, bars["mean"], width,
-                yerr=bars["std"].fillna(0), color=styles[group]["color"],
-                label=style.legend_label(group),
-            )  # fmt: skip
-        ax.set_xticks(range(len(classes)), map(str, classes), rotation=30 * (len(classes) > 3))
-        ax.set(title=name, xlabel="True class")
-        if len(styles) > 2:
-            style.legend_beside(ax)
-        else:
+            places = np.arange(len(classes)) - 0.4 + (i + 0.5) * width
+            look = {"color": styles[group]["color"], "label": style.legend_label(group)}
+            ax.bar(places, bars["mean"], width, yerr=bars["std"].fillna(0), **look)
+        style.name_panel(ax, name)
+        style.name_columns(ax, classes)
+        ax.set_xlabel("True class")
+        if is_inside:
             ax.legend(loc="upper center", ncols=2, columnspacing=1, handlelength=1)
+        else:
+            style.legend_beside(ax)
     for ax in axes.flat[len(parts) :]:
         ax.set_visible(False)
     for ax in axes[:, 0]:

@@ -1,17 +1,14 @@
 """The figures of notebooks 05 and 06. Each function draws a tidy table, and computes nothing."""
 
-from textwrap import fill
-
 import numpy as np
 import pandas as pd
-import seaborn as sns
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from fairens.plots import style
 
 MEASURES = {"accuracy": "Accuracy", "mean_tdr": "Mean TDR", "brier": "Brier score"}
-STRIPS = {"dodge": True, "jitter": False, "marker": "_", "size": 12, "linewidth": 0.8}
 
 
 def words(name: str) -> str:
@@ -27,39 +24,23 @@ def matrices(table: pd.DataFrame) -> Figure:
         "P": ("P, the rule", "Prediction", "Decision", style.CONTRAST),
         "W": ("W = Z P, the result", "True class", "Decision", style.REPAIRED),
     }
-    figure, axes = style.panels(len(groups), 3, size=(3.1, 2.2))
+    classes = table["row"].unique()
+    size = (3.1, max(2.0, 0.6 + 0.33 * len(classes)))
+    figure, axes = style.panels(len(groups), 3, size)
     for group, row in zip(groups, axes, strict=True):
         for (matrix, (title, down, across, colour)), ax in zip(layouts.items(), row, strict=True):
             cells = table[(table["group"] == group) & (table["matrix"] == matrix)]
-            classes = [fill(name, 13) for name in cells["row"].unique()]
             values = cells["probability"].to_numpy().reshape(len(classes), -1)
-            shades = {"cmap": sns.blend_palette(["white", colour], as_cmap=True), "vmax": 1.4}
-            numbers = {"annot": True, "fmt": ".2f", "annot_kws": {"size": 8.5, "color": "black"}}
-            sns.heatmap(values, vmin=0, cbar=False, ax=ax, **shades, **numbers)
-            centres = np.arange(len(classes)) + 0.5
-            slant = {"rotation": 30, "ha": "right"} if len(classes) > 3 else {}
-            ax.set_xticks(centres, classes, fontsize=7.5, **slant)
-            ax.set_yticks(centres, classes, fontsize=7.5, rotation=0)
-            ax.set(title=f"{group}: {title}", xlabel=across, ylabel=down)
+            shades = LinearSegmentedColormap.from_list(matrix, ["white", colour])
+            ax.imshow(values, shades, vmin=0, vmax=1.4, aspect="auto")
+            for (y, x), value in np.ndenumerate(values):
+                ax.text(x, y, f"{value:.2f}", ha="center", va="center")
+            style.name_panel(ax, f"{group}: {title}")
+            style.name_columns(ax, classes)
+            ax.set_yticks(range(len(classes)), [style.wrapped(name, 1) for name in classes])
+            ax.set(xlabel=across, ylabel=down, frame_on=False)
             ax.grid(False)
     return style.finish(figure, "Each row of each matrix adds up to 1.")
-
-
-def adjustments(results: pd.DataFrame) -> Figure:
-    """Every adjustment's relative change in accuracy and in mean TDR."""
-    marks = results.assign(
-        bias=results["pred_bias"].str.split("_").str[0] + " bias",
-        criterion=results["criterion"].str.replace("_", "\n"),
-    )
-    figure, axes = style.panels(2, 2, size=(4.2, 2.2), sharex=True, sharey=True)
-    for outcome, row in zip(("accuracy", "mean_tdr"), axes, strict=True):
-        for ax, (loss, part) in zip(row, marks.groupby("loss"), strict=False):
-            look = {"hue": "bias", "palette": "crest", **STRIPS}
-            sns.stripplot(part, x="criterion", y=outcome, ax=ax, **look).legend().remove()
-            ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-            ax.set(title=f"{loss} loss", xlabel="", ylabel=f"{MEASURES[outcome]}, relative change")
-    note = "Each mark is one adjustment of one simulated data set."
-    return style.finish(figure, note, legend=axes[0, 0])
 
 
 def regression(table: pd.DataFrame) -> Figure:
@@ -78,24 +59,13 @@ def regression(table: pd.DataFrame) -> Figure:
             ax.hlines(y, part["low"], part["high"], color=colour, linewidth=1)
             ax.plot(part["estimate"], y, marker, color=colour, markersize=3, label=label)
         ax.axvline(0, color="black", linewidth=0.6)
-        ax.set(title=MEASURES[outcome], xlabel="Effect on the relative change")
+        ax.set(title=MEASURES[outcome], xlabel="Effect on relative change")
         ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        ax.locator_params(axis="x", nbins=4)
     axes[0, 0].set_yticks(range(len(terms)), map(_term_label, terms))
     axes[0, 0].set_ylim(len(terms) - 0.4, -0.6)
     note = "Lines are 95% confidence intervals. Further left means a dearer repair."
     return style.finish(figure, note, legend=axes[0, 0])
-
-
-def cross_validation(table: pd.DataFrame) -> Figure:
-    """Five-fold accuracy under each procedure, against the in-sample and published figures."""
-    parts = table.groupby("data set", sort=False)
-    figure, axes = style.panels(1, len(parts), size=(2.3, 1.9), sharex=True, sharey=True)
-    for ax, (name, part) in zip(axes[0], parts, strict=True):
-        ax.plot(part["accuracy"], part["procedure"], "o", color=style.REPAIRED, label="five folds")
-        ax.axvline(part["in sample"].iloc[0], color=style.REPAIRED, lw=1, label="in sample")
-        ax.axvline(part["published"].iloc[0], color=style.PUBLISHED, ls="--", label="published")
-        ax.set(title=name, xlabel="Accuracy after the repair", ylim=(len(part) - 0.5, -0.5))
-    return style.finish(figure, legend=axes[0, 0])
 
 
 def fold_gaps(table: pd.DataFrame) -> Figure:
@@ -126,12 +96,11 @@ def trade_offs(table: pd.DataFrame, measure: str) -> Figure:
             ax.plot(x, y, ".-", color=style.REPAIRED, lw=1, label="repaired, at each tolerance")
             ax.plot(x[:1], y[:1], "o", color=style.REPAIRED, mfc="white", ms=6, label="tolerance 0")
             ax.plot(forest["mean_gap"], forest[measure], "s", color=style.ENSEMBLE, label="forest")
-            ax.xaxis.set_major_locator(MaxNLocator(3))
-            ax.yaxis.set_major_locator(MaxNLocator(4))
-        row[0].set_ylabel(f"{name}\n{MEASURES[measure]}")
-    for criterion, top, bottom in zip(criteria, axes[0], axes[-1], strict=True):
-        top.set_title(words(criterion))
-        bottom.set_xlabel("Mean gap")
+            ax.locator_params(nbins=3)
+            ax.set_title(words(criterion))
+        style.name_row(row[0], f"{name}: {MEASURES[measure]}")
+    for ax in axes[-1]:
+        ax.set_xlabel("Mean gap")
     better = "Lower" if measure == "brier" else "Higher"
     note = f"{better} is better, and further left is fairer. In sample, with the weighted loss."
     return style.finish(figure, note, legend=axes[0, 0])

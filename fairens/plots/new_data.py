@@ -1,11 +1,40 @@
-"""The figures of notebook 07. Each function draws a tidy table, and computes nothing."""
+"""Figures of how a rule does on rows that it was not fitted on: held out, or batch by batch."""
 
 import pandas as pd
-import seaborn as sns
 from matplotlib.figure import Figure
 
 from fairens.plots import style
-from fairens.plots.multiclass import STRIPS
+
+_SPLITS = {
+    "in sample": {"color": style.REPAIRED, "marker": "o"},
+    "held out": {"color": style.CONTRAST, "marker": "s"},
+}
+_MARKS = {"broken": ("X", "broken"), "suspect": ("D", "broken, had it been the only batch")}
+
+
+def plot_frontier(table: pd.DataFrame) -> Figure:
+    """Draw the table of `fairens.frontier`: accuracy against gap, and gap against tolerance.
+
+    The mean cost stands in for accuracy, and the ratio for the gap, where the table has them.
+    """
+    x, limit = ("ratio", "min_ratio") if "ratio" in table else ("gap", "tolerance")
+    y = "cost" if "cost" in table else "accuracy"
+    figure, ((trade, promise),) = style.panels(1, 2, size=(3.7, 2.7))
+    for split, rows in table.sort_values("tolerance").groupby("split", sort=False):
+        look = _SPLITS[str(split)] | {"linewidth": 1, "markersize": 3}
+        trade.plot(rows[x], rows[y], label=f"Rule, {split}", **look)
+        trade.plot(*rows[[x, y]].iloc[0], "o", ms=9, mfc="none", color=look["color"])
+        promise.plot(rows[limit], rows[x], **look)
+        before = rows[f"{x}_before"].iloc[0], rows[f"{y}_before"].iloc[0]
+        star = {"color": look["color"], "markersize": 11, "markerfacecolor": "none"}
+        trade.plot(*before, "*", label=f"Unadjusted, {split}", **star)
+    corner, name, side = (1, "least ratio", "Below") if x == "ratio" else (0, "tolerance", "Above")
+    promise.axline((corner, corner), slope=1, color=style.MEMBER, linestyle=":", linewidth=1)
+    gap = f"{x.capitalize()} in {table['criterion'].iloc[0].replace('_', ' ')}"
+    trade.set(xlabel=gap, ylabel=f"Expected {y}", title="What fairness costs")
+    promise.set(xlabel=name.capitalize(), ylabel=gap, title=f"Whether the {name} holds")
+    note = f"A point for each {name}, the tightest ringed. {side} the dotted line, it was broken."
+    return style.finish(figure, note, legend=trade)
 
 
 def labels_and_scores(frontiers: pd.DataFrame) -> Figure:
@@ -24,13 +53,28 @@ def labels_and_scores(frontiers: pd.DataFrame) -> Figure:
     return style.finish(figure, note, legend=axes[0, 0])
 
 
-def trials(table: pd.DataFrame, tolerance: float) -> Figure:
-    """Every trial's gap and accuracy in the population, against the number of rows fitted."""
-    look = {"hue": "rule", "palette": [style.REPAIRED, style.CONFIDENT], **STRIPS}
-    figure, axes = style.panels(1, 2, size=(4.0, 2.8))
-    for ax, measure in zip(axes[0], ("gap", "accuracy"), strict=True):
-        sns.stripplot(table, x="rows", y=measure, ax=ax, **look).legend().remove()
-        ax.set(xlabel="Rows that the rule was fitted on", ylabel=f"True {measure}")
-    axes[0, 0].axhline(tolerance, color="black", ls="--", lw=1, label="tolerance")
-    note = "Each mark is one rule, fitted on its own sample. Above the line, it broke its promise."
+def over_time(history: pd.DataFrame, promises: dict[str, str]) -> Figure:
+    """Each promise's worst comparison, in each batch alone and in all the batches up to it."""
+    names = list(dict.fromkeys(history["name"]))
+    figure, axes = style.panels(len(promises), size=(7, 2.1), sharex=True)
+    for ax, (wish, clause) in zip(axes[:, 0], promises.items(), strict=True):
+        tests = history[history["test"] == wish]
+        tests = tests.assign(at=tests["name"].map(names.index))
+        alone, so_far = tests[tests["scope"] == "alone"], tests.drop_duplicates("at", keep="last")
+        ax.plot(alone["at"], alone["batch"], "o", color=style.MEMBER, label="each batch")
+        ax.plot(so_far["at"], so_far["batch"], color=style.ENSEMBLE, label="all so far")
+        ax.axhline(tests["limit"].max(), color="black", ls="--", lw=1, label="limit")
+        for verdict, (marker, label) in _MARKS.items():
+            marked = tests[tests["verdict"] == verdict]
+            face = style.CONTRAST if verdict == "broken" else "none"
+            look = dict(color=style.CONTRAST, markerfacecolor=face, markersize=7, label=label)
+            ax.plot(marked["at"], marked["batch"], marker, **look)
+        for at in alone.loc[alone["verdict"] == "not judged", "at"]:
+            where = dict(transform=ax.get_xaxis_transform(), ha="center", va="center", rotation=90)
+            ax.text(at, 0.5, "not judged", color=style.MEMBER, **where)
+        style.name_panel(ax, f"Promise: {clause}")
+        ax.set(ylabel=wish.replace("_", " ").capitalize(), xlim=(-0.5, len(names) - 0.5))
+    ticks = range(0, len(names), 1 + len(names) // int(3 * figure.get_figwidth()))
+    style.name_columns(axes[-1, 0], [names[at] for at in ticks], ticks)
+    note = "Each value is the worst groups'. One past the limit but unmarked may be noise."
     return style.finish(figure, note, legend=axes[0, 0])

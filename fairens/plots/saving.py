@@ -2,34 +2,46 @@
 
 import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from matplotlib import pyplot
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, LogFormatterSciNotation
 
 from fairens.errors import InputError
 from fairens.files import atomic
-from fairens.plots.fitting import fit
 
 SCREEN_DPI, PRINT_DPI = 110, 300
 WIDTHS = (2, 20)  # in inches
+_NO_STAMP = {"png": {"Software": None}, "pdf": {"CreationDate": None}}
 
 
 def save(drawing: Any, path: Path, width: float | None = None, pdf: bool = False) -> list[Path]:
-    """Save a PNG, and a PDF beside it if asked. One of a given width is sharp enough to print."""
-    width = checked_width(width)
-    paths = [path, path.with_suffix(".pdf")] if pdf else [path]
-    with fitted(drawing, width) as figure:
-        with atomic(path) as scratch:
-            scratch.write_bytes(_png(figure, PRINT_DPI if width else SCREEN_DPI))
-        if pdf:
-            with atomic(paths[1]) as scratch:
-                figure.savefig(scratch, metadata={"CreationDate": None})
-    return paths
+    """Save a PNG, and a PDF beside it if asked. With a ``width``, it is sharp enough to print."""
+    dpi = PRINT_DPI if checked_width(width) else SCREEN_DPI
+    paths = {"png": path, "pdf": path.with_suffix(".pdf")} if pdf else {"png": path}
+    for kind, target in paths.items():
+        with atomic(target) as scratch:
+            scratch.write_bytes(render(drawing, dpi, kind))
+    return list(paths.values())
+
+
+def render(drawing: Any, dpi: int = SCREEN_DPI, kind: str = "png") -> bytes:
+    """A figure, an axes or a seaborn grid as a file's bytes, laid out as its author left it."""
+    figure = drawing.figure
+    pyplot.close(figure)  # or a notebook would show a figure of pyplot's a second time
+    for ax in figure.axes:
+        for axis in (ax.xaxis, ax.yaxis):
+            # A log axis writes mathtext by default, and here dollar signs are text.
+            if isinstance(axis.get_major_formatter(), LogFormatterSciNotation):
+                axis.set_major_formatter("{x:g}")
+            if isinstance(axis.get_minor_formatter(), LogFormatterSciNotation):
+                axis.set_minor_formatter(LogFormatter())
+    # Where no layout makes room for the labels, the picture is cropped around them, as in Jupyter.
+    crop = None if figure.get_constrained_layout() else "tight"
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=dpi, bbox_inches=crop, metadata=_NO_STAMP[kind])
+    return buffer.getvalue()
 
 
 def checked_width(width: Any = None) -> float | None:
@@ -43,32 +55,3 @@ def checked_width(width: Any = None) -> float | None:
             f"column of a journal, but it is {width!r}."
         )
     return float(width)
-
-
-@contextmanager
-def fitted(drawing: Any, width: float | None = None) -> Iterator[Figure]:
-    """The figure of a figure, an axes or a seaborn grid, laid out once and held still."""
-    figure = drawing.figure
-    pyplot.close(figure)  # or a notebook would show a figure of pyplot's a second time
-    FigureCanvasAgg(figure)
-    figure.set_dpi(SCREEN_DPI)
-    fit(figure, width)
-    engine = figure.get_layout_engine()
-    figure.set_layout_engine(None)
-    try:
-        yield figure
-    finally:
-        figure.set_layout_engine(engine)
-
-
-def render(drawing: Any) -> bytes:
-    """A figure, an axes or a seaborn grid as a PNG for the screen. It is closed for pyplot."""
-    with fitted(drawing) as figure:
-        return _png(figure, SCREEN_DPI)
-
-
-def _png(figure: Figure, dpi: int) -> bytes:
-    """A figure as it stands, as a PNG."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
-    return buffer.getvalue()

@@ -2,12 +2,18 @@
 
 The colours are Okabe and Ito's and Tol's, which colour-blind readers can tell apart. Models get
 grey, blue and green; groups get the other colours, with a marker each.
+
+A figure's size and labels are decided as it is made, and Matplotlib's constrained layout does the
+rest. Nothing is moved afterwards, so whatever a reader changes stands.
 """
 
+import math
 import textwrap
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
 from itertools import cycle
 from typing import Any
+from unicodedata import east_asian_width
 
 import matplotlib
 import numpy as np
@@ -16,8 +22,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import get_named_colors_mapping, to_hex
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
+from matplotlib.transforms import blended_transform_factory
 
 from fairens.errors import unknown
+from fairens.plots.saving import checked_width
 
 _COLOURS = {
     "member": "#808080",
@@ -63,12 +71,7 @@ GAPS_NOTE = (
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Nirmala UI")
 
 _SETTINGS: dict[Any, Any] = {
-    "figure.figsize": (5.5, 3.1),
     "axes.prop_cycle": rcsetup.cycler(color=GROUP_COLOURS),
-    "font.size": 9,
-    "axes.titlesize": 9.5,
-    "figure.titlesize": 10.5,
-    "figure.labelsize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -80,13 +83,32 @@ _SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "text.parse_math": False,
 }
+# In points: for the screen, and for print at a given width.
+_TYPE = {
+    "font.size": (9, 7),
+    "axes.titlesize": (9.5, 8),
+    "figure.titlesize": (10.5, 8),
+    "figure.labelsize": (8, 7),
+}
+_NARROWEST = 0.65  # the share of its width that a panel may shrink to, before its row wraps
+_LEGEND_LINE = 0.001  # the height of the line above and below each row, until a legend hangs on it
 
 
 def use() -> None:
     """Give this look to every figure made from now on, by Matplotlib or by seaborn."""
-    matplotlib.rcParams.update(_SETTINGS)
-    matplotlib.rcParams["font.family"] = _fonts()
+    installed = set(fontManager.get_font_names())
+    fonts = ["DejaVu Sans", *(font for font in _FALLBACK_FONTS if font in installed)]
+    matplotlib.rcParams.update(_SETTINGS | {"font.family": fonts})
     get_named_colors_mapping().update({f"fairens:{name}": c for name, c in _COLOURS.items()})
+    _set_sizes.cache_clear()
+    _set_sizes(checked_width())
+
+
+@lru_cache(maxsize=1)  # so it acts only when the width changes, and a reader's own sizes stand
+def _set_sizes(width: float | None) -> None:
+    sizes: dict[Any, Any] = {name: points[bool(width)] for name, points in _TYPE.items()}
+    inches = (width, 0.65 * width) if width else (5.5, 3.1)
+    matplotlib.rcParams.update(sizes | {"figure.figsize": inches})
 
 
 def _use_once() -> None:
@@ -105,14 +127,47 @@ def recolour(**colours: Any) -> None:
 
 
 def panels(
-    rows: int = 1, columns: int = 1, size: tuple[float, float] = (2.7, 2.3), **options: Any
+    rows: int = 1,
+    columns: int = 1,
+    size: tuple[float, float] = (2.7, 2.3),
+    *,
+    sharex: bool | str = False,
+    sharey: bool | str = False,
+    height_ratios: Sequence[float] | None = None,
+    **options: Any,
 ) -> tuple[Figure, np.ndarray]:
-    """Start a figure with a (rows, columns) array of axes, each about ``size`` inches."""
+    """Start a figure with a (rows, columns) array of axes, each about ``size`` inches.
+
+    Under ``FAIRENS_FIGURE_WIDTH`` the figure has that width, and a row that does not fit goes on
+    to further lines. The array keeps its shape. Other ``options`` are for Matplotlib's GridSpec.
+    """
     _use_once()
+    _set_sizes(width := checked_width())
     matplotlib.rcParams["text.parse_math"] = False  # a group called "$a_$" is text
-    inches = (max(size[0] * columns, 5.5), size[1] * rows + 0.8)
-    figure = Figure(figsize=inches, layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+    height = 0.8 * size[1] if width else size[1]  # smaller type needs less room
+    width = width or max(size[0] * columns, 5.5)
+    lines = math.ceil(columns / max(width // (_NARROWEST * size[0]), 1))
+    across = math.ceil(columns / lines)
+
+    figure = Figure(figsize=(width, height * rows * lines + 0.5), layout="constrained")
+    ratios = [_LEGEND_LINE]
+    for ratio in [1] * rows if height_ratios is None else height_ratios:
+        ratios += [ratio] * lines + [_LEGEND_LINE]
+    grid = figure.add_gridspec(len(ratios), across, height_ratios=ratios, **options)
+    axes = np.empty((rows, columns), dtype=object)
+    for row, column in np.ndindex(rows, columns):
+        line, place = divmod(column, across)
+        first = {False: None, True: axes[0, 0], "row": axes[row, 0], "col": axes[0, column]}
+        cell = grid[1 + row * (lines + 1) + line, place]
+        ax = axes[row, column] = figure.add_subplot(
+            cell, sharex=first[sharex], sharey=first[sharey]
+        )
+        if sharex in (True, "col") and lines == 1 and row < rows - 1:
+            ax.tick_params(labelbottom=False)
+        if sharey in (True, "row") and place > 0:
+            ax.tick_params(labelleft=False)
+        ax.locator_params(axis="x", nbins=min(round(2 * width / across), 8), steps=[1, 2, 5, 10])
+    return figure, axes
 
 
 def group_styles(groups: Iterable[Hashable]) -> dict[Hashable, dict[str, Any]]:
@@ -126,23 +181,64 @@ def group_styles(groups: Iterable[Hashable]) -> dict[Hashable, dict[str, Any]]:
 def finish(figure: Figure, *notes: str, legend: Axes | None = None) -> Figure:
     """Put the legend of one panel above the figure, and lines on how to read it below."""
     if legend is not None:
-        handles, labels = legend.get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), 5))
+        _legend_across(legend, line=0)
     if note := "\n".join(filter(None, notes)):
-        figure.supxlabel(note, color="#555555", wrap=True)
+        caption = figure.supxlabel(note, color="#555555", wrap=True)
+        _lengthen(figure, caption.get_window_extent().height)
     return figure
+
+
+def legend_beside(ax: Any) -> None:
+    """Put a legend right of a row's last panel. If it is large, or for print, it goes below."""
+    legend = ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
+    across, down = legend.get_window_extent().size / ax.figure.dpi
+    if checked_width() or across > 0.25 * ax.figure.get_figwidth() or down > _inches(ax)[1] - 0.4:
+        legend.remove()
+        ratios, line = ax.get_gridspec().get_height_ratios(), ax.get_subplotspec().rowspan.start
+        _legend_across(ax, ratios.index(_LEGEND_LINE, line))
+
+
+def _legend_across(ax: Any, line: int) -> None:
+    """Hang a panel's legend on a line of the grid, in as many columns as fit across the figure."""
+    figure, (handles, labels) = ax.figure, ax.get_legend_handles_labels()
+    if not labels:
+        return
+    labels = [wrapped(label, figure.get_figwidth() - 0.6) for label in labels]
+    holder = figure.add_subplot(ax.get_gridspec()[line, :])
+    holder.set_axis_off()
+    middle = blended_transform_factory(figure.transFigure, holder.transAxes)
+    look = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "bbox_transform": middle}
+    for columns in range(min(len(labels), 6), 0, -1):
+        legend = holder.legend(handles, labels, ncols=columns, borderaxespad=0, **look)
+        if legend.get_window_extent().width < 0.95 * figure.bbox.width:
+            break
+    _lengthen(figure, legend.get_window_extent().height)
 
 
 def name_row(ax: Axes, name: object) -> None:
     """Name a row of panels, beside its first."""
-    lines = (textwrap.fill(part, 22) for part in legend_label(name).split(": "))
-    ax.set_ylabel("\n".join(lines), weight="bold")
+    inches = 0.8 * _inches(ax)[1]  # bold type is wider
+    ax.set_ylabel(wrapped(str(name).replace(": ", "\n"), inches), weight="bold")
 
 
-def legend_beside(ax: Axes) -> None:
-    """Put a panel's legend to its right, in as many columns as keep it short."""
-    columns = 1 + len(ax.get_legend_handles_labels()[1]) // 10
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), ncols=columns, fontsize=8)
+def name_panel(ax: Axes, name: object) -> None:
+    """Give a panel a title that may be a user's text, of any length."""
+    ax.set_title(wrapped(name, 0.75 * _inches(ax)[0]))
+
+
+def name_columns(ax: Any, names: Iterable[object], places: Sequence[int] = ()) -> None:
+    """Name places along a panel's bottom, by default 0, 1, 2... Long words are set at a slant."""
+    texts = [legend_label(name) for name in names]
+    places = places or range(len(texts))
+    room = 0.7 * _inches(ax)[0] / len(texts)
+    if all(wrapped(text, room).split() == text.split() for text in texts):
+        ax.set_xticks(places, [wrapped(text, room) for text in texts])
+    else:
+        slant = {"rotation": 45 if room > 0.15 else 90, "rotation_mode": "anchor"}
+        ax.set_xticks(places, texts, ha="right", va="center", **slant)
+    if ax.get_subplotspec().is_first_col():  # once for each line of panels
+        heights = [label.get_window_extent().height for label in ax.get_xticklabels()]
+        _lengthen(ax.figure, max(heights))
 
 
 def legend_label(name: object) -> str:
@@ -152,6 +248,20 @@ def legend_label(name: object) -> str:
     return f" {text}" if text.startswith("_") else text
 
 
-def _fonts() -> list[str]:
-    installed = set(fontManager.get_font_names())
-    return ["DejaVu Sans", *(font for font in _FALLBACK_FONTS if font in installed)]
+def wrapped(name: object, inches: float) -> str:
+    """Text broken into lines of about that length. East Asian letters are twice as wide."""
+    text = str(name)
+    ems = 1 if any(east_asian_width(letter) in "WF" for letter in text) else 0.55
+    letters = max(int(72 * inches / (ems * matplotlib.rcParams["font.size"])), 1)
+    return "\n".join(textwrap.fill(line, letters) for line in text.split("\n"))
+
+
+def _inches(ax: Any) -> tuple[float, float]:
+    """The width and height of a panel's share of the figure, with its labels."""
+    grid, (width, height) = ax.get_gridspec(), ax.figure.get_size_inches()
+    ratios = grid.get_height_ratios()
+    return width / grid.ncols, height * ratios[ax.get_subplotspec().rowspan.start] / sum(ratios)
+
+
+def _lengthen(figure: Any, pixels: float) -> None:
+    figure.set_figheight(figure.get_figheight() + pixels / figure.dpi)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from fairens.errors import InputError
 from fairens.files import atomic, safe_name
-from fairens.lesson import Lesson, feedback, findings, say, sliders, start
+from fairens.lesson import Lesson, feedback, findings, say, start
 from fairens.lesson import outputs as module
 from fairens.plots import benefits, saving, style, thresholds
 
@@ -159,7 +159,7 @@ def test_a_readers_colours_font_and_title_reach_a_figure_of_the_package(shown, r
     crimson, blue = ((pixels == rgb).all(axis=2).sum() for rgb in [(220, 20, 60), (0, 114, 178)])
     assert crimson > 500 and blue == 0
     assert figure.axes[0].title.get_fontfamily() == ["serif"]
-    assert [legend.get_title().get_text() for legend in figure.legends] == ["Mine"]
+    assert figure.get_suptitle() == "Mine"
     with pytest.raises(InputError, match="Did you mean 'ensemble'"):
         style.recolour(ensembles="red")
 
@@ -177,20 +177,6 @@ def test_one_setting_gives_the_saved_figure_its_width(shown, monkeypatch):
 def test_a_width_that_is_not_in_inches_is_refused(width):
     with pytest.raises(InputError, match="inches"):
         saving.checked_width(width)
-
-
-def test_a_redrawn_figure_keeps_its_panel_where_the_first_had_it():
-    def draw(top):
-        figure, [[ax]] = style.panels()
-        ax.plot([0, top])
-        return figure
-
-    first, alone, again = draw(1), draw(12345), draw(12345)
-    module.png(first), module.png(alone)
-    assert sliders.laid_out_like(first, again)
-    saving.render(again)
-    first, alone, again = (figure.axes[0].get_position().bounds for figure in (first, alone, again))
-    assert again == first != alone
 
 
 def test_a_threshold_curve_breaks_where_the_other_group_takes_the_lead():
