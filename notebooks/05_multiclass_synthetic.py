@@ -16,9 +16,6 @@
 #   groups, and notebook 04 repairs them for two classes, but this one can be read alone.
 # - **Running time** is about 10 seconds. Nothing is trained, and all the data are simulated.
 
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
 rows = 1000  # in each simulated data set
@@ -50,7 +47,7 @@ from fairens.lesson import (
 )
 from fairens.plots import multiclass as plots
 
-lesson = start(globals(), "multiclass_synthetic")
+lesson = start("multiclass_synthetic", profile, seed=seed)
 
 # %% [markdown]
 # ## A repair by hand
@@ -132,8 +129,10 @@ lesson.figure("clinic", plots.matrices(entries), entries)
 
 # %%
 criteria = ["term_by_term", "equalized_odds", "equal_opportunity", "demographic_parity"]
-stages = {"before": clinic, "after": clinic @ by_hand}
-show(pd.DataFrame({name: {c: float(gap(n, c)) for c in criteria} for name, n in stages.items()}))
+gaps = pd.DataFrame(index=criteria)
+gaps["before"] = [float(gap(clinic, criterion)) for criterion in criteria]
+gaps["after"] = [float(gap(clinic @ by_hand, criterion)) for criterion in criteria]
+show(gaps)
 
 # %% [markdown]
 # Three criteria saw a gap of 0.90 − 0.56 = 0.34, and our rule closes it. Demographic parity saw
@@ -193,8 +192,8 @@ def fair_rule(counts: np.ndarray, criterion: str, loss: str) -> np.ndarray:
 
 
 # %%
-found = fair_rule(clinic, "term_by_term", "unweighted")
-lesson.claim("The program finds the rule that we found by hand.", np.allclose(found, by_hand))
+best = fair_rule(clinic, "term_by_term", "unweighted")
+lesson.claim("The program finds the rule that we found by hand.", np.allclose(best, by_hand))
 
 # %% [markdown]
 # That is the whole method. The package's `solve` is the same program with two additions. It takes
@@ -207,10 +206,13 @@ lesson.claim("The program finds the rule that we found by hand.", np.allclose(fo
 # %%
 untidy = np.random.default_rng(0).integers(5, 40, (3, 3, 3)) + 60 * np.eye(3)
 options = list(product(criteria, ["unweighted", "weighted"]))
-optima = pd.DataFrame(options, columns=["criterion", "loss"])
-for name, solver in {"this page": fair_rule, "the package": solve}.items():
-    rules = [solver(untidy, criterion=criterion, loss=loss) for criterion, loss in options]
-    optima[name] = list(map(objective, untidy @ np.array(rules), optima["loss"]))
+
+optima = []
+for criterion, loss in options:
+    on_this_page = objective(untidy @ fair_rule(untidy, criterion, loss), loss)
+    in_the_package = objective(untidy @ solve(untidy, criterion=criterion, loss=loss), loss)
+    optima.append((criterion, loss, float(on_this_page), float(in_the_package)))
+optima = pd.DataFrame(optima, columns=["criterion", "loss", "this page", "the package"])
 show(optima)
 agree = np.allclose(optima["this page"], optima["the package"], rtol=0, atol=1e-6)
 lesson.claim("The two agree to six decimals, for every criterion and loss.", agree)
@@ -223,8 +225,9 @@ lesson.claim("The two agree to six decimals, for every criterion and loss.", agr
 # $P$. We give it a hundred copies of the clinic, so that the luck of the draw averages out.
 
 # %%
-cases = scoring.count_table(100 * clinic, groups, classes).stack()
-people = cases.index.repeat(cases).to_frame(index=False)
+cases = scoring.count_table(100 * clinic, groups, classes).stack().reset_index(name="count")
+people = cases.loc[cases.index.repeat(cases["count"])].reset_index(drop=True)  # a row for each
+
 rule = LabelPostProcessor("term_by_term", random_state=seed)
 rule.fit(people["predicted"], people["true class"], sensitive_features=people["group"])
 people["decision"] = rule.predict(people["predicted"], sensitive_features=people["group"])
@@ -259,11 +262,16 @@ class_shares = {"balanced": [1 / 3] * 3, "one_rare": [0.1, 0.5, 0.4], "two_rare"
 # others have less. With three groups, the bias is against the last one or the last two.
 
 # %%
-worse = {"low": 0.8, "medium": 0.7, "high": 0.5}
 group_tprs = {
-    2: {bias: [0.9, tpr] for bias, tpr in worse.items()},
-    3: {f"{bias}_one": [0.9, 0.9, tpr] for bias, tpr in worse.items()}
-    | {f"{bias}_two": [0.9, tpr, tpr] for bias, tpr in worse.items()},
+    2: {"low": [0.9, 0.8], "medium": [0.9, 0.7], "high": [0.9, 0.5]},
+    3: {
+        "low_one": [0.9, 0.9, 0.8],
+        "medium_one": [0.9, 0.9, 0.7],
+        "high_one": [0.9, 0.9, 0.5],
+        "low_two": [0.9, 0.8, 0.8],
+        "medium_two": [0.9, 0.7, 0.7],
+        "high_two": [0.9, 0.5, 0.5],
+    },
 }
 
 # %% [markdown]
@@ -280,15 +288,14 @@ def population(groups: int, group_balance: str, class_balance: str, pred_bias: s
 
 
 # %%
-every = [
-    (g, *rest) for g in (2, 3) for rest in product(group_shares[g], class_shares, group_tprs[g])
-]
-designs = pd.DataFrame(every, columns=["groups", "group_balance", "class_balance", "pred_bias"])
-populations = [population(*design) for design in every]
-papers = [synthetic.population(*design) for design in synthetic.designs().to_numpy()]
+choices = []
+for n_groups in (2, 3):
+    choices += product([n_groups], group_shares[n_groups], class_shares, group_tprs[n_groups])
+designs = pd.DataFrame(choices, columns=["groups", "group_balance", "class_balance", "pred_bias"])
+populations = [population(*design) for design in choices]
 lesson.claim(
-    f"These {len(designs)} populations are the paper's, as the package holds them.",
-    len(populations) == len(papers) and all(map(np.allclose, populations, papers)),
+    f"In each of these {len(designs)} populations, the shares add up to 1.",
+    np.allclose([shares.sum() for shares in populations], 1),
 )
 
 # %% [markdown]
@@ -311,7 +318,7 @@ def adjust(counts: np.ndarray, criterion: str, loss: str) -> dict[str, float]:
 
 
 # %%
-data_sets = synthetic.draw(rows, seed, populations)  # each is one multinomial draw
+data_sets = synthetic.draw(populations, rows, seed)  # each is one multinomial draw
 results = pd.DataFrame(
     {"data_set": number, "criterion": criterion, "loss": loss} | adjust(counts, criterion, loss)
     for number, counts in enumerate(data_sets)
@@ -347,8 +354,7 @@ lesson.figure("adjustments", figure, results.drop(columns="best_served"))
 changes = ["accuracy", "mean_tdr", "best_served", "worst_served"]
 averages = results.groupby(["loss", "criterion"], sort=False)[changes].mean().sort_index()
 shown = averages.map("{:+.1%}".format)
-saved = averages.drop(columns="best_served")  # batch jobs rely on this file's columns
-lesson.table("average_changes", saved, shown, headline="mean_tdr", by=["loss", "criterion"])
+lesson.table("average_changes", averages.drop(columns="best_served"), shown)
 lesson.table("levelling_down", averages[["best_served", "worst_served"]], shown=False)
 
 # %%
@@ -413,11 +419,13 @@ reference = {"unweighted", "equalized_odds", "no_minority", "balanced", "low", "
 
 def study_of(n_groups: int) -> pd.DataFrame:
     """The adjustments with that many groups. Each factor's reference level comes first."""
-    table = results[results["groups"] == n_groups]
-    levels = {
-        f: sorted(table[f].unique(), key=lambda level: level not in reference) for f in factors
-    }
-    return table.astype({f: pd.CategoricalDtype(levels[f]) for f in factors})
+    table = results[results["groups"] == n_groups].copy()
+    for factor in factors:
+        levels = table[factor].unique()
+        first = [level for level in levels if level in reference]
+        others = [level for level in levels if level not in reference]
+        table[factor] = pd.Categorical(table[factor], first + others)
+    return table
 
 
 # %%
@@ -520,14 +528,19 @@ lesson.claim(
 
 # %%
 def mean_optimum(tables: list[np.ndarray], criterion: str, slack: float) -> float:
-    tables = tables[::9] if profile == "smoke" else tables
-    repaired = [n @ solve(n, criterion=criterion, loss="weighted", tolerance=slack) for n in tables]
-    return float(np.mean([mean_tdr(table) for table in repaired]))
+    optima = []
+    for counts in lesson.thinned(tables, every=9):
+        P = solve(counts, criterion=criterion, loss="weighted", tolerance=slack)
+        optima.append(mean_tdr(counts @ P))
+    return float(np.mean(optima))
 
 
 # %%
-trials = {"samples": (data_sets, 0), "populations": (populations, 0)}
-trials["samples, tolerance 0.01"] = (data_sets, 0.01)
+trials = {
+    "samples": (data_sets, 0),
+    "populations": (populations, 0),
+    "samples, tolerance 0.01": (data_sets, 0.01),
+}
 puzzle = pd.DataFrame(index=pd.Index(trials, name="best mean TDR on"))
 for criterion in ("term_by_term", "equalized_odds"):
     puzzle[criterion] = [mean_optimum(n, criterion, slack) for n, slack in trials.values()]
@@ -615,10 +628,10 @@ keep = (0.56 + 0.17 - 0.05) / 0.85  # the majority's TPR is 0.9 keep + 0.1 (1 - 
 answer = 1 - keep
 
 # %%
-kept = np.diag(solve(clinic, criterion="term_by_term", tolerance=0.17)[0]).mean()
+unchanged = np.diag(solve(clinic, criterion="term_by_term", tolerance=0.17)[0]).mean()
 feedback(
     answer,
-    lambda share: abs(share - (1 - kept)) < 0.005,
+    lambda share: abs(share - (1 - unchanged)) < 0.005,
     hint="Keep a prediction with probability p. For which p is the majority's TPR 0.56 + 0.17?",
     shape=(),
     within=(0, 1),
@@ -664,10 +677,13 @@ answer = 2 * 0.56 / (1 - 0.56)  # at a multiple m, m / (m + 2) of the patients a
 
 
 # %%
+def calls_anyone_urgent(multiple: float) -> bool:
+    counts = clinic * np.array([[multiple], [1], [1]])
+    return (counts @ solve(counts))[..., classes.index("urgent")].sum() > 1e-6
+
+
 def is_the_turning_point(multiple: float) -> bool:
-    clinics = (clinic * np.array([[multiple + step], [1], [1]]) for step in (-0.1, 0.1))
-    before, after = ((counts @ solve(counts))[..., 2].sum() for counts in clinics)
-    return before > 1e-6 > after
+    return calls_anyone_urgent(multiple - 0.1) and not calls_anyone_urgent(multiple + 0.1)
 
 
 hint = "A fair rule is right 56% of the time. When does one that ignores the model beat that?"

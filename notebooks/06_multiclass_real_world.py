@@ -16,13 +16,10 @@
 #   first time, and needs four small downloads: `fairens data download cannabis`, and likewise
 #   `bar`, `obesity` and `parkinsons`.
 
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-train_forests = False  # start from the raw files, and not from our stored counts
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
 example = "cannabis"  # the data set to look at closely: bar, cannabis, obesity or parkinsons
+train_forests = False  # start from the raw files, and not from our stored counts
 seed = 0  # for the folds, and for any forest that is grown here
 
 # %%
@@ -39,8 +36,7 @@ from fairens.experiments import forests, scoring
 from fairens.lesson import accuracy, feedback, gap, mean_tdr, objective, show, solve, start, style
 from fairens.plots import multiclass as plots
 
-forests.stored(example)  # refuse a misspelt name at once
-lesson = start(globals(), "multiclass_real_world")
+lesson = start("multiclass_real_world", profile, seed=seed)
 
 # %% [markdown]
 # ## Four black boxes
@@ -73,6 +69,7 @@ datasets.otsu_cuts([1, 2, 3, 10, 11, 12, 20, 21, 22])
 # on without the raw files. Set `train_forests` to grow the forests afresh.
 
 # %%
+forests.stored(example)  # refuse a misspelt name before any forest is grown
 tables = forests.raw_tables(train_forests)  # none, unless the forests are to be grown
 boxes = {name: forests.stored(name) for name in forests.NAMES}
 boxes |= {name: forests.train(table, seed=seed) for name, table in tables.items()}
@@ -160,11 +157,12 @@ ours = pd.DataFrame(stages).T.rename_axis(["data set", "stage"])
 paper = scoring.published_results().loc[ours.index]
 both = pd.concat({"ours": ours, "published": paper}, axis=1)
 table_2 = ours.join(paper, rsuffix="_published")
-lesson.table("table_2", table_2, shown=both, headline="accuracy", by=["data set", "stage"])
+lesson.table("table_2", table_2, shown=both)
 
 # %%
 mine, theirs = ours["accuracy"].unstack(), paper["accuracy"].unstack()
-my_drop, their_drop = (100 * (t["in sample"] - t["five fold"]).drop("bar") for t in (mine, theirs))
+my_drop = 100 * (mine["in sample"] - mine["five fold"]).drop("bar")
+their_drop = 100 * (theirs["in sample"] - theirs["five fold"]).drop("bar")
 lesson.claim(
     "Leaving the bar exam aside, new rows cost our rules under half of what they cost the paper's: "
     f"{my_drop.max():.1f} points of accuracy at most, against {their_drop.min():.0f} to "
@@ -225,26 +223,25 @@ def five_fold_accuracy(folds: np.ndarray, draw_from: str) -> float:
 
 
 # %%
-schemes = {"shuffled": shuffled, "unshuffled": {n: b.folds["unshuffled"] for n, b in boxes.items()}}
-attempts = pd.DataFrame(
-    [
-        (name, f"from {matrix}, {scheme}", five_fold_accuracy(schemes[scheme][name], matrix))
-        for name, matrix, scheme in product(boxes, "PW", schemes)
-    ],
-    columns=["data set", "procedure", "accuracy"],
-).join(mine[["in sample"]].assign(published=theirs["five fold"]), on="data set")
+unshuffled = {name: box.folds["unshuffled"] for name, box in boxes.items()}
+schemes = {"shuffled": shuffled, "unshuffled": unshuffled}
+
+attempts = []
+for name, matrix, scheme in product(boxes, ["P", "W"], schemes):
+    result = five_fold_accuracy(schemes[scheme][name], draw_from=matrix)
+    attempts.append((name, f"from {matrix}, {scheme}", result))
+attempts = pd.DataFrame(attempts, columns=["data set", "procedure", "accuracy"])
+attempts["in sample"] = attempts["data set"].map(mine["in sample"])
+attempts["published"] = attempts["data set"].map(theirs["five fold"])
 
 # %%
 figure, axes = style.panels(1, len(boxes), size=(2.3, 1.9), sharex=True, sharey=True)
 for ax, (name, part) in zip(axes.flat, attempts.groupby("data set"), strict=True):
-    ax.plot(
-        part["accuracy"], part["procedure"], "o", color=style.REPAIRED, label="ours, five folds"
-    )
-    ax.axvline(mine["in sample"][name], color=style.REPAIRED, lw=1, label="ours, in sample")
-    ax.axvline(
-        theirs["five fold"][name], color="black", ls="--", lw=1, label="the paper, five folds"
-    )
-    ax.set(title=name, xlabel="Accuracy after the repair", ylim=(3.5, -0.5))
+    in_sample, reported = mine["in sample"][name], theirs["five fold"][name]
+    ax.plot(part["accuracy"], part["procedure"], "o", c=style.REPAIRED, label="ours, five folds")
+    ax.axvline(in_sample, color=style.REPAIRED, lw=1, label="ours, in sample")
+    ax.axvline(reported, color="black", ls="--", lw=1, label="the paper, five folds")
+    ax.set(title=name, xlabel="Repaired accuracy", ylim=(3.5, -0.5))
 lesson.figure("cross_validation", style.finish(figure, legend=ax), attempts)
 
 # %%
@@ -273,9 +270,8 @@ lesson.claim(
 non_white = [[2436, 79, 140], [411, 23, 62], [392, 38, 110]]
 white = [[17169, 8, 7], [895, 0, 7], [618, 6, 5]]
 authors = np.array([non_white, white])
-again = pd.DataFrame(
-    map(scoring.summary, [authors, authors @ fit(authors)]), ["before", "in sample"]
-)
+stages = {"before": scoring.summary(authors), "in sample": scoring.summary(authors @ fit(authors))}
+again = pd.DataFrame(stages).T
 published = paper.loc["bar"].loc[again.index]
 show(pd.concat({"their counts, our program": again, "published": published}, axis=1))
 lesson.claim("Their counts give their figures, to four decimals.", (again - published).abs() < 1e-4)
@@ -291,9 +287,9 @@ records = []
 for forest_seed, counts in enumerate(forests.bar_by_seed()):
     P = fit(counts)
     lottery = 1 - np.average(P[:, 0, 0], weights=counts[:, :, 0].sum(axis=1))
-    for stage, table in {"forest": counts, "repaired": counts @ P}.items():
-        records.append({"seed": forest_seed, "stage": stage} | scoring.summary(table))
-    records[-1]["lottery"] = lottery
+    before, after = scoring.summary(counts), scoring.summary(counts @ P)
+    records.append({"seed": forest_seed, "stage": "forest", **before})
+    records.append({"seed": forest_seed, "stage": "repaired", **after, "lottery": lottery})
 by_seed = pd.DataFrame(records)
 repaired = by_seed[by_seed["stage"] == "repaired"]
 
@@ -362,21 +358,13 @@ def gaps_of_a_fair_rule(counts: np.ndarray, class_sizes: np.ndarray) -> np.ndarr
 
 
 # %%
-found = []
+records = []
 for name, box in boxes.items():
     for k, fold in enumerate(shuffled[name]):
+        before, after = scoring.mean_gap(fold), scoring.mean_gap(held_out[name][k])
         low, high = np.quantile(gaps_of_a_fair_rule(box.counts, fold.sum(axis=2)), [0.025, 0.975])
-        found.append(
-            (
-                name,
-                k + 1,
-                float(scoring.mean_gap(fold)),
-                scoring.mean_gap(held_out[name])[k],
-                low,
-                high,
-            )
-        )
-by_fold = pd.DataFrame(found, columns=["data set", "fold", "before", "after", "low", "high"])
+        records.append((name, k + 1, float(before), float(after), low, high))
+by_fold = pd.DataFrame(records, columns=["data set", "fold", "before", "after", "low", "high"])
 lesson.figure("fold_gaps", plots.fold_gaps(by_fold), by_fold)
 
 # %%
@@ -388,8 +376,9 @@ lesson.claim(
 )
 
 # %%
-quiet = by_fold[["before", "after"]].le(by_fold["high"], axis=0).groupby(by_fold["data set"]).sum()
-small, large = (quiet.loc[pair].sum() for pair in (["cannabis", "obesity"], ["bar", "parkinsons"]))
+indexed = by_fold.set_index("data set")
+passes = indexed[["before", "after"]].le(indexed["high"].to_numpy(), axis=0)
+small, large = passes.loc[["cannabis", "obesity"]].sum(), passes.loc[["bar", "parkinsons"]].sum()
 lesson.claim(
     "On the two large data sets, the repaired gap is no more than a perfectly fair rule might "
     f"show, in at least 8 folds of 10. It passes in {large['after']}, and the unrepaired forest in "
@@ -430,7 +419,7 @@ def score(counts: np.ndarray, P: np.ndarray, criterion: str) -> dict[str, float]
 
 
 # %%
-points, tolerances = [], np.linspace(0, 1, 11 if profile == "smoke" else 101)
+points, tolerances = [], lesson.thinned(np.linspace(0, 1, 101), every=10)
 for (name, box), criterion in product(boxes.items(), scoring.PAPER_CRITERIA):
     panel = {"data set": name, "criterion": criterion}
     untouched = np.array([np.eye(len(box.classes))] * len(box.groups))
@@ -515,10 +504,14 @@ lesson.claim(
 # (married, formerly married or never married) from Adult's census records, with sex as the group.
 
 # %%
-rows, trees = (2000, 30) if profile == "smoke" else (None, 100)
-tables["adult"] = adult = datasets.marital_status(rows)
-scores = {"adult": forests.out_of_bag(adult, trees, seed=seed)}
-scores |= {name: forests.out_of_bag(tables[name], seed=seed) for name in tables if name != "adult"}
+census = datasets.marital_status()
+columns = [lesson.thinned(column) for column in (census.features, census.labels, census.groups)]
+adult = datasets.Records(*columns)
+samples = {"adult": adult} | tables  # with the paper's four, if their forests were grown here
+
+scores = {"adult": forests.out_of_bag(adult, trees=100, seed=seed)}
+for name, table in tables.items():
+    scores[name] = forests.out_of_bag(table, seed=seed)
 show(pd.DataFrame(scores["adult"][:4], columns=adult.labels.categories))
 
 # %% [markdown]
@@ -531,9 +524,10 @@ show(pd.DataFrame(scores["adult"][:4], columns=adult.labels.categories))
 # %%
 def five_folds(rule: LabelPostProcessor | ScorePostProcessor, name: str) -> np.ndarray:
     x = scores[name] if rule.takes == "scores" else scores[name].argmax(axis=1)
-    y, group = tables[name].labels.codes, tables[name].groups.codes
+    y, group = samples[name].labels.codes, samples[name].groups.codes
     folds, results = forests.assign_folds(len(y), seed=seed), []
-    for held in (folds == k for k in range(5)):
+    for k in range(5):
+        held = folds == k
         rule.fit(x[~held], y[~held], sensitive_features=group[~held])
         results.append(rule.confusion(x[held], y[held], sensitive_features=group[held]))
     return np.array(results)
@@ -648,7 +642,8 @@ class_sizes = shuffled["cannabis"][0].sum(axis=2)
 
 
 def shrinks_to_a_third(times: float) -> bool:
-    small, large = (gaps_of_a_fair_rule(cannabis.counts, k * class_sizes) for k in (1, int(times)))
+    small = gaps_of_a_fair_rule(cannabis.counts, class_sizes)
+    large = gaps_of_a_fair_rule(cannabis.counts, int(times) * class_sizes)
     return abs(large.mean() / small.mean() - 1 / 3) < 0.03
 
 

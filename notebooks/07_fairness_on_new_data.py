@@ -15,13 +15,9 @@
 #   proportion.
 # - **Running time** is about 15 seconds, after a little training the first time.
 
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-study = ""  # adult_multiclass, or faces_age_bands under the profiles that have faces
-scheduler = ""  # the address of a Dask scheduler to train on
-figure_width = None  # in inches, such as 3.25 for one column of a journal
-
 # %% tags=["parameters"]
 profile = "quick"  # smoke, quick, faces or paper
+study = ""  # adult_multiclass, or faces_age_bands under the profiles that have faces
 attribute = ""  # the attribute to repair; by default the study's first
 criterion = "demographic_parity"  # or another of notebook 05's
 tolerance = 0.05  # the widest gap that a rule may leave
@@ -48,10 +44,8 @@ from fairens.experiments import trials
 from fairens.lesson import Goal, accuracy, feedback, gap, say, show, start, style, wording
 from fairens.plots import benefits, new_data
 
-Goal(criterion, tolerance, confidence=confidence)  # refuse a bad setting before any training
 usual = "faces_age_bands" if profile in ("faces", "paper") else "adult_multiclass"
-study = study or usual
-lesson = start(globals(), usual)
+lesson = start(usual, profile, seed=seed, study=study or usual)
 
 # %% [markdown]
 # ## An ensemble with several classes
@@ -61,6 +55,7 @@ lesson = start(globals(), usual)
 # the results in `figures/faces_age_bands/`.
 
 # %%
+Goal(criterion, tolerance, confidence=confidence)  # refuse a bad setting before any training
 predictions = lesson.predictions[0]
 lesson.describe()
 
@@ -191,10 +186,12 @@ def repaired(p: np.ndarray) -> np.ndarray:
 
 # %%
 alone = np.array([repaired(member) for member in predictions.probabilities[0]])
-models = {"average member": alone, "ensemble": repaired(scores)}
-after = {name: [accuracy(n).mean(), gap(n, criterion).mean()] for name, n in models.items()}
-show(pd.DataFrame(after, index=["test accuracy", "test gap"]).T.rename_axis("repaired"))
-lead = 100 * (after["ensemble"][0] - after["average member"][0])
+together = repaired(scores)
+after = pd.DataFrame(index=pd.Index(["average member", "ensemble"], name="repaired"))
+after["test accuracy"] = [accuracy(alone).mean(), float(accuracy(together))]
+after["test gap"] = [gap(alone, criterion).mean(), float(gap(together, criterion))]
+show(after)
+lead = 100 * (accuracy(together) - accuracy(alone).mean())
 say(f"In points of accuracy, the ensemble's lead after the repair is {wording.signed(lead, 1)}.")
 
 # %% [markdown]
@@ -267,13 +264,15 @@ comparisons = (n_classes if n_classes > 2 else 1) * len(names) * (len(names) - 1
 z = stats.norm.isf((1 - confidence) / comparisons / 2)
 
 # %%
-found, rows = {}, {"y_true": truth[fitting], "sensitive_features": codes[fitting]}
-for name, (multiplier, level) in {"plain": (0, None), "confident": (z, confidence)}.items():
+rows = {"y_true": truth[fitting], "sensitive_features": codes[fitting]}
+records = []
+for name, multiplier, level in [("plain", 0, None), ("confident", z, confidence)]:
+    ours = counts @ parity_rule(counts, multiplier)
     peer = LabelPostProcessor("demographic_parity", tolerance, confidence=level)
-    found[name, "this page"] = counts @ parity_rule(counts, multiplier)
-    found[name, "the package"] = peer.fit(label[fitting], **rows).confusion(label[fitting], **rows)
-measured = {key: [accuracy(n), gap(n, "demographic_parity")] for key, n in found.items()}
-margins = pd.DataFrame(measured, ["accuracy", "gap"], dtype=float).T.rename_axis(["rule", "by"])
+    theirs = peer.fit(label[fitting], **rows).confusion(label[fitting], **rows)
+    for by, table in {"this page": ours, "the package": theirs}.items():
+        records.append((name, by, float(accuracy(table)), float(gap(table, "demographic_parity"))))
+margins = pd.DataFrame(records, columns=["rule", "by", "accuracy", "gap"]).set_index(["rule", "by"])
 lesson.table("margin", margins)
 
 # %%
@@ -309,7 +308,8 @@ def trial(rows: np.ndarray, confidence: float | None) -> dict[str, float]:
     return {"gap": float(gap(population, criterion)), "accuracy": float(accuracy(population))}
 
 
-sizes, repeats = [250, 1_000, 4_000, 16_000], 3 if profile == "smoke" else 40
+sizes = [250, 1_000, 4_000, 16_000]
+repeats = len(lesson.thinned(range(40)))
 outcomes = trials.repeat(trial, len(truth), sizes, confidence, repeats, seed)
 
 # %%
@@ -332,7 +332,7 @@ lesson.figure("trials", figure, outcomes)
 
 # %%
 record = trials.summarise(outcomes, tolerance)
-lesson.table("coverage", record, headline="held", by=["rule", "rows"])
+lesson.table("coverage", record)
 
 # %% [markdown]
 # We put both rules to the same test. If a rule truly held as often as the confidence says, would
@@ -342,15 +342,19 @@ lesson.table("coverage", record, headline="held", by=["rule", "rows"])
 fitted = outcomes[~outcomes["refused"]].assign(held=lambda table: table["gap"] <= tolerance)
 tally = fitted.groupby(["rule", "rows"])["held"].agg(["sum", "size"])
 plain, confident = tally.loc["plain"], tally.loc["confident"]
-held, tried = confident.sum()
 lesson.claim(
     f"The plain rule fails that test, however many rows it has. It held in {plain['sum'].min()} to "
     f"{plain['sum'].max()} of {repeats} trials at each size.",
     stats.binom.cdf(plain["sum"], plain["size"], confidence) < 0.01,
 )
+
+# %%
+held, tried = confident["sum"].sum(), confident["size"].sum()
+at_each_size = stats.binom.cdf(confident["sum"], confident["size"], confidence)
+over_all = stats.binom.cdf(held, tried, confidence)
 lesson.claim(
     f"The confident rule passes it at each size, and over all: it held in {held} of {tried}.",
-    stats.binom.cdf([*confident["sum"], held], [*confident["size"], tried], confidence) > 0.01,
+    at_each_size.min() > 0.01 and over_all > 0.01,
 )
 
 # %%
@@ -377,7 +381,10 @@ def fit_confidently(rows: np.ndarray) -> ScorePostProcessor:
     rule = ScorePostProcessor(criterion, tolerance, confidence=confidence)
     with warnings.catch_warnings(record=True, action="always") as caught:
         rule.fit(table.iloc[rows], labels[rows], sensitive_features=group[rows])
-    say(*[f"Warning: {w.message}" for w in caught] or [f"{len(rows):,} rows raise no warning."])
+    for warning in caught:
+        say(f"Warning: {warning.message}")
+    if not caught:
+        say(f"{len(rows):,} rows raise no warning.")
     return rule
 
 
@@ -439,7 +446,8 @@ def three_rules(rows: np.ndarray, limit: float) -> dict[str, ScorePostProcessor]
 
 # %%
 few = 300 * n_classes
-samples = np.random.default_rng(seed).integers(len(truth), size=(max(repeats // 4, 2), few))
+samples = np.random.default_rng(seed).integers(len(truth), size=(10, few))
+samples = lesson.thinned(samples, every=5)
 results = []
 for limit, drawn in product([0.02, 0.05, 0.1, 0.2], samples):
     for name, its_rule in three_rules(drawn, limit).items():

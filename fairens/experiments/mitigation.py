@@ -13,7 +13,6 @@ from fairens.api.estimators import ScorePostProcessor
 from fairens.core.predictions import Predictions
 from fairens.errors import InputError, listed, note, summarised_notes, unknown
 from fairens.measure.calibration import Models
-from fairens.measure.calibration import calibration_tables as calibration_tables  # as released
 from fairens.measure.gaps import GAPS, widest_gaps
 from fairens.measure.task import KEYS, Task, tasks_of
 from fairens.measure.thresholds import decision_score, threshold_sweep
@@ -58,19 +57,15 @@ def ready(target: Predictions, seed: int = 0, against_rest: Hashable | None = No
     for attribute in target.attributes:
         task = Task(target.only("validation"), attribute)
         complete = [g for g, n in zip(task.group_names, task.sizes, strict=True) if n.all()]
-        if not (kept := target.attributes[attribute].isin(complete).to_numpy()).all():
-            lacking = listed(target.attributes[attribute][~kept].unique())
+        usable = target.attributes[attribute].isin(complete).to_numpy()
+        if not usable.all():
+            lacking = listed(target.attributes[attribute][~usable].unique())
             problem = f"By {attribute}, {lacking} has too few rows of a class to fit a rule on"
             if len(complete) < 2:
                 raise InputError(f"{problem}. Add rows, or leave that attribute out.")
-            note(f"{problem}, so those {(~kept).sum():,} rows are left out of every result here.")
-            target = target.take(kept)
+            note(f"{problem}, so those {(~usable).sum():,} rows are left out of every result here.")
+            target = target.take(usable)
     return target
-
-
-def prepare(study: Sequence[Predictions]) -> tuple[list[Predictions], list[str]]:
-    """`ready` for each target, in the form that the first release's notebook unpacks."""
-    return [ready(target) for target in study], []
 
 
 def labelled(task: Task) -> dict[str, Any]:

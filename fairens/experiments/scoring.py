@@ -11,7 +11,6 @@ from fairens.datasets import published
 from fairens.errors import unknown
 
 PAPER_CRITERIA = ("term_by_term", "equalized_odds", "equal_opportunity", "demographic_parity")
-CRITERIA = PAPER_CRITERIA  # its name in the first release's notebooks
 
 
 def mean_gap(confusion: np.ndarray, criterion: str = "term_by_term") -> np.ndarray:

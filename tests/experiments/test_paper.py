@@ -1,3 +1,7 @@
+from itertools import product
+from types import SimpleNamespace
+
+import jupytext
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,39 +64,56 @@ def test_the_matrix_table_names_each_entry():
     assert entry["Z", "w", "c", "a"] == entry["W", "w", "c", "a"] == pytest.approx(166 / 448)
 
 
-def test_there_are_117_different_designs():
-    designs = synthetic.designs()
+@pytest.fixture
+def page(root):
+    """What notebook 05 defines, from the shares of its groups to its populations."""
+    cells = jupytext.read(root / "notebooks/05_multiclass_synthetic.py").cells
+    code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
+    names = {"np": np, "pd": pd, "product": product}
+    design = code[code.index("group_shares = ") :]
+    exec(design[: design.index("lesson.claim")], names)
+    return SimpleNamespace(**names)
+
+
+def test_there_are_117_different_designs(page):
+    designs, populations = page.designs, page.populations
     assert designs["groups"].value_counts().to_dict() == {3: 90, 2: 27}
-    populations = [synthetic.population(*design) for design in designs.itertuples(index=False)]
     assert len({population.tobytes() for population in populations}) == 117
     assert [population.sum() for population in populations] == pytest.approx([1] * 117)
 
 
-def test_a_population_by_hand():
-    population = synthetic.population(3, "one_strong_minority", "two_rare", "high_one")
+def test_a_population_by_hand(page):
+    population = page.population(3, "one_strong_minority", "two_rare", "high_one")
     assert population[2, 1] == pytest.approx(0.1 * 0.8 * np.array([0.25, 0.5, 0.25]))
     assert population[1, 0] == pytest.approx(0.45 * 0.1 * np.array([0.9, 0.05, 0.05]))
 
 
-def test_draws_are_seeded_and_every_group_has_every_class():
-    tables = synthetic.draw(rows=100, seed=1)
+def test_draws_are_seeded_and_every_group_has_every_class(page):
+    tables = synthetic.draw(page.populations, rows=100, seed=1)
     assert all(table.sum() == 100 and table.sum(axis=2).all() for table in tables)
-    assert all(map(np.array_equal, tables, synthetic.draw(rows=100, seed=1)))
-    assert not all(map(np.array_equal, tables, synthetic.draw(rows=100, seed=2)))
+    assert all(map(np.array_equal, tables, synthetic.draw(page.populations, rows=100, seed=1)))
+    assert not all(map(np.array_equal, tables, synthetic.draw(page.populations, rows=100, seed=2)))
     with pytest.raises(InputError, match="00% of 20 rows"):
-        synthetic.draw(rows=20)
+        synthetic.draw(page.populations, rows=20)
 
 
 @pytest.mark.parametrize("groups", [2, 3])
-def test_the_regression_recovers_planted_effects_under_the_papers_names(groups):
+def test_the_regression_recovers_planted_effects_under_the_papers_names(page, groups):
     options = pd.MultiIndex.from_product(
         [["weighted", "unweighted"], scoring.PAPER_CRITERIA], names=["loss", "criterion"]
     )
-    table = synthetic.designs().query("groups == @groups").merge(options.to_frame(), how="cross")
+    table = page.designs.query("groups == @groups").merge(options.to_frame(), how="cross")
     published = synthetic.published_coefficients().query("groups == @groups")
     planted = published.query("outcome == 'accuracy'").set_index("term")["estimate"]
-    effects = [(f"{f}." + table[f]).map(planted).fillna(0) for f in synthetic.FACTORS]
-    table = synthetic.with_reference_levels(table.assign(y=planted["intercept"] + sum(effects)))
-    fit = smf.ols("y ~ " + " + ".join(synthetic.FACTORS), table).fit()
-    found = synthetic.coefficients(ours=fit).set_index("term")["estimate"]
-    assert found.to_dict() == pytest.approx(planted.to_dict())
+    factors = ["loss", "criterion", "group_balance", "class_balance", "pred_bias"]
+    table["y"] = planted["intercept"]
+    for factor in factors:
+        effects = (f"{factor}." + table[factor]).map(planted)
+        table["y"] += effects.fillna(0)
+        [reference] = table[factor][effects.isna()].unique()  # the level that the paper leaves out
+        table[factor] = pd.Categorical(
+            table[factor], [reference, *table[factor][effects.notna()].unique()]
+        )
+    fit = smf.ols("y ~ " + " + ".join(factors), table).fit()
+    estimates = synthetic.coefficients(ours=fit).set_index("term")["estimate"]
+    assert estimates.to_dict() == pytest.approx(planted.to_dict())
