@@ -43,7 +43,6 @@ dependencies:
   - papermill
   - ipykernel
   - ipywidgets>=7.7.1
-  - mistune>=3
   # the "cluster" extra
   - distributed
   # the "pretrained" extra

@@ -106,44 +106,42 @@ def _batch(
     def classes_in(name: str) -> pd.Categorical:
         absent = NOT_AVAILABLE | columns.codes(reading.missing, name)
         absent -= set(map(value_key, scored.classes))
-        found = truth.labels(table[name], name, absent, columns.categories)
-        return pd.Categorical.from_codes(truth.positions(found, scored.classes), scored.classes)
+        named = truth.labels(table[name], name, absent, columns.categories)
+        return pd.Categorical.from_codes(truth.positions(named, scored.classes), scored.classes)
 
     labels = classes_in(reading.label) if reading.label else None
     gaps, groups, decisions = dict[str, np.ndarray](), None, None
     if parts := roles.taken.get("groups"):
-        name, found = (
-            GROUP_SEPARATOR.join(parts),
-            reader.attribute(table, parts, reading, rule.groups_),
-        )
-        gaps |= {} if rule.blind else {name: found.isna()}
+        name = GROUP_SEPARATOR.join(parts)
+        attribute = pd.Series(reader.attribute(table, parts, reading, rule.groups_), table.index)
+        gaps |= {} if rule.blind else {name: attribute.isna().to_numpy()}
     for column in roles.taken.get("decisions", []):
         decisions = classes_in(column)
         gaps[column] = decisions.isna()
     if reading.key:
         gaps[reading.key] = (columns.texts(table[reading.key]).str.strip() == "").to_numpy(bool)
-    known, proxy, kept = reader.decode(table, roles, reading, None, scored, {}, gaps)
-    if not kept.any():
+    known, proxy, complete = reader.decode(table, roles, reading, None, scored, {}, gaps)
+    if not complete.any():
         return None
     if parts:  # under the rule's own names
-        codes = truth.positions(
-            pd.Series(found, table.index, name=name)[kept], rule.groups_, "group"
-        )
+        codes = truth.positions(attribute.rename(name)[complete], rule.groups_, "group")
         groups = pd.Categorical.from_codes(codes, rule.groups_)
-    first_run, scoring = scored.probabilities[:1, :, kept], scores.scoring_of(reading)
+    first_run, scoring = scored.probabilities[:1, :, complete], scores.scoring_of(reading)
     if rule.takes == "labels" and are_hard(first_run):
         scoring = replace(scoring, kind="votes")
     return Batch(
         rule_input(rule, scoring.ensemble(first_run)[0], scored.classes),
         groups,
-        None if labels is None else labels[kept],
-        known.take(kept).weights,
-        columns.texts(table[reading.cluster]).str.strip()[kept].array if reading.cluster else None,
-        None if proxy is None else proxy[kept],
-        keys=table[reading.key][kept].array if reading.key else None,
-        decisions=None if decisions is None else decisions[kept],
-        table=chunk[kept[person]],
-        person=(np.cumsum(kept) - 1)[person[kept[person]]],
+        None if labels is None else labels[complete],
+        known.take(complete).weights,
+        columns.texts(table[reading.cluster]).str.strip()[complete].array
+        if reading.cluster
+        else None,
+        None if proxy is None else proxy[complete],
+        keys=table[reading.key][complete].array if reading.key else None,
+        decisions=None if decisions is None else decisions[complete],
+        table=chunk[complete[person]],
+        person=(np.cumsum(complete) - 1)[person[complete[person]]],
     )
 
 

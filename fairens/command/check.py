@@ -42,12 +42,12 @@ def check_files(
     sizes = [len(part.values) for part in parts]
 
     def joined(field: str) -> Any:
-        found = [getattr(part, field) for part in parts]
-        if all(column is None for column in found):
+        columns = [getattr(part, field) for part in parts]
+        if all(column is None for column in columns):
             return None
         pieces = (
             pd.DataFrame(index=range(n)) if column is None else pd.DataFrame(column)
-            for column, n in zip(found, sizes, strict=True)
+            for column, n in zip(columns, sizes, strict=True)
         )
         return pd.concat(pieces, ignore_index=True).squeeze(axis=1)
 
@@ -66,16 +66,16 @@ def check_files(
     )
 
 
-def write(rule: PostProcessor, found: Check, out: Path) -> None:
+def write(rule: PostProcessor, result: Check, out: Path) -> None:
     """Write the history and its chart. Only those of an earlier check are replaced."""
     from fairens.plots import new_data, saving
 
-    table, chart, header = out / TABLE, out / CHART, ",".join(found.history.columns).encode()
+    table, chart, header = out / TABLE, out / CHART, ",".join(result.history.columns).encode()
     is_ours = table.is_file() and table.read_bytes().startswith(header)
     if not is_ours and (table.exists() or chart.exists()):
         raise InputError(
             f"{out} holds a {TABLE} or {CHART} that no check wrote. Choose another --out."
         )
-    write_csv(found.history, table)
+    write_csv(result.history, table)
     promises = {wish: words.wish(rule.rule_, wish) for wish in rule.rule_.goal.wishes}
-    saving.save(new_data.over_time(found.history, promises), chart)
+    saving.save(new_data.over_time(result.history, promises), chart)

@@ -85,11 +85,11 @@ def slots(rule: PostProcessor, names: Sequence[str]) -> list[Slot]:
     members, of_class = (rule.reading_.get(entry, []) for entry in ("members", "member_classes"))
     if len(members) != len(of_class):
         return []
-    found, seen = [], Counter[str]()
+    matched, seen = [], Counter[str]()
     for column, name in zip(members, of_class, strict=True):
         seen[name] += 1
-        found.append(Slot(columns.find(column, names), "", str(seen[name]), name or None))
-    return found
+        matched.append(Slot(columns.find(column, names), "", str(seen[name]), name or None))
+    return matched
 
 
 def _only(reading: Reading, *options: str) -> Reading:

@@ -4,6 +4,8 @@ import hashlib
 import html
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +15,30 @@ from fairlearn.metrics import demographic_parity_difference, equalized_odds_diff
 
 import fairens
 from fairens.command.cli import main
-from fairens.command.report import folder, repair
-from fairens.intake import reader
+from fairens.command.report import folder, page, repair
+from fairens.command.report.options import Options
+from fairens.intake import Reading, reader
 
 OUT = Path("out")
-NOTEBOOK = OUT / "08_audit_your_ensemble.ipynb"
 AWKWARD = ["<b>x</b>", "$a_$", "=1+1", "../x", "![x](//y)"]
+
+
+@pytest.fixture(autouse=True)
+def without_figures(request, monkeypatch):
+    """Drawing is most of a report's time, so only the tests that ask for ``figures`` draw."""
+    if "figures" not in request.fixturenames:
+        monkeypatch.setattr(page, "figures", lambda facts: [])
+
+
+@pytest.fixture
+def figures():
+    """The names of the figures that were saved."""
+    return lambda: {path.stem for path in OUT.glob("*.png")}
+
+
+def repaired(predictions, costs=(), **goal):
+    options = Options(Path("in.csv"), Reading(), goal, costs, resamples=50)
+    return repair.repair(predictions, "sex", options)
 
 
 def audit(table, line="--group sex --tables-only", *others):
@@ -27,13 +47,13 @@ def audit(table, line="--group sex --tables-only", *others):
     return main([*f"{usual} {'--label outcome' * ('outcome' in table)} {line}".split(), *others])
 
 
-def page():
+def source():
     return (OUT / "report.html").read_text(encoding="utf-8")
 
 
 def top():
     """The text above the page's first section."""
-    return html.unescape(re.sub("<[^>]*>", "", page().split("<main>")[1].split("<nav")[0]))
+    return html.unescape(re.sub("<[^>]*>", "", source().split("<main>")[1].split("<nav")[0]))
 
 
 def test_the_tables_agree_with_fairlearn_and_the_input_is_recorded(scores):
@@ -52,22 +72,21 @@ def test_the_tables_agree_with_fairlearn_and_the_input_is_recorded(scores):
     assert {path.suffix for path in OUT.iterdir()} == {".csv", ".json"}
 
 
-def test_the_report_keeps_names_as_text_and_its_rule_can_be_applied(scores, capsys):
+def test_the_report_keeps_names_as_text_and_its_rule_can_be_applied(scores, figures, capsys):
     scores["../<i>"] = np.resize(AWKWARD, 300)
     scores.loc[:1, ["region", "outcome"]] = ["lonely", "no"]
     OUT.mkdir()
     (OUT / "notes.txt").write_text("mine")
-    NOTEBOOK.write_text("mine")
     assert audit(scores, "--group ../<i> --group region --group sex --tolerance 0.02") == 0
     said = capsys.readouterr()
     assert "By sex: " in said.out and "No rule by region" in said.err
 
-    tags = set(re.findall(r"<(\w+)", page()))
+    tags = set(re.findall(r"<(\w+)", source()))
     assert tags.isdisjoint({"b", "i", "script", "link", "pre"})
-    targets = re.findall(r'<a [^>]*href="(.*?)"', page())
-    assert len(targets) > 5 and all(f'id="{target[1:]}"' in page() for target in targets)
-    assert set(re.findall(r'src="(.{15})', page())) == {"data:image/png;"}
-    text = html.unescape(re.sub("<[^>]*>", "", page()))
+    targets = re.findall(r'<a [^>]*href="(.*?)"', source())
+    assert len(targets) > 5 and all(f'id="{target[1:]}"' in source() for target in targets)
+    assert set(re.findall(r'src="(.{15})', source())) == {"data:image/png;"}
+    text = html.unescape(re.sub("<[^>]*>", "", source()))
     assert all(name in text for name in AWKWARD)
     assert "lonely" in top() and "No rule by region" in top()
     assert (
@@ -76,8 +95,10 @@ def test_the_report_keeps_names_as_text_and_its_rule_can_be_applied(scores, caps
     )
     assert not any(re.search('(?m)(^|,)"?=', path.read_text()) for path in OUT.glob("*.csv"))
     assert sorted(map(str, Path().iterdir())) == ["in.csv", "out"]
-    assert NOTEBOOK.read_text() == (OUT / "notes.txt").read_text() == "mine"
-    assert NOTEBOOK.with_suffix(".new.ipynb").exists()
+    assert (OUT / "notes.txt").read_text() == "mine"
+    assert len(figures()) == source().count("<img") == 9
+    assert all((OUT / f"{name}.csv").exists() for name in figures())
+    assert not any(str(Path.cwd()).encode() in path.read_bytes() for path in OUT.iterdir())
 
     assert "report.html" in min(OUT.iterdir()).read_text("utf-8").splitlines()[0]
     rules, plain = list(OUT.glob("rule_*.json")), OUT / "no_chance_sex.json"
@@ -87,13 +108,38 @@ def test_the_report_keeps_names_as_text_and_its_rule_can_be_applied(scores, caps
         assert main(["apply", str(rule), "in.csv", "--out", "decisions.csv"]) == 0
 
 
-def test_a_single_multiclass_model_gets_everything_but_the_ensemble_parts(pets):
+def test_the_flags_alone_decide_and_no_notebook_tool_is_loaded(scores):
+    Path("notebooks").mkdir()
+    Path("notebooks/08_audit_your_ensemble.py").write_text("threshold = 0.9")
+    scores.drop(columns=["model_1", "model_2"]).to_csv("in.csv")
+    line = "audit in.csv --label outcome --group sex --members m* --threshold 0.5 --out out"
+    script = (
+        "import sys; from fairens.command.cli import main;"
+        f"assert main({line.split()}) == 0; print(*sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    loaded = set(done.stdout.decode(errors="replace").split())
+    assert loaded.isdisjoint({"nbformat", "papermill", "jupyter_client", "IPython", "torch"})
+    assert "threshold of 0.5 " in top()
+    assert fairens.load_rule(OUT / "rule_sex.json").threshold == 0.5
+    record = json.loads((OUT / "audit.json").read_text())
+    assert record["version"] == 1 and "--threshold 0.5" in record["options"]["reading"]
+
+
+def test_a_changed_file_of_the_same_name_leaves_only_its_own_results(scores):
+    assert audit(scores, "--group sex") == 0 and (OUT / "rule_sex.json").exists()
+    scores.loc[scores["sex"] == "female", "outcome"] = "no"  # so no rule can be fitted
+    assert audit(scores, "--group sex") == 0
+    assert not list(OUT.glob("*_sex.*")) and not (OUT / "repairs.csv").exists()
+
+
+def test_a_single_multiclass_model_gets_everything_but_the_ensemble_parts(pets, figures):
     table = pets[0].iloc[:, :6].rename(columns={"pet": "outcome"})
     assert (
         audit(table, "--group sex --criterion demographic_parity", "--cost=Guinea pig:pig=4") == 0
     )
-    assert "This is a single model" in page() and "averaging" not in top()
-    assert {path.stem for path in OUT.glob("*.png")} == {"rates", "reliability", "frontier_sex"}
+    assert "This is a single model" in source() and "averaging" not in top()
+    assert figures() == {"rates", "reliability", "frontier_sex"}
     rule = fairens.load_rule(OUT / "rule_sex.json")
     assert np.array(rule.costs).tolist() == [[0, 1, 1], [1, 0, 4], [1, 1, 0]]
     assert rule.classes_.tolist() == ["cat", "guinea pig", "pig"]
@@ -102,7 +148,7 @@ def test_a_single_multiclass_model_gets_everything_but_the_ensemble_parts(pets):
 def test_hard_votes_leave_out_the_parts_that_need_scores(scores):
     votes = scores.filter(like="model").map(lambda score: "yes" if score > 0.5 else "no")
     assert audit(scores.assign(**votes), "--group sex --confidence 0.9") == 0
-    assert "This part is left out" in page() and not (OUT / "diversity.csv").exists()
+    assert "This part is left out" in source() and not (OUT / "diversity.csv").exists()
     rule = fairens.load_rule(OUT / "rule_sex.json")
     assert (rule.takes, rule.confidence) == ("labels", 0.9)
 
@@ -110,18 +156,18 @@ def test_hard_votes_leave_out_the_parts_that_need_scores(scores):
 def test_the_repair_is_fitted_on_some_rows_and_judged_on_the_others(scores):
     scores.assign(part=["fit", "test"] * 150).to_csv("in.csv")
     predictions = reader.load("in.csv", "--label outcome --group sex --members m* --split part")
-    found = repair.repair(predictions, "sex", criterion="equalized_odds", tolerance=0.0)
+    result = repaired(predictions, criterion="equalized_odds", tolerance=0.0)
     score, truth = scores.filter(like="model").mean(axis=1), scores["outcome"] == "yes"
     rule = fairens.ScorePostProcessor("equalized_odds")
     rule.fit(score[::2], truth[::2], sensitive_features=scores["sex"][::2])
     test = {"sensitive_features": scores["sex"][1::2]}
     yes = rule.predict_proba(score[1::2], **test)[:, 1]
-    judged = found.judged.summary
+    judged = result.judged.summary
     assert judged.accuracy_after == pytest.approx(np.where(truth[1::2], yes, 1 - yes).mean())
     gap = equalized_odds_difference(truth[1::2], score[1::2] > 0.5, **test)
     assert judged.gap_before == pytest.approx(gap)
     gain = np.where(truth[1::2], yes, 1 - yes) - ((score > 0.5) == truth)[1::2]
-    assert found.margin == pytest.approx(1.96 * gain.sem(), rel=0.01)
+    assert result.margin == pytest.approx(1.96 * gain.sem(), rel=0.01)
 
 
 def test_a_rule_that_flags_nobody_is_warned_of_at_the_top_and_a_cost_is_the_way_out(capsys):
@@ -133,9 +179,9 @@ def test_a_rule_that_flags_nobody_is_warned_of_at_the_top_and_a_cost_is_the_way_
     for text in (top(), capsys.readouterr().err):
         assert "always answering 0" in text and "cost" in text
     predictions = reader.load("in.csv", "--label outcome --group sex --members m* --threshold 0.1")
-    goal = {"criterion": "demographic_parity", "tolerance": 0.05, "costs": "fn=25"}
-    found = repair.repair(predictions.with_tuning_rows(), "sex", **goal)
-    assert not found.cautions and found.judged.rates["pr_after"].min() > 0.1
+    goal = {"criterion": "demographic_parity", "tolerance": 0.05, "costs": ["fn=25"]}
+    result = repaired(predictions.with_tuning_rows(), **goal)
+    assert not result.cautions and result.judged.rates["pr_after"].min() > 0.1
 
 
 def test_a_rule_that_abandons_a_low_threshold_is_warned_of_with_the_cost_that_it_implies():
@@ -147,15 +193,14 @@ def test_a_rule_that_abandons_a_low_threshold_is_warned_of_with_the_cost_that_it
     )
     rows = report.tasks[0].predictions.with_tuning_rows()
     goal = {"criterion": "equalized_odds", "tolerance": 0.05}
-    assert "--cost fn=4," in repair.repair(rows, "sex", **goal).cautions[-1]
-    assert not repair.repair(rows, "sex", costs="fn=4", **goal).cautions
+    assert "--cost fn=4," in repaired(rows, **goal).cautions[-1]
+    assert not repaired(rows, costs=["fn=4"], **goal).cautions
 
 
-def test_the_users_setting_and_wishes_reach_the_rule_and_the_file_is_read_once(scores, monkeypatch):
+def test_the_users_setting_and_wishes_reach_the_rule(scores):
     points = (scores.filter(like="model") * 1000).round()
     table = scores.assign(**points, w=np.resize([1, 4], 300), home=np.arange(300) // 3)
     table["guess"] = np.where(table["sex"] == "male", 0.8, 0.2)
-    monkeypatch.setattr(reader, "read", None)  # only the notebook's kernel may read it
     setting = "--group sex --threshold 600 --weight w --cluster home --favourable yes --format tex"
     setting += " --reference sex=female"
     wishes = "--cost fn=3 --budget 0.5 --min-recall 0.3 --blind --proxy guess --min-ratio 0.8"
@@ -192,8 +237,8 @@ def test_confidence_is_told_of_the_clusters(scores):
     flags, gaps = "--label outcome --group sex --members m* --split part", []
     for line in (flags, f"{flags} --cluster id"):
         goal = dict(criterion="demographic_parity", tolerance=0.2, confidence=0.95)
-        found = repair.repair(reader.load("in.csv", line), "sex", **goal)
-        gaps.append(found.rule.explain().summary["gap_after"])
+        result = repaired(reader.load("in.csv", line), **goal)
+        gaps.append(result.rule.explain().summary["gap_after"])
     assert gaps[1] < gaps[0] - 0.02
 
 
@@ -203,7 +248,6 @@ def test_decisions_with_no_labels_get_a_report_of_selection_rates():
     assert audit(table, "--group sex") == 0
     assert "60.0% in “f” (60 of 100 people) and 30.0% in “m” (30 of 100 people)" in top()
     assert pd.read_csv(OUT / "adverse_impact.csv")["ratio"].tolist() == [1, 0.5]
-    assert "Checked" not in NOTEBOOK.read_text("utf-8")
     assert "ccura" not in top() and "nan" not in top().split()
 
 

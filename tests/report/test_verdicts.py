@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 from fairens.command.report import layout, verdicts
-from fairens.command.report.facts import Reading, examine
+from fairens.command.report.facts import examine
+from fairens.command.report.options import Options
+from fairens.intake import Reading
 from fairens.postprocess.goal import CRITERION
 
 RATES = {
@@ -21,6 +23,12 @@ RATES = {
 }
 FIGURE = r"([\d.]+)(?: points)? \(([\d.]+) to ([\d.]+)\)"
 MEASURE = rf"[Tt]he (gap|ratio) in ({'|'.join(RATES)})"
+
+
+@pytest.fixture(autouse=True)
+def without_frontiers(monkeypatch):
+    """A frontier is a dozen more fits, and no verdict depends on it."""
+    monkeypatch.setattr("fairens.command.report.repair.frontier", lambda *rows, **options: None)
 
 
 def simulated(seed, folder):
@@ -44,9 +52,10 @@ def simulated(seed, folder):
     if goal["criterion"] != "average_odds" and rng.random() < 0.35:
         goal["min_ratio"] = rng.choice([0.8, 0.9])
     if k == 2:
-        goal |= rng.choice([{}, {"costs": "fn=3"}, {"budget": 0.4}, {"blind": True}])
+        goal |= rng.choice([{}, {"costs": ["fn=3"]}, {"budget": 0.4}, {"blind": True}])
     table.to_csv(folder / "in.csv", index=False)
-    return examine(folder / "in.csv", Reading.from_flags(flags), resamples=100, seed=seed, **goal)
+    costs, reading = goal.pop("costs", ()), Reading.from_flags(flags)
+    return examine(Options(folder / "in.csv", reading, goal, costs, resamples=100, seed=seed))
 
 
 def by_hand(task, chances, rate, unit):
@@ -134,7 +143,7 @@ def test_rounding_never_moves_a_figure_onto_its_limit(number, limit, decimals, s
     assert verdicts.printed(number, limit, decimals) == shown
 
 
-def facts_of(counts, folder, flags="", **goal):
+def facts_of(counts, folder, flags="", tables_only=False, **goal):
     """From (group, truth): (rows, how many are flagged), with scores that rank them alike."""
     rows = [
         (g, y, 0.5 + (hits - i - 0.5) / n / 2)
@@ -143,20 +152,21 @@ def facts_of(counts, folder, flags="", **goal):
     ]
     pd.DataFrame(rows, columns=["g", "y", "m"]).to_csv(folder / "in.csv", index=False)
     reading = Reading.from_flags(f"--label y --group g --members m {flags}")
-    return examine(folder / "in.csv", reading, **dict(criterion="equalized_odds") | goal)
+    goal = {"criterion": "equalized_odds"} | goal
+    return examine(Options(folder / "in.csv", reading, goal, tables_only=tables_only))
 
 
 def test_the_headline_is_the_worst_rate_though_a_harmful_one_is_unsure(tmp_path):
     counts = {("a", 1): (200, 130), ("b", 1): (200, 110), ("a", 0): (5000, 500)}
     counts["b", 0] = (5000, 150)
-    facts = facts_of(counts, tmp_path, "--favourable 1", tolerance=0.05, repair=False)
+    facts = facts_of(counts, tmp_path, "--favourable 1", tolerance=0.05, tables_only=True)
     assert re.search(r"false alarms is 7.0 points .* clearly above", facts.findings["lead"][0])
 
 
 def test_a_narrower_gap_between_large_groups_is_not_hidden_by_a_wide_unsure_one(tmp_path):
     counts = {("a", 1): (5000, 3500), ("b", 1): (5000, 3000), ("c", 1): (31, 18)}
     counts |= {(g, 0): (100, 10) for g in "abc"}
-    goal = dict(criterion="equal_opportunity", tolerance=0.05, repair=False)
+    goal = dict(criterion="equal_opportunity", tolerance=0.05, tables_only=True)
     lead = facts_of(counts, tmp_path, **goal).findings["lead"][0]
     assert "is 11.9 points" in lead and "clearly above" in lead
 
@@ -170,7 +180,8 @@ def test_a_rule_that_widens_a_gap_is_warned_of_beside_one_cut_for_everybody(tmp_
     table = pd.DataFrame({"g": np.where(is_b, "b", "a"), "y": truth * 1, "m": score})
     table.assign(part=np.where(part, "fit", "test")).to_csv(tmp_path / "in.csv", index=False)
     reading = Reading.from_flags("--label y --group g --members m --split part")
-    facts = examine(tmp_path / "in.csv", reading, criterion="demographic_parity", tolerance=0.05)
+    goal = dict(criterion="demographic_parity", tolerance=0.05)
+    facts = examine(Options(tmp_path / "in.csv", reading, goal))
     [warning] = facts.findings.query("part == 'doubt'")["text"]
     assert "worse on the held-out rows" in warning and "one best cut for everybody" in warning
     assert "target was missed." in facts.findings["lead"][2]

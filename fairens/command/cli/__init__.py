@@ -8,7 +8,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 import fairens
-from fairens.command.cli import apply, audit, check, data, notebooks
+from fairens.command.cli import audit, data, notebooks
 from fairens.errors import InputError, NotebookFailed, as_flag, spelling
 
 
@@ -35,6 +35,6 @@ def parser() -> ArgumentParser:
     top = ArgumentParser(prog="fairens", description=fairens.__doc__.partition("\n")[0])
     top.add_argument("--version", action="version", version=f"fairens {fairens.__version__}")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    for module in (notebooks, audit, apply, check, data):
+    for module in (notebooks, audit, data):
         module.add_commands(commands)
     return top

@@ -1,1 +1,1 @@
-"""The report of `fairens audit`: its repairs, its page and its folder."""
+"""The report of `fairens audit`: flags → `Options` → `Facts` → the files and the page."""

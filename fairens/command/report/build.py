@@ -1,84 +1,57 @@
-"""`fairens audit`: from a file of predictions to a folder with a report, tables and rules."""
+"""`fairens audit`: from its options to a folder of tables, rules, figures and a page."""
 
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 import fairens
-from fairens.command.report import facts, folder
+from fairens.command.report import folder
+from fairens.command.report.facts import Facts, examine
+from fairens.command.report.options import Options
 from fairens.errors import note
-from fairens.intake import Reading
-from fairens.paths import bundled
+from fairens.files import write_csv
+from fairens.latex import write_tex
+from fairens.wording import for_paper
 
-NOTEBOOK = "08_audit_your_ensemble"
 
-
-def audit(
-    path: Path,
-    reading: Reading,
-    out: Path,
-    options: dict[str, Any],
-    tables_only: bool = False,
-    formats: Sequence[str] = (),
-) -> pd.DataFrame:
-    """Write and print the audit, and return its verdicts. ``options`` are those of notebook 08."""
-    folder.check(out, ["summary.csv"] if tables_only else ["summary.csv", "report.html"])
+def audit(options: Options, out: Path) -> Facts:
+    """Write the audit's folder, whole or not at all, and print its opening."""
+    folder.check(out, ["summary.csv"] if options.tables_only else ["summary.csv", "report.html"])
+    facts = examine(options)
+    source = {"name": options.file.name, "sha256": facts.checksum}
+    record = {"fairens": fairens.__version__, "input": source, "options": options.record()}
     with tempfile.TemporaryDirectory(prefix="fairens-audit-") as scratch:
-        stage = Path(scratch, "audit")
+        _write(facts, Path(scratch))
+        folder.publish(Path(scratch), out, record)
 
-        def publish() -> None:
-            source = {"name": path.name, "sha256": facts.checksum(path)}
-            chosen = {"reading": reading.flags(), **options}
-            record = {"fairens": fairens.__version__, "input": source, "options": chosen}
-            folder.publish(stage, out, record)
-
-        if tables_only:
-            found = facts.examine(path, reading, repair=False, **options)
-            found.save(stage, "tex" in formats)
-            publish()
-            findings, closing = (
-                found.findings,
-                f"Wrote the tables to {out}. Start with summary.csv.",
-            )
+    for part, lead, text in facts.findings.itertuples(index=False):
+        if part == "doubt":
+            note(text)
         else:
-            from fairens.command.report import page  # late: the tables need no notebook
-            from fairens.command.run import kernels, pairs
-
-            values = {k: list(v) if isinstance(v, tuple) else v for k, v in reading.given().items()}
-            parameters = {"file": str(path.resolve()), "reading": values, **options}
-            source = pairs.source(bundled("notebooks", f"{NOTEBOOK}.ipynb"))
-            environment = {"FAIRENS_FIGURES": scratch, "FAIRENS_FORMATS": ",".join(formats)}
-            job = kernels.Job(NOTEBOOK, source, parameters, is_shown=False)
-            [notebook] = kernels.execute([job], environment)
-            page.write(notebook, f"Fairness audit of {path.name}", stage)
-            publish()
-            pairs.publish(notebook, out / f"{NOTEBOOK}.ipynb")
-            findings, closing = _read(stage / "findings.csv"), f"Open {out / 'report.html'}."
-        verdicts = _read(stage / "verdicts.csv")
-    is_doubt = findings["part"] == "doubt"
-    for doubt in findings.loc[is_doubt, "text"]:
-        note(doubt)
-    print(*(findings["lead"] + " " + findings["text"])[~is_doubt].str.strip(), closing, sep="\n")
-    return verdicts
+            print(f"{lead} {text}".strip())
+    if options.tables_only:
+        print(f"Wrote the tables to {out}. Start with summary.csv.")
+    else:
+        print(f"Open {out / 'report.html'}.")
+    return facts
 
 
-def failures(verdicts: pd.DataFrame, limit: float) -> list[str]:
-    """A line for each task whose unrepaired gap, over all groups, is undefined or above a limit."""
-    lines = []
-    for row in verdicts[verdicts["unit"] == "share"].to_dict("records"):
-        name = "the gap in {rate} by {attribute} on {test_set!r}".format_map(row)
-        if not row["value"]:
-            lines.append(
-                f"{name} is undefined. It needs true labels, and rows of each class in every "
-                f"group. Without those, give --criterion demographic_parity."
-            )
-        elif (gap := float(row["value"])) > limit:
-            lines.append(f"{name} is {gap:.4g}, which is above {limit:g}. Small groups count too.")
-    return lines
+def _write(facts: Facts, stage: Path) -> None:
+    tables = facts.report.tables() | {"verdicts": facts.verdicts}
+    for repair in facts.repairs.values():
+        repair.save_rules(stage, facts.contents)
+        write_csv(repair.frontier, stage / f"frontier_{repair.name}.csv")
+        tables[f"people_{repair.name}"] = repair.judged.people
+        tables[f"repair_{repair.name}"] = repair.judged.rates
+    if summaries := {name: repair.judged.summary for name, repair in facts.repairs.items()}:
+        tables["repairs"] = pd.DataFrame(summaries).T.rename_axis("attribute")
+    for name, table in tables.items():
+        write_csv(table, stage / f"{name}.csv")
+        if "tex" in facts.options.formats:
+            write_tex(for_paper(table), stage / f"{name}.tex")
+    if not facts.options.tables_only:
+        from fairens.command.report import page  # late: the tables need no Matplotlib
 
-
-def _read(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, dtype=str, keep_default_na=False)
+        write_csv(facts.findings, stage / "findings.csv")
+        page.write(facts, stage)

@@ -1,25 +1,24 @@
-"""From a file and a goal to an audit's facts, for the command and for notebook 08 alike."""
+"""An audit's facts: everything that its tables, its page and its gate state."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from fairens.command.report import verdicts, words
+from fairens.command.report.options import Options
 from fairens.command.report.words import noting
 from fairens.errors import InputError, as_flag, spelling
-from fairens.files import sha256, write_csv
-from fairens.intake import Reading, reader
-from fairens.latex import write_tex
+from fairens.files import sha256
+from fairens.intake import reader
 from fairens.measure.audit import Audit
 from fairens.measure.bootstrap import Bootstrap
 from fairens.postprocess import criteria
 from fairens.postprocess.goal import CRITERION, Goal
-from fairens.wording import for_paper, named_tasks
+from fairens.wording import named_tasks
 
 if TYPE_CHECKING:
     from fairens.command.report.repair import Repair
@@ -31,22 +30,30 @@ _ALONE = {"pr": "demographic_parity", "tpr": "equal_opportunity", "fpr": "predic
 class Facts:
     """All that a report says. ``doubts`` are the notes of reading and measuring the file."""
 
-    path: Path
-    reading: Reading
+    options: Options
     contents: reader.Contents
     report: Audit
-    goal: Goal
     doubts: list[str]
-    repairs: dict[str, "Repair"] = field(default_factory=dict)
-    refusals: dict[str, str] = field(default_factory=dict)  # why an attribute has no rule
+    repairs: dict[str, "Repair"]
+    refusals: dict[str, str]  # why an attribute has no rule
+
+    @property
+    def goal(self) -> Goal:
+        return self.options.goal
 
     @property
     def tasks(self) -> dict[str, Any]:
         return named_tasks(self.report)
 
-    @property
+    @cached_property
     def checksum(self) -> str:
-        return checksum(self.path)
+        """The file's SHA-256. For a folder, that of a list of its files' checksums and names."""
+        path = self.options.file
+        if not path.is_dir():
+            return sha256(path)
+        names = sorted(f.relative_to(path).as_posix() for f in path.rglob("*") if f.is_file())
+        listing = "".join(f"{sha256(path / name)}  {name}\n" for name in names)
+        return hashlib.sha256(listing.encode()).hexdigest()
 
     @property
     def criterion(self) -> str:
@@ -73,9 +80,9 @@ class Facts:
             gap = criteria.gap(counts, name).mean() if name == self.criterion else np.nan
             about = dict(decided_by="model", rate=name, rows="all", unit="share", value=gap)
             rows.append(task.key | about)
-        for found in self.repairs.values():
-            for who, trial in found.trials.items():
-                rows += [found.task.key | {"decided_by": who} | g.record() for g in trial.gaps]
+        for repair in self.repairs.values():
+            for who, trial in repair.trials.items():
+                rows += [repair.task.key | {"decided_by": who} | g.record() for g in trial.gaps]
         return pd.DataFrame(rows)
 
     @cached_property
@@ -89,16 +96,22 @@ class Facts:
         """The paragraphs of one of the macros in words.jinja, each as its lead and its text."""
         return words.passage(name, self, *about)
 
-    def save(self, folder: Path, tex: bool = False) -> None:
-        """Write the audit's tables, the verdicts and the rules."""
-        for name, table in (self.report.tables() | {"verdicts": self.verdicts}).items():
-            write_csv(table, folder / f"{name}.csv")
-            if tex:
-                write_tex(for_paper(table), folder / f"{name}.tex")
-        if self.repairs or self.refusals:  # which only a full report has
-            write_csv(self.findings, folder / "findings.csv")
-        for found in self.repairs.values():
-            found.save(folder, self.contents, self.reading, tex)
+    def failures(self, limit: float) -> list[str]:
+        """A line for each task whose unrepaired gap, over all groups, is undefined or too wide."""
+        lines = []
+        for row in self.verdicts.query("unit == 'share'").to_dict("records"):
+            name = "the gap in {rate} by {attribute} on {test_set!r}".format_map(row)
+            gap = round(row["value"], 8)  # so that 0.4 − 0.1 is not above 0.3
+            if np.isnan(gap):
+                lines.append(
+                    f"{name} is undefined. It needs true labels, and rows of each class in every "
+                    f"group. Without those, give --criterion demographic_parity."
+                )
+            elif gap > limit:
+                lines.append(
+                    f"{name} is {gap:.4g}, which is above {limit:g}. Small groups count too."
+                )
+        return lines
 
     def _gaps(self, sample: Bootstrap) -> tuple[list, list]:
         task, goal = sample.task, replace(self.goal, criterion=self.criterion)
@@ -109,48 +122,23 @@ class Facts:
 
 
 @spelling(as_flag)
-def examine(
-    path: Path | str,
-    reading: Reading,
-    *,
-    resamples: int = 1000,
-    seed: int = 0,
-    reference: Any = None,
-    repair: bool = True,
-    **options: Any,
-) -> Facts:
-    """Read a file, audit it, and try a repair for each attribute. ``options`` are a `Goal`'s."""
-    goal = Goal(**options)
-    if reading.proxy and not goal.blind:
-        raise InputError("--proxy stands in for the group in a blind rule. Give --blind too.")
-    if isinstance(reference, str | list):  # as the flag gives it: COL=GROUP
-        reference = dict(text.partition("=")[::2] for text in np.ravel(reference).tolist())
+def examine(options: Options) -> Facts:
+    """Read the file, audit it and, unless only the tables are wanted, try the repairs."""
     with noting() as doubts:
-        contents = reader.read(path, reading)
-        whole, reading = contents.predictions, contents.reading
-        report = Audit.of([whole], resamples, seed, reference)
-    if goal.min_ratio is not None:
-        report = replace(report, min_ratio=goal.min_ratio)
-    facts = Facts(Path(path), reading, contents, report, goal, doubts)
-    if repair:
-        from fairens.command.report import repair as repairs  # late: the tables need no solver
+        contents = reader.read(options.file, options.reading)
+        whole = contents.predictions
+        report = Audit.of([whole], options.resamples, options.seed, options.reference_groups)
+    if options.goal.min_ratio is not None:
+        report = replace(report, min_ratio=options.goal.min_ratio)
+    repairs, refusals = {}, {}
+    if not options.tables_only:
+        from fairens.command.report.repair import repair  # late: the tables need no solver
 
-        repairs.named_costs(goal.costs, whole.classes)  # bad costs stop the audit, not one rule
-        divided, how = whole.with_tuning_rows(seed=seed), dict(proxy=contents.proxy, **options)
-        for name in whole.attributes:
+        options.named_costs(whole.classes)  # bad costs stop the audit, and not just one rule
+        divided = whole.with_tuning_rows(seed=options.seed)
+        for attribute in whole.attributes:
             try:
-                facts.repairs[name] = repairs.repair(
-                    divided, name, seed, resamples=resamples, **how
-                )
+                repairs[attribute] = repair(divided, attribute, options, contents.proxy)
             except InputError as error:
-                facts.refusals[name] = str(error)
-    return facts
-
-
-def checksum(path: Path) -> str:
-    """A file's SHA-256. For a folder, that of a list of its files' checksums and names."""
-    if not path.is_dir():
-        return sha256(path)
-    names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
-    listing = "".join(f"{sha256(path / name)}  {name}\n" for name in names)
-    return hashlib.sha256(listing.encode()).hexdigest()
+                refusals[attribute] = str(error)
+    return Facts(options, contents, report, doubts, repairs, refusals)

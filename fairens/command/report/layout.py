@@ -96,23 +96,21 @@ def choices(repair: Repair) -> pd.DataFrame:
     """The model, the rule and its rivals side by side, on the held-out rows."""
     columns, total = {}, repair.task.weights.sum()
     for name, trial in repair.trials.items():
-        found, when = (
-            (trial.judged.summary, "after") if trial.rule else (repair.judged.summary, "before")
-        )
+        summary, when = (trial.judged or repair.judged).summary, "after" if trial.rule else "before"
         gaps = sorted(trial.gaps, key=lambda gap: gap.rate)
         cells = {phrase("measure", gap).capitalize(): phrase("figure", gap) for gap in gaps}
         cells["Target"] = phrase("target", trial)
-        shares = {"Mistakes": 1 - found[f"accuracy_{when}"]}
+        shares = {"Mistakes": 1 - summary[f"accuracy_{when}"]}
         for title, share in {"changed": "changed", "left to chance": "randomised"}.items():
-            shares[f"Decisions {title}"] = found[share] if trial.rule else 0
+            shares[f"Decisions {title}"] = summary[share] if trial.rule else 0
         cells |= {t: phrase("amount", repair.task, total * s, total) for t, s in shares.items()}
-        if f"cost_{when}" in found:
-            cells["Average cost"] = f"{found[f'cost_{when}']:.3f}"
+        if f"cost_{when}" in summary:
+            cells["Average cost"] = f"{summary[f'cost_{when}']:.3f}"
         columns[name.capitalize()] = cells
     return pd.DataFrame(columns).reset_index(names=f"Held out, by {repair.task.attribute}")
 
 
-def effects(repair: Repair, attribute: str) -> pd.DataFrame:
+def effects(repair: Repair) -> pd.DataFrame:
     """Each group's rates before and after the rule, and what it loses and gains, when held out."""
     rates, people = repair.judged.rates, repair.judged.people
     table = pd.DataFrame(index=rates.index)
@@ -125,7 +123,7 @@ def effects(repair: Repair, attribute: str) -> pd.DataFrame:
     for name in ("accuracy", "pr", "tpr", "fpr"):
         pairs = rates[[f"{name}_before", f"{name}_after"]].to_numpy()
         table[NAMES[name]] = [f"{a:.3f} → {b:.3f}".replace("nan", "–") for a, b in pairs]
-    return _grouped(table, attribute)
+    return _grouped(table, repair.task.attribute)
 
 
 def _side_by_side(measures: dict[str, pd.DataFrame], task: Task) -> pd.DataFrame:

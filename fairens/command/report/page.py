@@ -1,49 +1,98 @@
-"""An executed notebook as one page of HTML, with no code, no scripts and nothing to fetch."""
+"""The report's figures, and its one page of HTML, which has no scripts and nothing to fetch."""
 
-import html
+import base64
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
-import mistune
-from nbformat import NotebookNode
+import pandas as pd
+from markupsafe import Markup, escape
+from matplotlib.figure import Figure
 
-LEFT_OUT = "not-in-report"  # the tag of cells that speak to the notebook's reader
+import fairens
+from fairens import wording
+from fairens.command.report import layout
+from fairens.command.report.facts import Facts
+from fairens.plots import benefits, calibration, diversity, saving, style, thresholds
+
+_HERE = Path(__file__).parent
 _FLAG = re.compile(r"(?<=[ (])--[a-z-]{2,20}\b")
-_markdown = mistune.create_markdown(escape=False, plugins=["table"])
 
 
-def write(notebook: NotebookNode, title: str, folder: Path) -> None:
-    """Write a notebook's prose, sentences, tables and figures, and a guide to the folder.
-
-    A cell's tags are its classes. Users' text reaches the outputs through ``fairens.lesson``,
-    which has escaped it.
-    """
-    parts = []
-    for cell in notebook.cells:
-        tags = cell.metadata.get("tags", [])
-        shown = [_output(output.get("data", {})) for output in cell.get("outputs", [])]
-        content = _markdown(cell.source) if cell.cell_type == "markdown" else "".join(shown)
-        if content and LEFT_OUT not in tags:
-            classes = html.escape(" ".join(tags))
-            parts.append(f'<div class="{classes}">{content}</div>' if tags else str(content))
-    opening, *rest = re.split("<h2>(.*?)</h2>", "\n".join(parts))
-    sections, here = list(zip(rest[::2], rest[1::2], strict=True)), Path(__file__).parent
-    page = jinja2.Environment(loader=jinja2.FileSystemLoader(here)).get_template("page.html")
-    text = page.render(title=title, opening=opening, sections=sections)
-    (folder / "report.html").write_text(text, encoding="utf-8")
-    shutil.copyfile(here / "start.txt", folder / "00_START_HERE.txt")
+def write(facts: Facts, folder: Path) -> None:
+    """Write each figure, the page that shows them, and a guide to the folder."""
+    pictures = {}
+    for name, figure in figures(facts):
+        path = folder / f"{name}.png"
+        saving.save(figure, path, saving.checked_width(), "pdf" in facts.options.formats)
+        pictures[name] = base64.b64encode(path.read_bytes()).decode()
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters.update(prose=_prose, table=_table)
+    page = templates.get_template("page.html").render(
+        f=facts, pictures=pictures, layout=layout, wording=wording, version=fairens.__version__
+    )
+    (folder / "report.html").write_text(page, encoding="utf-8")
+    shutil.copyfile(_HERE / "start.txt", folder / "00_START_HERE.txt")
 
 
-def _output(data: dict[str, str]) -> str:
-    if picture := data.get("image/png", "").strip():  # a tap ticks the box, which enlarges it
-        return (
-            f'<label class="figure"><input type="checkbox" aria-label="Enlarge"><img alt="'
-            f'{html.escape(data["text/plain"])}" src="data:image/png;base64,{picture}"></label>'
-        )
-    if "text/html" in data:
-        return f'<div class="table">{data["text/html"]}</div>'
-    prose = _FLAG.sub(r'<code class="flag">\g<0></code>', data.get("text/markdown", ""))
-    lone_lead = re.fullmatch(r"\*\*([^*]+)\*\*\s*", prose)
-    return f"<h3>{lone_lead[1]}</h3>" if lone_lead else str(_markdown(prose))
+def figures(facts: Facts) -> Iterator[tuple[str, Figure]]:
+    """Each figure that the predictions allow, named after the table of its numbers."""
+    report, predictions = facts.report, facts.contents.predictions
+    is_ensemble = predictions.n_members > 1
+    yield "rates", _rates(facts)
+    if "threshold_curves" in report.available:
+        yield "threshold_curves", thresholds.gaps(report.threshold_curves)
+    if is_ensemble:
+        yield "summary", benefits.changes(report.summary)
+    if is_ensemble and predictions.has_labels:
+        yield "curves", benefits.growth(report.curves)
+        yield "rate_curves", benefits.rates(layout.drawn(report, report.rate_curves))
+    if is_ensemble and report.has_scores:
+        yield "diversity", diversity.by_group(layout.drawn(report, report.diversity))
+    if report.has_scores:
+        bins = report.reliability if is_ensemble else report.reliability.query("model == 'member'")
+        yield "reliability", calibration.reliability(bins)
+    for attribute, repair in facts.repairs.items():
+        figure = fairens.plot_frontier(repair.frontier)
+        first = figure.axes[0]
+        first.set_title(f"{first.get_title()}, by {style.legend_label(attribute)}")
+        yield f"frontier_{repair.name}", figure
+
+
+def _rates(facts: Facts) -> Figure:
+    """Each group's rates with their intervals: a row of panels for each task."""
+    report, tasks = facts.report, facts.tasks
+    drawn = layout.drawn(report, report.rates)
+    heights = [0.22 * wording.rows_of(drawn, task)["group"].nunique() for task in tasks.values()]
+    size, n_rates = (1.85, 0.6 + sum(heights) / len(tasks)), len(report.tasks[0].rate_names)
+    figure, axes = style.panels(
+        len(tasks), n_rates, size, height_ratios=heights, sharex=True, sharey="row"
+    )
+    for row, (name, task) in zip(axes, tasks.items(), strict=True):
+        rates, widest = wording.rows_of(drawn, task), wording.rows_of(report.widest, task)
+        for ax, rate, of_class in zip(row, widest["rate"], widest["class"], strict=True):
+            dots = rates[(rates["rate"] == rate) & (rates["class"] == of_class)]
+            places = range(len(dots), 0, -1)
+            ax.hlines(places, dots["ensemble_low"], dots["ensemble_high"], color=style.ENSEMBLE)
+            ax.plot(dots["ensemble"], places, "o", color=style.ENSEMBLE)
+            ax.set_yticks(places, dots["group"].map(style.legend_label))
+            title = f"{style.NAMES[rate]}\nfor “{style.legend_label(of_class)}”"
+            ax.set(title=title, ylim=(0.4, len(dots) + 0.6))
+            ax.xaxis.set_major_formatter("{x:.0%}")
+        style.name_row(row[0], name)
+    notes = "Lines: simultaneous 95% intervals.", "At most ten groups, and the widest gap's class."
+    return style.finish(figure, *notes)
+
+
+def _prose(text: str) -> Markup:
+    """Any text as HTML, with the command's flags set as code."""
+    return Markup(_FLAG.sub(r'<code class="flag">\g<0></code>', str(escape(text))))
+
+
+def _table(table: pd.DataFrame) -> Markup:
+    cells = table.to_html(index=False, border=0, float_format="{:.3f}".format, na_rep="–")
+    return Markup(f'<div class="table">{cells}</div>')

@@ -1,10 +1,8 @@
 """Fitting rules for one attribute on some rows, and judging them on the others."""
 
-import math
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +14,18 @@ from fairens.api.estimators import LabelPostProcessor, PostProcessor, ScorePostP
 from fairens.api.frontier import frontier
 from fairens.command import recorded
 from fairens.command.report import verdicts
+from fairens.command.report.options import Options
 from fairens.command.report.words import noting
 from fairens.core.counts import decide, one_hot
 from fairens.core.names import GROUP_SEPARATOR, name_key
 from fairens.core.predictions import TUNING_SPLITS, Predictions
-from fairens.errors import InputError, listed
-from fairens.files import safe_name, write_csv
-from fairens.intake import Reading
+from fairens.errors import InputError
+from fairens.files import safe_name
 from fairens.intake.reader import Contents
-from fairens.latex import write_tex
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.task import Task
 from fairens.postprocess import words
 from fairens.postprocess.explanation import Explanation
-from fairens.wording import for_paper
 
 MOST_TERMS = 5_000  # groups × classes², beyond which a frontier takes many minutes
 
@@ -79,7 +75,11 @@ class Repair:
 
     @property
     def name(self) -> str:
-        return short_name(self.task.attribute, list(self.task.predictions.attributes))
+        """The attribute as part of a file's name, which no other attribute shares."""
+        attribute, every = self.task.attribute, self.task.predictions.attributes
+        names = {a: "_and_".join(map(name_key, a.split(GROUP_SEPARATOR))) for a in every}
+        is_unique = list(names.values()).count(names[attribute]) == 1
+        return safe_name(names[attribute] if is_unique else attribute)
 
     @property
     def files(self) -> dict[str, str]:
@@ -111,29 +111,20 @@ class Repair:
         rule = replace(rule, classes=[f"{target} = {name}" for name in rule.classes])
         return [words.promise(rule), *words.cuts(rule)]
 
-    def save(self, folder: Path, contents: Contents, reading: Reading, tex: bool) -> None:
-        """Write the rules, and the tables of what the main one does to each group."""
+    def save_rules(self, folder: Path, contents: Contents) -> None:
+        """Write each rule, with how the audited file was read."""
         columns = contents.group_columns[self.task.attribute]
         for trial, file in self.files.items():
-            recorded.save(self.trials[trial].rule, folder / file, columns, reading, contents.slots)
-        for kind, table in {"people": self.judged.people, "repair": self.judged.rates}.items():
-            write_csv(table, folder / f"{kind}_{self.name}.csv")
-            if tex:
-                write_tex(for_paper(table), folder / f"{kind}_{self.name}.tex")
+            rule = self.trials[trial].rule
+            recorded.save(rule, folder / file, columns, contents.reading, contents.slots)
 
 
 def repair(
-    predictions: Predictions,
-    attribute: str,
-    seed: int = 0,
-    *,
-    proxy: np.ndarray | None = None,
-    resamples: int = 1000,
-    **options: Any,
+    predictions: Predictions, attribute: str, options: Options, proxy: np.ndarray | None = None
 ) -> Repair:
     """Repair the first run's ensemble: fit on the "validation" rows, judge on the test rows.
 
-    ``options`` are a post-processor's. Hard votes get a rule on the majority's label.
+    Hard votes get a rule on the majority's label.
     """
     classes, (codes, groups) = predictions.classes, predictions.groups(attribute)
     if not predictions.has_labels:
@@ -141,15 +132,16 @@ def repair(
     if len(groups) * len(classes) ** 2 > MOST_TERMS:
         raise InputError(f"{len(groups)} groups of {len(classes)} classes are too many to repair.")
     rule = (ScorePostProcessor if predictions.has_scores else LabelPostProcessor)(
-        **options | {"costs": named_costs(options.get("costs"), classes)},
-        random_state=seed,
+        **options.repair,
+        costs=options.named_costs(classes),
+        random_state=options.seed,
         pos_label=classes[1] if len(classes) == 2 else None,
         threshold=predictions.ensemble_threshold,
         favourable=predictions.favourable,
     )
     first = replace(predictions, probabilities=predictions.probabilities[:1])
     ensemble, testing = first.ensemble()[0], ~predictions.split.isin(TUNING_SPLITS)
-    sample = Bootstrap(Task(first.take(testing), attribute), resamples, seed)
+    sample = Bootstrap(Task(first.take(testing), attribute), options.resamples, options.seed)
 
     def rows(mask: np.ndarray, **others: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
         truth = pd.Categorical.from_codes(predictions.labels[mask], classes)
@@ -193,35 +185,6 @@ def repair(
         curve = frontier(rule, *fit, sensitive_features=group, **others)
     cautions = [*main.notes, *_leaves_threshold(rule, first)]
     return Repair(sample.task, trials, lacking, curve, cautions)
-
-
-def named_costs(costs: Any, classes: Sequence[Hashable]) -> Any:
-    """Costs as a rule takes them, from texts such as "fn=9" or "cat:dog=9". Other forms pass."""
-    texts = costs.split(",") if isinstance(costs, str) else costs
-    if texts is None or isinstance(texts, Mapping) or not all(isinstance(t, str) for t in texts):
-        return costs
-    pairs = list(product(classes, classes))
-    names = {f"{true}:{decision}".casefold(): (true, decision) for true, decision in pairs}
-    if len(classes) == 2:
-        names |= dict(zip(["tn", "fp", "fn", "tp"], pairs, strict=True))
-    named = {}
-    for text in texts:
-        name, _, number = (part.strip() for part in text.casefold().rpartition("="))
-        cost = float(pd.to_numeric(number, errors="coerce"))
-        if name not in names or not math.isfinite(cost):
-            raise InputError(
-                f"A cost is TRUE:DECISION=X, with a number and two of the classes "
-                f"{listed(classes)}, not {text!r}. Of two classes, fn=X and fp=X name the errors."
-            )
-        named[names[name]] = cost
-    return named or None
-
-
-def short_name(attribute: str, among: Sequence[str]) -> str:
-    """An attribute as part of a file name, which no other attribute shares."""
-    names = {a: "_and_".join(map(name_key, a.split(GROUP_SEPARATOR))) for a in among}
-    is_unique = list(names.values()).count(names[attribute]) == 1
-    return safe_name(names[attribute] if is_unique else attribute)
 
 
 def _rivals(rule: PostProcessor) -> dict[str, dict[str, Any]]:

@@ -95,7 +95,7 @@ def gaps(sample: Bootstrap, decisions: np.ndarray, goal: Goal, rows: str) -> lis
         versions, effective, parts = np.zeros(1), np.full(1, np.inf), np.flatnonzero(weights)
         for r in parts:
             own, c = np.arange(len(classes)) == decision[r], decision[r]
-            kinds = {"pr": own | ~own, "tpr": own, "fpr": ~own}
+            kinds = {"pr": np.ones_like(own), "tpr": own, "fpr": ~own}
             rate = next((name for name in kinds if (kinds[name] == among[r]).all()), "mix-up")
             strata = 2 * task.groups + (among[r] > 0)[task.predictions.labels]
             shares = sample.means(decisions[:, None, :, c], strata, 2 * len(task.group_names))
@@ -106,18 +106,18 @@ def gaps(sample: Bootstrap, decisions: np.ndarray, goal: Goal, rows: str) -> lis
         true, sizes = list(compress(classes, among[r])), task.sizes @ among[r]
         term = _Term(classes[c], true, versions, effective, sizes)
         by_rate["average" if len(parts) > 1 else rate].append(term)
-    found = (_widest(sample, goal, rate, rows, alike) for rate, alike in by_rate.items())
-    return list(filter(None, found))
+    widest = (_widest(sample, goal, rate, rows, alike) for rate, alike in by_rate.items())
+    return list(filter(None, widest))
 
 
-def worst(found: list[Gap], favourable: Hashable | None = None) -> list[Gap]:
+def worst(gaps: list[Gap], favourable: Hashable | None = None) -> list[Gap]:
     """Sort gaps by their verdicts, the worst first. Of two clear ones, a harmful error leads."""
 
     def urgency(gap: Gap) -> tuple:
         harms = favourable is not None and (gap.rate == "tpr") == (gap.decision == favourable)
         return VERDICTS.index(gap.verdict), harms and gap.verdict == "beyond", gap.shortfall
 
-    return sorted(found, key=urgency, reverse=True)
+    return sorted(gaps, key=urgency, reverse=True)
 
 
 def printed(number: float, limit: float, decimals: int) -> float:
@@ -134,7 +134,7 @@ def _widest(sample: Bootstrap, goal: Goal, rate: str, rows: str, alike: list[_Te
     behind = np.array([term.rows for term in alike])
     large = (behind >= FEW_ROWS) & ((behind >= FEW_ROWS).sum(axis=1, keepdims=True) > 1)
     judged = large if large.any() else behind > 0
-    contrasts, found = int(sum(n * (n - 1) // 2 for n in judged.sum(axis=1))), []
+    contrasts, by_term = int(sum(n * (n - 1) // 2 for n in judged.sum(axis=1))), []
     for term, mask in zip(alike, judged, strict=True):
         level = term.versions[:runs].mean(axis=0)
         if len(order := [g for g in np.argsort(-level) if mask[g]]) < 2:
@@ -150,13 +150,13 @@ def _widest(sample: Bootstrap, goal: Goal, rate: str, rows: str, alike: list[_Te
             low, high, _ = interval(term.versions[:, a] - term.versions[:, b], runs, evidence)
             numbers = 100 * np.clip([level[a] - level[b], low, high], 0, 1)
         groups = pd.DataFrame({"share": level, "rows": term.sizes}, sample.task.group_names)
-        found.append((numbers.max(axis=1), term, groups.iloc[order]))
-    if not found:
+        by_term.append((numbers.max(axis=1), term, groups.iloc[order]))
+    if not by_term:
         return None
-    _, term, groups = max(found, key=lambda each: each[0][0])
+    _, term, groups = max(by_term, key=lambda each: each[0][0])
     limit = float(round(100 * goal.tolerance if goal.min_ratio is None else goal.min_ratio, 9))
     unit = "ratio" if by_ratio else "points"
-    widest = np.abs(np.max([numbers for numbers, *_ in found], axis=0))
+    widest = np.abs(np.max([numbers for numbers, *_ in by_term], axis=0))
     value, least, most = (printed(number, limit, _DECIMALS[unit]) for number in widest)
     about = (limit, not large.any(), term.decision, term.among, groups)
     return Gap(rate, rows, unit, value, least, most, *about)
