@@ -19,7 +19,8 @@ from nbformat import NotebookNode, v4
 from sphinx.application import Sphinx
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
-from fairens.command.run import pairs, parameters, student
+from fairens import pairs
+from fairens.command.run import parameters, student
 from fairens.errors import InputError
 
 SETTINGS = {
@@ -66,11 +67,11 @@ MENTION = re.compile(
 
 def build(root: Path) -> int:
     """Replace ``root/site`` if the build is clean. Return Sphinx's exit status."""
-    notebooks, labs = pairs.find(root / "notebooks"), pairs.within(root / "notebooks" / pairs.LABS)
+    notebooks, labs = (pairs.within(root / "notebooks" / folder) for folder in ("", pairs.LABS))
     for path in notebooks:
         executed(path)
     for path in labs:
-        pairs.sync(path)
+        pairs.save_pair(pairs.read(path), path)
     pages = {"Notebooks": notebooks, "Labs": labs}
     with tempfile.TemporaryDirectory() as scratch, patch_docutils(), docutils_namespace():
         html = Path(scratch) / "html"
@@ -96,8 +97,8 @@ def build(root: Path) -> int:
 
 def executed(path: Path) -> NotebookNode:
     """A notebook whose outputs are those of its source."""
-    if pairs.edited_side(path) != "py":
-        notebook = pairs.read(path)
+    if path.exists() and pairs.checksum(pairs.read(path)) == pairs.checksum(pairs.read_file(path)):
+        notebook = pairs.read_file(path)
         if all(c.execution_count for c in notebook.cells if c.cell_type == "code" and c.source):
             return notebook
     raise InputError(f"{path} has not been run since it last changed. Run `make` first.")

@@ -17,7 +17,7 @@ from jinja2 import Template
 from nbconvert.filters import markdown2html_mistune
 from nbformat import NotebookNode
 
-from fairens.command.run import pairs
+from fairens import pairs
 from fairens.errors import InputError
 
 HERE = Path(__file__).parent

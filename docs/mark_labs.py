@@ -18,7 +18,8 @@ from nbformat import NotebookNode, v4
 from nbgrader.apps import NbGraderAPI
 from traitlets.config import Config
 
-from fairens.command.run import pairs, student
+from fairens import pairs
+from fairens.command.run import student
 from fairens.errors import InputError
 from fairens.files import safe_name, write_csv
 
@@ -54,7 +55,7 @@ def mark(lab: Path, submitted: Path, out: Path, timeout: int) -> pd.DataFrame:
         raise InputError(f"{out} exists, and may hold marks of yours. Choose another --out.")
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # or a kernel of your own would run them
     os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")  # nbgrader runs alembic
-    source = pairs.source(lab)
+    source = pairs.read(lab)
     tests, handout = _tests(source), student.blanked(source, is_lab=True)
     course = (out / "nbgrader").resolve()
     settings = {part: {"root": str(course)} for part in ("CourseDirectory", "Exchange")}
@@ -68,7 +69,7 @@ def mark(lab: Path, submitted: Path, out: Path, timeout: int) -> pd.DataFrame:
     for name in names:
         print(f"Marking {name}", flush=True)
         try:
-            notebook = pairs.read(submitted / name)
+            notebook = pairs.read_file(submitted / name)
             text = "\n".join(cell.source for cell in notebook.cells if cell.cell_type)
         except (InputError, AttributeError, TypeError):
             rows[name] = {"note": "not a notebook"}

@@ -16,7 +16,7 @@ LEAVES = {
     "Audit a file": ["report/report.html", "report/rule_sex.json"],
     "Train my own members": [],
     PRETRAINED: ["tuned/members.json", "tuned-report/report.html"],
-    "Sweep": ["ratios/sweep/deployment/headline_by_min_ratio.png"],
+    "Sweep": ["ratios/sweep/deployment/ledger.csv"],
     "Deploy and check a rule": ["lending/report.html", "decisions.csv"],
     "Teach a class": ["class.zip", "class/fairens-cache/members", "solutions/notebooks/labs"],
 }

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nbformat import v4
 
-from fairens.command.run import pairs
+from fairens import pairs
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import browser
@@ -27,7 +27,7 @@ def with_sliders(names):
     """Each notebook that has sliders, cut off after the last of them."""
     yield "baseline.ipynb", v4.new_notebook(cells=[v4.new_code_cell(BASELINE)])
     for path in pairs.find(browser.ROOT / "notebooks", names):
-        notebook = pairs.source(path)
+        notebook = pairs.read(path)
         code = [cell for cell in notebook.cells if cell.cell_type == "code"]
         if found := [i for i, cell in enumerate(code) if "explore(" in cell.source]:
             yield path.name, v4.new_notebook(cells=code[: found[-1] + 1])

@@ -1,17 +1,23 @@
 """The real notebooks, and the two lists of packages."""
 
 import re
+import shutil
 import tomllib
+from pathlib import Path
 
-import papermill
 import pytest
 import yaml
+from click.testing import CliRunner
+from jupytext.cli import jupytext
+from papermill.cli import papermill as papermill_command
 
+from fairens import pairs
 from fairens.command.cli import main
-from fairens.command.run import pairs, parameters
+from fairens.command.run import parameters
 from fairens.paths import bundled
 
 SCRIPTS = sorted(bundled("notebooks").glob("*.py"))
+LABS = sorted(bundled("notebooks", pairs.LABS).glob("*.py"))
 each_notebook = pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 
 
@@ -42,24 +48,42 @@ def test_the_pair_is_in_sync_and_executed(script):
     def written(cells):
         return [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in cells]
 
-    cells = pairs.read(script.with_suffix(".ipynb")).cells
-    assert written(cells) == written(pairs.read(script).cells)
+    cells = pairs.read_file(script.with_suffix(".ipynb")).cells
+    assert written(cells) == written(pairs.read_file(script).cells)
     assert all(cell.execution_count for cell in cells if cell.cell_type == "code" and cell.source)
 
 
+@pytest.mark.filterwarnings("error")
 @each_notebook
-def test_one_cell_holds_the_parameters_and_they_are_literals(script):
-    notebook = pairs.read(script)
-    [cell] = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
-    *earlier, last = filter(parameters.holds_parameters, notebook.cells)
-    assert last is cell  # or papermill's values would be overwritten
-    values, rare = {}, {}
+def test_stock_jupytext_finds_nothing_to_change(script, tmp_path, capsys):
+    originals = [script, script.with_suffix(".ipynb"), script.with_name("jupytext.toml")]
+    for original in originals:
+        shutil.copy(original, tmp_path)
+    for newer in originals[:2]:
+        (tmp_path / newer.name).touch()
+        assert jupytext(["--sync", newer.name]) == 0
+    assert jupytext(["--to", "py:percent", originals[1].name]) == 0
+    assert [p.name for p in originals if p.read_bytes() != (tmp_path / p.name).read_bytes()] == []
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("script", SCRIPTS + LABS, ids=lambda path: path.stem)
+def test_stock_papermill_lists_and_sets_every_parameter(script, caplog):
+    notebook, values = pairs.read_file(script), {}
+    [cell] = [cell for cell in notebook.cells if "parameters" in str(cell.metadata.get("tags"))]
     exec(cell.source, {}, values)
-    exec("\n".join(other.source for other in earlier), {}, rare)
-    assert parameters.defaults(notebook) == rare | values
-    assert "figure_width" in rare
-    assert values["profile"] == "quick"
-    assert list(papermill.inspect_notebook(script.with_suffix(".ipynb"))) == list(values)
+    assert parameters.defaults(notebook) == values
+    assert values["profile"] == "quick" and len(values) <= 8
+
+    assert jupytext(["--to", "ipynb", str(script), "--output", "in.ipynb"]) == 0
+    listed = CliRunner().invoke(papermill_command, ["in.ipynb", "--help-notebook"]).output
+    assert re.findall(r"(?m)^  (\w+): ", listed) == list(values)
+    line = ["in.ipynb", "out.ipynb", "--prepare-only"]
+    line += [word for name in values for word in ("-p", name, "7")]
+    assert CliRunner().invoke(papermill_command, line, catch_exceptions=False).exit_code == 0
+    assert "profile = 7" in Path("out.ipynb").read_text("utf-8")
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
 
 
 def test_conda_and_pip_get_the_same_packages(root):

@@ -1,6 +1,7 @@
 """`fairens run` and `fairens sync`, on notebooks of a few lines."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,9 +10,12 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from jupytext.cli import jupytext
 
+from fairens import pairs
 from fairens.command.cli import main
-from fairens.command.run import pairs, parameters
+from fairens.command.run import batch, parameters
+from fairens.command.run.batch import Request
 from fairens.errors import InputError
 
 TINY = """\
@@ -37,13 +41,17 @@ FIGURE = Path("figures/study/tiny.csv")
 
 
 @pytest.fixture(autouse=True)
-def project(in_an_empty_folder):
+def project(in_an_empty_folder, root):
     SCRIPT.parent.mkdir()
+    shutil.copy(root / "notebooks/jupytext.toml", SCRIPT.parent)
     SCRIPT.write_text(TINY)
 
 
 def edit(path, old, new):
+    """Edit one file of a pair, a while after anything else was saved."""
     assert old in path.read_text()
+    for file in pairs.sides(path):
+        os.utime(file, (file.stat().st_mtime - 10,) * 2)
     path.write_text(path.read_text().replace(old, new))
 
 
@@ -59,8 +67,43 @@ def test_a_run_in_place_is_repeatable_and_leaves_no_trace_of_the_machine(capsys)
     assert "half way" in capsys.readouterr().out
     assert "<cell>:5: UserWarning: saved figures" in NOTEBOOK.read_text()
     assert "papermill" not in NOTEBOOK.read_text()
-    assert main(["run", "1"]) == 0
+    assert main(["run", "1", "--out", "."]) == 0
     assert snapshot() == first
+    jupytext(["--sync", str(SCRIPT)])
+    assert snapshot() == first
+
+
+@pytest.mark.parametrize("line", ["run 01", "run -p loud no", "run --format pdf"])
+def test_only_a_bare_run_is_in_place(line, monkeypatch, capsys):
+    monkeypatch.setattr(batch, "execute", lambda jobs, *_: [job.notebook for job in jobs])
+    assert main(line.split()) == 0
+    assert f"Wrote {Path('runs/quick/notebooks')}" in capsys.readouterr().out
+    assert not Path("figures").exists() and not NOTEBOOK.exists()
+
+
+def test_a_strangers_notebooks_are_left_alone(capsys):
+    cell = nbformat.v4.new_code_cell("import fairens; open('ran', 'w')")
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), "notebooks/02_thesis.ipynb")
+    assert list(Request().sources()) == ["01_tiny"]
+    SCRIPT.unlink()
+    before = snapshot()
+    assert main(["run"]) == main(["sync"]) == 2
+    assert "choose a folder for them with --out" in capsys.readouterr().err
+    assert snapshot() == before
+    assert list(Request(["02"]).sources()) == ["02_predictive_diversity"]
+    assert list(Request(["02_thesis"]).sources()) == ["02_thesis"]
+
+
+def test_a_number_also_runs_its_sequels(root, monkeypatch):
+    monkeypatch.chdir(root)
+    assert set(Request(["04"]).sources()) == {"04_mitigation", "04b_fair_by_construction"}
+    assert list(Request(["4b"]).sources()) == ["04b_fair_by_construction"]
+
+
+def test_01_starts_first_and_beside_a_notebook_that_does_not_wait_for_it(root, monkeypatch):
+    monkeypatch.chdir(root)
+    numbers = [name.partition("_")[0] for name in Request().sources()]
+    assert numbers[:2] == ["01", "01b"] and len(numbers) == len(list(root.glob("notebooks/*.py")))
 
 
 def test_a_notebooks_notes_are_repeated_once_in_the_terminal(capsys):
@@ -71,8 +114,12 @@ def test_a_notebooks_notes_are_repeated_once_in_the_terminal(capsys):
 
 
 def test_parameters_are_typed_and_go_only_to_notebooks_that_have_them():
-    Path("notebooks/02_other.py").write_text("# %%\nassert 'loud' not in dir()\n")
+    Path("notebooks/02_other.py").write_text(
+        "# %%\nimport os\nassert 'loud' not in dir() and os.environ['FAIRENS_FIGURES']\n"
+        "assert os.environ['FAIRENS_SCHEDULER'] == 'there'\n"
+    )
     line = "run --profile smoke -p loud false -p tolerance 1 --format pdf --format tex"
+    line += " --scheduler there"
     assert main(line.split()) == 0
     assert ("runs/smoke" / FIGURE).read_text() == "('smoke', False, 1.0, 'pdf,tex')"
     assert Path("runs/smoke/notebooks/02_other.ipynb").exists()
@@ -85,13 +132,12 @@ def test_parameters_are_typed_and_go_only_to_notebooks_that_have_them():
         ("run -p tolerence 0.1", "Did you mean 'tolerance'?"),
         ("run -p loud maybe", "must be true or false"),
         ("run 09", "There is no notebook '09'"),
-        ("sync --take py", "name the notebooks"),
     ],
 )
 def test_mistakes_are_refused_before_anything_runs(line, message, capsys):
     assert main(line.split()) == 2
     assert message in capsys.readouterr().err
-    assert list(snapshot()) == [SCRIPT]
+    assert set(snapshot()) == {SCRIPT, SCRIPT.with_name("jupytext.toml")}
 
 
 @pytest.mark.parametrize(
@@ -108,59 +154,70 @@ def test_mistakes_are_refused_before_anything_runs(line, message, capsys):
         ("0,2", None, [0, 2]),
         ("sex, race", [], ["sex", "race"]),
         ("['a,b']", [], ["a,b"]),
-        ("0,0.5", (0.1,), [0.0, 0.5]),
+        ("0,0.5", [0.1], [0.0, 0.5]),
+        ("{'targets': 'age', 'sets': ('a', 'b')}", {}, {"targets": "age", "sets": ["a", "b"]}),
     ],
 )
 def test_a_value_takes_the_type_of_the_default(text, default, value):
     assert repr(parameters.coerce("name", text, default)) == repr(value)
 
 
-@pytest.mark.parametrize(("text", "default"), [("0.5", 10), ("True", 10), ("0,05", 0.05)])
+@pytest.mark.parametrize(
+    ("text", "default"), [("0.5", 10), ("True", 10), ("0,05", 0.05), ("age", {})]
+)
 def test_a_value_of_another_type_is_refused(text, default):
     with pytest.raises(InputError, match="must be a"):
         parameters.coerce("name", text, default)
 
 
 @pytest.mark.parametrize("edited", [SCRIPT, NOTEBOOK])
-def test_an_edit_wins_even_when_the_other_side_looks_newer(edited):
-    pairs.sync(NOTEBOOK)
+def test_an_edit_to_either_side_runs_and_reaches_the_other_with_no_copy(edited, capsys):
+    assert main(["sync"]) == 0
     edit(edited, "tolerance = 0.05", "tolerance = 0.25")
-    os.utime(edited, (0, 0))
     assert main(["run", "--out", ".", "-p", "loud", "no"]) == 0
     assert FIGURE.read_text() == "('quick', False, 0.25, None)"
-    assert SCRIPT.read_text() == TINY.replace("0.05", "0.25")
-    assert pairs.edited_side(NOTEBOOK) is None
-    assert "injected" not in NOTEBOOK.read_text()
+    assert SCRIPT.read_text().endswith(TINY.replace("0.05", "0.25"))
+    assert "0.25" in NOTEBOOK.read_text() and "injected" not in NOTEBOOK.read_text()
+    assert not list(Path().rglob("replaced")) and not capsys.readouterr().err
 
 
-def test_edits_to_both_sides_stop_the_run_until_one_is_chosen(capsys):
-    pairs.sync(NOTEBOOK)
+def test_of_edits_to_both_sides_the_later_runs_and_the_other_is_kept(capsys):
+    assert main(["sync"]) == 0
     edit(SCRIPT, "0.05", "0.11")
     edit(NOTEBOOK, "0.05", "0.22")
-    before = snapshot()
-    assert main(["run"]) == main(["sync"]) == 2
-    assert "fairens sync 01_tiny --take py" in capsys.readouterr().err
-    assert snapshot() == before
-    assert main(["sync", "01_tiny", "--take", "ipynb"]) == 0
-    assert "0.22" in SCRIPT.read_text()
+    assert main(["run"]) == 0
+    said = capsys.readouterr().err
+    assert "01_tiny.ipynb differs from 01_tiny.py" in said and "01_tiny.1.py" in said
+    assert "0.22" in FIGURE.read_text() and "0.22" in SCRIPT.read_text()
+    assert "0.11" in Path("notebooks/replaced/01_tiny.1.py").read_text()
 
 
-def test_an_edit_saved_during_a_run_is_kept():
+@pytest.mark.parametrize("edited", [SCRIPT, NOTEBOOK])
+def test_an_edit_saved_during_a_run_is_still_what_is_read(edited, capsys):
     edit_itself = (
-        f"p = pathlib.Path('{NOTEBOOK.as_posix()}')\n"
-        "p.write_text(p.read_text().replace('A t', 'My t'))"
+        f"p = pathlib.Path('{edited.as_posix()}')\n"
+        "p.write_text(p.read_text().replace('A t', 'My t', 1))"
     )
     SCRIPT.write_text(f"{TINY}{edit_itself}\n")
-    pairs.sync(NOTEBOOK)
-    assert main(["run"]) == 0
-    assert "My tiny" in NOTEBOOK.read_text()
-    assert NOTEBOOK.with_suffix(".new.ipynb").exists()
-    assert pairs.find(NOTEBOOK.parent) == [NOTEBOOK]
+    assert main(["sync"]) == main(["run"]) == 0
+    assert pairs.read(NOTEBOOK).cells[0].source == "# My tiny notebook"
+    assert str("runs/quick" / NOTEBOOK) in capsys.readouterr().err
+    assert pairs.read("runs/quick" / NOTEBOOK).cells[-1].outputs
+
+
+def test_an_executed_copy_is_kept_only_if_it_was_edited(capsys):
+    copy = "runs/quick" / NOTEBOOK
+    assert main(["run", "01"]) == main(["run", "01", "-p", "loud", "no"]) == 0
+    assert not capsys.readouterr().err
+    edit(copy, "A tiny", "My tiny")
+    assert main(["run", "01"]) == 0
+    [spare] = copy.parent.glob("replaced/*")
+    assert "My tiny" in spare.read_text() and str(spare) in capsys.readouterr().err
 
 
 def test_a_stored_kernel_that_is_not_installed_does_not_matter():
     SCRIPT.write_text(f"{TINY}assert sys.executable == {sys.executable!r}\n")
-    pairs.sync(NOTEBOOK)
+    assert main(["sync"]) == 0
     edit(NOTEBOOK, '"name": "python3"', '"name": "conda-env-gone"')
     assert main(["run"]) == 0
 
@@ -182,8 +239,8 @@ def test_a_failure_is_named_stops_the_others_and_keeps_the_last_outputs(
     cell, status, message, capsys
 ):
     SCRIPT.write_text(f"{TINY}\n# %%\n{cell}\n")
-    Path("notebooks/02_endless.py").write_text("# %%\nimport time; time.sleep(3600)\n")
-    pairs.sync(NOTEBOOK)
+    Path("notebooks/02_endless.py").write_text(f"{TINY}import time; time.sleep(3600)\n")
+    assert main(["sync"]) == 0
     FIGURE.parent.mkdir(parents=True)
     FIGURE.write_text("last good")
     before = snapshot()
@@ -194,7 +251,7 @@ def test_a_failure_is_named_stops_the_others_and_keeps_the_last_outputs(
 
 @pytest.mark.skipif(os.name != "posix", reason="Windows has no SIGTERM to catch")
 def test_terminating_a_run_ends_its_kernel():
-    SCRIPT.write_text("# %%\nimport os, time\nos.mkdir(f'pid-{os.getpid()}')\ntime.sleep(3600)\n")
+    SCRIPT.write_text(f"{TINY}import time\nos.mkdir(f'pid-{{os.getpid()}}')\ntime.sleep(3600)\n")
     with subprocess.Popen([Path(sys.executable).with_name("fairens"), "run"]) as command:
         while command.poll() is None and not list(Path().glob("pid-*")):
             time.sleep(0.05)
@@ -206,33 +263,18 @@ def test_terminating_a_run_ends_its_kernel():
 
 def test_a_false_claim_is_published_and_fails_only_a_strict_run(capsys):
     SCRIPT.write_text(
-        '# %% tags=["more-parameters"]\nrare = 1\n\n# %% tags=["parameters"]\nusual = 2\n\n'
-        "# %%\nfrom fairens.lesson import Lesson, say\nlesson = Lesson.of('study', globals())\n"
-        "lesson.claim('Pigs fly.', rare == 1)\nlesson.claim('Birds fly.', True)\n"
-        "from fairens.errors import note\nnote('A doubt.')\n"
-        "say('✗ Not so in this run: mere text')\nprint('the end', rare, usual, lesson.defaults)\n",
-        encoding="utf-8",
+        f"{TINY}for claim, holds in {{'Pigs fly.': loud, 'Birds fly.': True}}.items():\n"
+        "    display(claim, metadata={'fairens': {'claim': claim, 'holds': holds}})\n"
     )
-    assert main(["run", "--strict"]) == 0
-    assert "the end 1 2 True" in NOTEBOOK.read_text(encoding="utf-8")
-    assert '"Note: A doubt.\\n"' in NOTEBOOK.read_text(encoding="utf-8")
-    assert main(["run", "--strict", "-p", "rare", "5", "-p", "usual", "6"]) == 1
-    assert capsys.readouterr().err.endswith("A doubt.\nNot so in 01_tiny: Pigs fly.\n")
-    assert "the end 5 6 False" in ("runs/quick" / NOTEBOOK).read_text(encoding="utf-8")
-
-
-def test_values_are_set_after_every_cell_of_parameters():
-    SCRIPT.write_text(
-        '# %% tags=["parameters"]\nwidth = 1\n\n# %%\nearly = width\n\n'
-        '# %% tags=["parameters"]\ndepth = 2\n\n# %%\nprint("got", early, width, depth)\n'
-    )
-    assert main(["run", "-p", "width", "10", "-p", "depth", "20"]) == 0
-    assert "got 10 10 20" in ("runs/quick" / NOTEBOOK).read_text()
+    assert main(["run", "--strict"]) == main(["run", "-p", "loud", "no"]) == 0
+    assert capsys.readouterr().err == "Not so in 01_tiny: Pigs fly.\n"
+    assert main(["run", "--strict", "-p", "loud", "no", "--out", "out"]) == 1
+    assert "Pigs fly." in ("out" / NOTEBOOK).read_text()
 
 
 def test_help_lists_the_parameters_with_their_comments(capsys):
     edit(SCRIPT, "loud = True", "loud = True  # whether to shout")
-    Path("notebooks/02_other.py").write_text('# %% tags=["more-parameters"]\nrare = 1\n')
+    Path("notebooks/02_other.py").write_text(TINY.replace("loud = True", "rare = 1"))
     for line, has_other in {"run 01 --help": False, "run -h": True}.items():
         with pytest.raises(SystemExit, match="0"):
             main(line.split())
@@ -251,37 +293,10 @@ def test_a_lab_runs_only_when_named_and_stays_out_of_the_sources():
     assert list(Path().rglob("*.ipynb")) == [Path("runs/quick/notebooks/labs/lab1_tiny.ipynb")]
 
 
-def test_a_pasted_picture_survives_a_run_of_the_edited_script():
-    picture = {"sketch.png": {"image/png": "AAAA"}}
-    cell = nbformat.v4.new_markdown_cell("![](attachment:sketch.png)", attachments=picture)
-    SCRIPT.unlink()
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), NOTEBOOK)
-    assert main(["sync"]) == 0
-    SCRIPT.write_text(f"{SCRIPT.read_text()}\n# %%\nprint(6 * 7)\n")
-    assert main(["run"]) == 0
-    prose, code = pairs.read(NOTEBOOK).cells
-    assert prose.attachments == picture and code.outputs[0].text == "42\n"
-
-
-@pytest.mark.parametrize("magic", ["%%time", "%load_ext autoreload", "!echo hello"])
-def test_a_magic_does_not_hide_the_parameters_of_its_cell(magic):
-    edit(SCRIPT, 'profile = "quick"', f'# {magic}\nprofile = "quick"')
-    notebook = pairs.read(SCRIPT)
-    assert notebook.cells[1].source.startswith(magic)
-    assert parameters.assign({"01": notebook}, {"loud": "no"}, {}) == {"01": {"loud": False}}
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "cause"),
-    [
-        ("loud = True", "loud = = True", "01_tiny cannot be read: invalid syntax: loud = = True"),
-        (' tags=["parameters"]', "", 'no cell tagged "parameters" sets any'),
-    ],
-)
-def test_a_notebook_with_no_readable_parameters_says_why(old, new, cause, capsys):
-    edit(SCRIPT, old, new)
+def test_a_notebook_with_no_parameters_says_why(capsys):
+    edit(SCRIPT, ' tags=["parameters"]', "")
     assert main(["run", "-p", "loud", "no"]) == 2
-    assert cause in capsys.readouterr().err
+    assert 'no cell tagged "parameters" has any' in capsys.readouterr().err
 
 
 def test_sync_gives_the_labs_their_notebooks_too():

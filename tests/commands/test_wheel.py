@@ -6,12 +6,20 @@ import sys
 import sysconfig
 import venv
 from pathlib import Path
+from zipfile import ZipFile
+
+from fairens.command.cli import main
 
 
 def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def contents(wheel):
+    with ZipFile(wheel) as archive:
+        return set(archive.namelist())
 
 
 def test_the_installed_wheel_runs_and_audits(root, scores, tmp_path, monkeypatch):
@@ -30,16 +38,17 @@ def test_the_installed_wheel_runs_and_audits(root, scores, tmp_path, monkeypatch
 
     carried = Path(run(python, "-c", "from fairens.paths import bundled; print(bundled())"))
     assert carried.is_relative_to(packages)
-    needed = [
-        *root.glob("data/*/*.*"),
-        *root.glob("docs/*.md"),
-        *root.glob("notebooks/*.py"),
-        *root.glob("figures/faces/*.csv"),
-    ]
-    assert [path for path in needed if not (carried / path.relative_to(root)).is_file()] == []
 
-    run(command, "run", "08")
-    assert Path("figures/audit/summary.csv").exists()
+    # The students' wheel has the same files, whether it is made from the clone or from this copy.
+    assert main(["student", "from_clone", "--install"]) == 0
+    run(command, "student", "from_copy", "--install")
+    for other in tmp_path.glob("from_*/*.whl"):
+        assert contents(other) == contents(wheel)
+    assert len(list(tmp_path.glob("from_*/*.whl"))) == 2
+    assert any("figures/pretrained/" in name for name in contents(wheel))
+
+    run(command, "run", "05", "--profile", "smoke", "--out", ".")
+    assert list(Path("figures").glob("*/*.png"))
     assert len(list(Path("notebooks").glob("*.ipynb"))) == len(list(root.glob("notebooks/*.py")))
     scores.to_csv("in.csv")
     run(

@@ -3,8 +3,7 @@
 import browser
 import pytest
 
-from fairens.command.run import pairs
-from fairens.errors import Note
+from fairens import pairs
 
 pytestmark = [
     pytest.mark.browser,
@@ -12,9 +11,6 @@ pytestmark = [
 ]
 EDIT = "# edited in the browser"
 TEXT = """\
-# %% jupyter={"source_hidden": true} tags=["more-parameters"]
-figure_width = None
-
 # %% tags=["parameters"]
 profile = "quick"
 
@@ -59,8 +55,5 @@ def test_a_slider_moves_an_edit_reaches_both_files_and_the_picture_outlives_the_
         assert page.locator(".jp-OutputArea img").get_attribute("src") == moved
         assert page.refused == []
 
-    assert script.read_text(encoding="utf-8").replace(f"{EDIT}\n", "") == TEXT
-    assert pairs.edited_side(notebook) is None
-    script.write_text(TEXT.replace("import seaborn", "# edited again\nimport seaborn"))
-    with pytest.warns(Note, match="after JupyterLab saved it"):
-        assert pairs.sync(notebook) == "py"
+    assert script.read_text(encoding="utf-8").replace(f"{EDIT}\n", "").endswith(TEXT)
+    assert pairs.checksum(pairs.read_file(notebook)) == pairs.checksum(pairs.read_file(script))

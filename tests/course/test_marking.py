@@ -4,12 +4,13 @@ import os
 import runpy
 from pathlib import Path
 
+import nbformat
 import pandas as pd
 import pytest
 from nbformat import v4
 
-from fairens import InputError
-from fairens.command.run import pairs, student
+from fairens import InputError, pairs
+from fairens.command.run import student
 
 pytest.importorskip("nbgrader")
 
@@ -50,7 +51,7 @@ def mark(root, tmp_path, monkeypatch):
 
 
 def submit(name, first=student.BLANK, second=student.BLANK, words=None):
-    notebook = student.blanked(pairs.source(Path("lab.ipynb")), is_lab=True)
+    notebook = student.blanked(pairs.read(Path("lab.ipynb")), is_lab=True)
     notebook.cells[1].source, notebook.cells[4].source = first, second
     notebook.cells[6].source = words or notebook.cells[6].source
     pairs.save(notebook, Path("in", f"{name}.ipynb"))
@@ -62,7 +63,7 @@ def test_every_submission_gets_its_row_and_its_words_are_gathered(mark):
     half = submit("=half", "answer = 6", DOUBLE)
     half.cells[2].source = half.cells[2].source.splitlines()[0]  # a check that cannot fail
     half.cells.insert(3, v4.new_markdown_cell("A cell of my own."))
-    pairs.save(half, Path("in/=half.ipynb"))
+    nbformat.write(half, "in/=half.ipynb")
     submit("blank")
     submit("folder/fails", "answer = 1 / 0", DOUBLE)
     submit("hangs", "import time; time.sleep(3600)", DOUBLE)

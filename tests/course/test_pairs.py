@@ -1,4 +1,4 @@
-"""Keeping a .py and an .ipynb in step, as each kind of editor leaves them."""
+"""A notebook's .py and .ipynb, as fairens, jupytext and JupyterLab each leave them."""
 
 import json
 import os
@@ -10,17 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jupytext import TextFileContentsManager
+from jupytext.cli import jupytext
 from nbformat import v4
 
-from fairens.command.run import pairs
+from fairens import pairs
 from fairens.errors import InputError, Note
 
-SCRIPT, NOTEBOOK = Path("10_pair.py"), Path("10_pair.ipynb")
-LOSSY = [
-    v4.new_code_cell("for i in range(2):\n    print(i)\n    "),
-    v4.new_code_cell("a = 1\n# %%\nb = 2"),
-    v4.new_markdown_cell("A magic:\n%% is one"),
-]
+SCRIPT, NOTEBOOK, REPLACED = Path("10_pair.py"), Path("10_pair.ipynb"), Path("replaced")
 
 
 @pytest.fixture(autouse=True)
@@ -33,119 +29,112 @@ def start(*cells, **metadata):
     cells = [v4.new_code_cell(cell) if isinstance(cell, str) else cell for cell in cells]
     SCRIPT.unlink(missing_ok=True)
     nbformat.write(v4.new_notebook(cells=cells, metadata=metadata), NOTEBOOK)
-    assert pairs.sync(NOTEBOOK) == "ipynb"
+    sync()
+
+
+def sync():
+    pairs.save_pair(pairs.read(NOTEBOOK), NOTEBOOK)
 
 
 def edit(path, old, new):
-    text, latest = path.read_text(), max(p.stat().st_mtime for p in (SCRIPT, NOTEBOOK))
-    assert old in text
-    path.write_text(text.replace(old, new))
-    os.utime(path, (latest + 1, latest + 1))
+    """Edit one file of the pair, a while after anything else was saved."""
+    assert old in path.read_text()
+    for file in pairs.sides(path):
+        os.utime(file, (file.stat().st_mtime - 10,) * 2)
+    path.write_text(path.read_text().replace(old, new))
 
 
-def save_in_jupyterlab(old, new):
-    manager = TextFileContentsManager(root_dir=str(Path.cwd()))
-    model = json.loads(json.dumps(manager.get(NOTEBOOK.name), default=str).replace(old, new))
-    manager.save(model, NOTEBOOK.name)
-    assert new in SCRIPT.read_text() and new in NOTEBOOK.read_text()
-
-
-def sources():
-    return [cell.source for cell in pairs.read(NOTEBOOK).cells]
-
-
-@pytest.mark.parametrize("cell", LOSSY)
-@pytest.mark.parametrize("edited", [SCRIPT, NOTEBOOK])
-def test_a_cell_that_the_script_cannot_hold_is_no_edit_and_stays_whole(cell, edited):
-    start(cell, "total = 1")
-    assert pairs.edited_side(NOTEBOOK) is None
-    edit(edited, "total = 1", "total = 2")
-    assert pairs.sync(NOTEBOOK) == edited.suffix[1:]
-    assert sources() == [cell.source, "total = 2"]
-    assert "total = 2" in SCRIPT.read_text()
-
-
-def test_what_lives_only_in_the_ipynb_survives_editing_and_moving_in_the_script():
-    def picture(text, data):
-        source = f"{text} ![](attachment:image.png)"
-        return v4.new_markdown_cell(source, attachments={"image.png": {"image/png": data}})
-
-    slide = v4.new_code_cell("x = 1", metadata={"slideshow": {"slide_type": "slide"}})
-    start(picture("The sketch", "AAAA"), picture("My dog", "BBBB"), slide, authors=[{"name": "A"}])
-    sketch, dog, code = SCRIPT.read_text().strip().split("\n\n")
-    SCRIPT.write_text("\n\n".join([dog, code, sketch.replace("sketch", "new sketch")]))
-    assert pairs.sync(NOTEBOOK) == "py"
-    notebook = pairs.read(NOTEBOOK)
-    dog, code, sketch = notebook.cells
-    assert [c.attachments["image.png"]["image/png"] for c in (dog, sketch)] == ["BBBB", "AAAA"]
-    assert code.metadata == slide.metadata and notebook.metadata.authors == [{"name": "A"}]
-
-
-def test_an_edit_to_another_cell_of_the_script_after_jupyterlab_saved_is_taken():
-    start("a = 1", "b = 1")
-    save_in_jupyterlab("a = 1", "a = 2")
-    edit(SCRIPT, "b = 1", "b = 2")
-    os.utime(SCRIPT, (0, 0))
-    assert pairs.sync(NOTEBOOK) == "py"
-    assert sources() == ["a = 2", "b = 2"]
-
-
-def test_an_edit_to_the_same_cell_is_taken_too_and_the_ipynb_is_kept_in_case():
-    start("a = 1")
-    save_in_jupyterlab("a = 1", "a = 2")
-    edit(SCRIPT, "a = 2", "a = 3")
-    with pytest.warns(Note, match="10_pair.old.ipynb"):
-        assert pairs.sync(NOTEBOOK) == "py"
-    assert sources() == ["a = 3"]
-    assert "a = 2" in Path("10_pair.old.ipynb").read_text()
-
-
-def test_an_edit_to_the_ipynb_alone_after_jupyterlab_saved_is_not_overwritten():
-    start("a = 1", "b = 1")
-    save_in_jupyterlab("a = 1", "a = 2")
-    edit(NOTEBOOK, "b = 1", "b = 2")
-    assert pairs.edited_side(NOTEBOOK) == "ipynb"
-    edit(NOTEBOOK, "a = 2", "a = 3")
-    with pytest.raises(InputError, match="both may hold edits"):
-        pairs.sync(NOTEBOOK)
-
-
-@given(st.lists(st.tuples(*[st.sampled_from(["old", "one", "two", None])] * 2), max_size=3))
-def test_a_sync_keeps_every_edit_of_both_sides_or_refuses(changes):
-    start("end", *(f"old_{i}" for i in range(len(changes))))
-    notebook = pairs.read(NOTEBOOK)
-    in_py, in_ipynb = (
-        ["end", *(f"{pair[side]}_{i}" for i, pair in enumerate(changes) if pair[side])]
-        for side in (0, 1)
-    )
-    SCRIPT.write_text("".join(f"# %%\n{text}\n\n" for text in in_py).strip())
-    notebook.cells = [v4.new_code_cell(text) for text in in_ipynb]
-    nbformat.write(notebook, NOTEBOOK)
-    try:
-        pairs.sync(NOTEBOOK)
-    except InputError:
-        assert sources() == in_ipynb
-        assert all(any(pair[side] != "old" for pair in changes) for side in (0, 1))
-    else:
-        assert {text for text in in_py + in_ipynb if "old" not in text} <= set(sources())
+def sources(notebook):
+    return [cell.source for cell in notebook.cells]
 
 
 @pytest.mark.parametrize("edited", [SCRIPT, NOTEBOOK])
-def test_a_fingerprint_of_version_1_still_tells_the_edited_side(edited):
-    SCRIPT.write_text("# %%\na = 1\n")
-    record = {"version": 1, "cells": "a93b5cf13a4acd23"}  # as the release wrote it
-    cells = [v4.new_code_cell("a = 1")]
-    nbformat.write(v4.new_notebook(cells=cells, metadata={"fairens": record}), NOTEBOOK)
+@pytest.mark.parametrize("asked", [SCRIPT, NOTEBOOK, Path("10_pair")])
+def test_the_newer_file_is_read_as_jupytext_would_and_nothing_is_written(edited, asked):
+    start(v4.new_code_cell("a = 1", outputs=[v4.new_output("stream", text="shown")]))
     edit(edited, "a = 1", "a = 2")
-    assert pairs.sync(NOTEBOOK) == edited.suffix[1:]
-    assert sources() == ["a = 2"] and "a = 2" in SCRIPT.read_text()
+    before = SCRIPT.read_bytes(), NOTEBOOK.read_bytes()
+    ours = pairs.read(asked)
+    assert (SCRIPT.read_bytes(), NOTEBOOK.read_bytes()) == before
+    jupytext(["--sync", str(NOTEBOOK)])
+    assert ours.cells == nbformat.read(NOTEBOOK, 4).cells
+    assert sources(ours) == ["a = 2"] and ours.cells[0].outputs[0].text == "shown"
+
+
+def test_a_missing_or_torn_notebook_is_named():
+    with pytest.raises(InputError, match="There is no notebook 10_pair"):
+        pairs.read(NOTEBOOK)
+    NOTEBOOK.write_text("<<<<<<< HEAD")
+    with pytest.raises(InputError, match=r"10_pair\.ipynb cannot be read"):
+        pairs.read(NOTEBOOK)
+
+
+@pytest.mark.parametrize("edited", [SCRIPT, NOTEBOOK])
+@pytest.mark.parametrize("awkward", ["for i in ():\n    i\n    ", "a\n# %%\nb", "%%time\na"])
+def test_an_edit_to_one_side_needs_no_copy(edited, awkward):
+    start(awkward, "total = 1")
+    edit(edited, "total = 1", "total = 2")
+    sync()
+    assert "total = 2" in SCRIPT.read_text() and "total = 2" in NOTEBOOK.read_text()
+    assert not REPLACED.exists()
+
+
+@pytest.mark.parametrize(("first", "last"), [(SCRIPT, NOTEBOOK), (NOTEBOOK, SCRIPT)])
+def test_of_edits_to_both_sides_the_later_wins_and_the_other_is_kept(first, last):
+    start("a = 1")
+    edit(first, "a = 1", "a = 2")
+    edit(last, "a = 1", "a = 3")
+    with pytest.warns(Note, match=rf"kept as replaced.10_pair\.1\{first.suffix}"):
+        sync()
+    assert sources(pairs.read_file(first)) == ["a = 3"]
+    assert [sources(pairs.read_file(file)) for file in REPLACED.iterdir()] == [["a = 2"]]
+
+
+@pytest.mark.filterwarnings("ignore::fairens.errors.Note")
+@given(st.lists(st.sampled_from([SCRIPT, NOTEBOOK, sync]), max_size=5))
+def test_no_order_of_edits_and_syncs_loses_an_edit(steps):
+    shutil.rmtree(REPLACED, ignore_errors=True)
+    start("end")
+    edits = []
+    for step in [*steps, sync]:
+        if step is sync:
+            sync()
+        else:
+            edits.append(f"edit_{len(edits)}")
+            edit(step, "end", f"{edits[-1]}, end")
+    everything = "".join(file.read_text() for file in [NOTEBOOK, *REPLACED.glob("*")])
+    assert [word for word in edits if word not in everything] == []
+
+
+def test_jupyterlab_opens_the_pair_and_its_save_needs_no_copy():
+    start("a = 1")
+    edit(NOTEBOOK, "a = 1", "a = 1")  # newer than its .py, as after a run
+    manager = TextFileContentsManager(root_dir=str(Path.cwd()))
+    model = json.dumps(manager.get(NOTEBOOK.name), default=str)
+    manager.save(json.loads(model.replace("a = 1", "a = 2")), NOTEBOOK.name)
+    sync()
+    assert sources(pairs.read_file(SCRIPT)) == ["a = 2"] and not REPLACED.exists()
+
+
+def test_what_lives_only_in_the_ipynb_survives_an_edit_of_the_script():
+    picture = {"image.png": {"image/png": "AAAA"}}
+    prose = v4.new_markdown_cell("A dog ![](attachment:image.png)", attachments=picture)
+    slide = v4.new_code_cell("x = 1", metadata={"slideshow": {"slide_type": "slide"}})
+    start(prose, slide, authors=[{"name": "A"}])
+    edit(SCRIPT, "A dog", "My dog")
+    sync()
+    notebook = pairs.read_file(NOTEBOOK)
+    assert notebook.cells[0].attachments == picture and notebook.cells[1].metadata == slide.metadata
+    assert notebook.metadata.authors == [{"name": "A"}] and not REPLACED.exists()
+
+    edit(SCRIPT, "# %% [markdown]\n# My dog ![](attachment:image.png)\n\n", "")
+    with pytest.warns(Note, match="kept as"):
+        sync()
+    assert "AAAA" in (REPLACED / "10_pair.1.ipynb").read_text()
 
 
 def test_a_sync_leaves_the_picture_of_a_past_kernels_sliders():
-    start("explore()")
-    notebook, view = pairs.read(NOTEBOOK), {"model_id": "gone", "version_major": 2}
+    view = {"model_id": "gone", "version_major": 2}
     data = {"application/vnd.jupyter.widget-view+json": view, "image/png": "AAAA"}
-    notebook.cells[0].outputs = [v4.new_output("display_data", data)]
-    nbformat.write(notebook, NOTEBOOK)
-    assert pairs.sync(NOTEBOOK) is None
+    start(v4.new_code_cell("explore()", outputs=[v4.new_output("display_data", data)]))
     assert "AAAA" in NOTEBOOK.read_text() and "gone" not in NOTEBOOK.read_text()

@@ -10,8 +10,8 @@ import pytest
 from nbformat import v4
 from PIL import Image
 
-from fairens import InputError
-from fairens.command.run import pairs, student
+from fairens import InputError, pairs
+from fairens.command.run import student
 
 LAB = b"""# %% [markdown]
 # # A lab

@@ -7,7 +7,7 @@ import shutil
 import browser
 import pytest
 
-from fairens.command.run import pairs
+from fairens import pairs
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def test_each_slide_finds_its_cells_and_the_lecturers_plan_has_its_times(slides,
     minute, times = 0, []
     for part in slides.PLAN:
         path = pairs.find(root / "notebooks", [part["notebook"]])[0]
-        notebook, start = pairs.read(path.with_suffix(".py")), minute
+        notebook, start = pairs.read_file(path.with_suffix(".py")), minute
         for slide in part["slides"]:
             minute += slide["minutes"]
             for words in slide["show"] + slide.get("beside", []):

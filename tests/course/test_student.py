@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from nbformat import v4
 
+from fairens import pairs
 from fairens.command.cli import main
-from fairens.command.run import pairs
 from fairens.command.run.student import BLANK
 from fairens.lesson import outputs
-from fairens.paths import bundled
+from fairens.paths import bundled, cache_dir
 
 COPY = Path("student/notebooks/01_lesson.ipynb")
 CHECK = "from fairens.lesson import feedback\nfeedback(answer, lambda n: n == 7, 'A secret hint.')"
@@ -127,13 +127,13 @@ def test_the_first_cell_installs_the_folders_own_wheel_which_holds_no_solution(c
     # Borrow pip and the dependencies, to stay offline, but not the clone's editable install.
     Path(folders["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     offline = {"PIP_NO_INDEX": "1", "PIP_NO_DEPS": "1", "PIP_IGNORE_INSTALLED": "1"}
-    kept = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "FAIRENS_CACHE")}
+    clean = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "FAIRENS_CACHE")}
     after = "\nfrom fairens.paths import *\nprint(bundled(), cache_dir(), sep='\\n')"
     command = [Path(folders["scripts"], "python"), "-c", pairs.read(COPY).cells[0].source + after]
 
-    lost = subprocess.run(command, env=kept | offline, capture_output=True, text=True)
+    lost = subprocess.run(command, env=clean | offline, capture_output=True, text=True)
     assert "upload it" in lost.stderr
-    printed = subprocess.check_output(command, cwd=COPY.parent, env=kept | offline, text=True)
+    printed = subprocess.check_output(command, cwd=COPY.parent, env=clean | offline, text=True)
     carried, cache = map(Path, printed.splitlines()[-2:])
     assert carried.is_relative_to(tmp_path / "env")
     assert cache == tmp_path / "student/fairens-cache"
@@ -142,6 +142,12 @@ def test_the_first_cell_installs_the_folders_own_wheel_which_holds_no_solution(c
     scripts = [path.read_text(encoding="utf-8") for path in carried.glob("notebooks/**/*.py")]
     assert any(BLANK in text for text in scripts)
     assert not any('"solution"' in text or '"marking"' in text for text in scripts)
+
+    # Notebook 10 needs stored results, and cells of 01, from the wheel.
+    line = [command[0], "-c", "from fairens.command.cli import main; raise SystemExit(main())"]
+    line += ["run", "10", "--profile", "smoke"]
+    Path("empty").mkdir()
+    subprocess.run(line, cwd="empty", env=clean | {"FAIRENS_CACHE": str(cache_dir())}, check=True)
 
 
 def test_the_real_notebooks_leave_a_blank_for_each_exercise(tmp_path, monkeypatch):

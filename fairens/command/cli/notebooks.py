@@ -24,17 +24,14 @@ def add_commands(commands: Any) -> None:
     add("-p", **pair, metavar=("NAME", "VALUE"), help="a parameter")
     add("--sweep", **pair, metavar=("NAME", "A,B,C"), help="run each value; repeat for a grid")
     add("--strict", action="store_true", help="exit with 1 if a notebook's claim is false")
-    add("--out", type=Path, metavar="DIR", help="where notebooks/ and figures/ are written")
+    add("--out", type=Path, metavar="DIR", help="where to write notebooks/ and figures/")
     add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
     add("--format", choices=FORMATS, action="append", default=[], help="also save in this format")
     add("--figure-width", metavar="INCHES", help="fit every figure to this width, such as 3.25")
     add("--jobs", type=positive, metavar="N", help="notebooks at once (default: cores, up to 4)")
 
-    add = command(
-        commands, "sync", _sync, "copy edits between each notebook's .py and .ipynb"
-    ).add_argument
-    add("names", nargs="*", metavar="NOTEBOOK")
-    add("--take", choices=("py", "ipynb"), help="keep this side and overwrite the other")
+    sync = command(commands, "sync", _sync, "copy the newer of each .py and .ipynb to the other")
+    sync.add_argument("names", nargs="*", metavar="NOTEBOOK")
 
     student = command(commands, "student", _student, "copy the notebooks without their solutions")
     add = student.add_mutually_exclusive_group().add_argument
@@ -86,23 +83,25 @@ def _run(parser: ArgumentParser, arguments: Namespace) -> int:
 
 
 def _parameters(names: list[str]) -> str:
-    from fairens.command.run import pairs, parameters
+    from fairens import pairs
+    from fairens.command.run import parameters
 
-    folder = pairs.source_folder()
-    paths = pairs.find(folder, names) if names else pairs.within(folder)
-    return "\n\n".join(parameters.described(path.stem, pairs.source(path)) for path in paths)
+    paths = pairs.find(pairs.source_folder(names), names)
+    return "\n\n".join(parameters.described(path.stem, pairs.read(path)) for path in paths)
 
 
 def _sync(arguments: Namespace) -> None:
-    from fairens.command.run import pairs
+    from fairens import pairs
 
-    if arguments.take and not arguments.names:
-        raise InputError("--take overwrites edits, so name the notebooks that it applies to.")
     folder = Path("notebooks")
-    labs = [] if arguments.names else pairs.within(folder / pairs.LABS)
-    for path in pairs.find(folder, arguments.names) + labs:
-        if side := pairs.sync(path, arguments.take):
-            print(f"{path.stem}: took the .{side}")
+    if pairs.source_folder(arguments.names) != folder:
+        raise InputError(f"There are no lessons in {folder}.")
+    everything = pairs.within(folder) + pairs.within(folder / pairs.LABS)
+    for path in pairs.find(folder, arguments.names) if arguments.names else everything:
+        files = pairs.sides(path)
+        if len({pairs.checksum(pairs.read_file(file)) for file in files}) > 1:
+            print(f"{path.stem}: took the {files[0].suffix}, which is newer")
+        pairs.save_pair(pairs.read(path), path)
 
 
 def _student(arguments: Namespace) -> None:

@@ -5,30 +5,28 @@ import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from copy import deepcopy
 from dataclasses import dataclass, field
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
 
 from nbformat import NotebookNode
 
-from fairens.command.run import pairs, parameters
+from fairens import pairs
+from fairens.command.run import parameters
 from fairens.command.run.kernels import Job, execute
-from fairens.errors import note
+from fairens.errors import InputError, note
 from fairens.files import atomic
-from fairens.training import pool
 
+LOCAL = Path("notebooks")
 # The other notebooks give the same results under every profile, so these skip them.
 DEFAULT_NOTEBOOKS = {
     "faces": ("01", "02", "04", "07"),
     "pretrained": ("10",),
     "paper": ("01", "02", "04"),
 }
-# A notebook with this tag runs a second time, on Adult, unless a parameter chooses its study.
-_ALSO_ON_ADULT, _ON_ADULT = "also-on-adult", "_on_adult"
-_CHOOSE_A_STUDY = {"study", "feature_table", "targets", "architectures", "old_from"}
+# These start first, so that no core idles: 01, then the long ones that do not wait for its members,
+# then those that do. The short ones fill the end.
+_FIRST = ("01", "01b", "03", "04b", "10", "02", "07", "04")
 
 
 @dataclass(frozen=True)
@@ -44,33 +42,37 @@ class Request:
     figure_width: float | None = None
     at_once: int | None = None
 
-    def sources(self, swept: Sequence[str] = ()) -> dict[str, NotebookNode]:
-        """The chosen notebooks, by their places within notebooks/, without a suffix.
-
-        What a first reader needs comes first, and then the sequels and the second runs.
-        """
-        folder = pairs.source_folder()
+    def sources(self) -> dict[str, NotebookNode]:
+        """The chosen notebooks in the order of starting, by their places within notebooks/."""
+        folder = pairs.source_folder(self.names)
         paths = pairs.find(folder, self.names)
         if not self.names and (numbers := DEFAULT_NOTEBOOKS.get(self.profile or "")):
             paths = [path for path in paths if path.name.startswith(numbers)] or paths
-        paths.sort(key=lambda path: bool(re.match(r"\d+[a-z]_", path.name)))
-        found = {p.relative_to(folder).with_suffix("").as_posix(): pairs.source(p) for p in paths}
-        if self.profile in DEFAULT_NOTEBOOKS or _CHOOSE_A_STUDY & {*self.given, *swept}:
-            return found
-        return found | {
-            name + _ON_ADULT: copy for name, its in found.items() if (copy := _on_adult(its))
-        }
-
-    @property
-    def optional(self) -> dict[str, str]:
-        """The parameters that flags set, in the notebooks that have them."""
-        flags = {"profile": self.profile, "scheduler": self.scheduler}
-        return {name: value for name, value in flags.items() if value}
+        turns = {number: turn for turn, number in enumerate(_FIRST)}
+        paths.sort(key=lambda path: turns.get(path.stem.partition("_")[0], len(turns)))
+        sources = {}
+        for path in paths:
+            notebook, (newer, *older) = _source(path), pairs.sides(path)
+            if older and pairs.holds_other_edits(older[0], notebook):
+                note(f"{newer} differs from {older[0].name}. It is newer, so it is what runs.")
+            sources[path.relative_to(folder).with_suffix("").as_posix()] = notebook
+        return sources
 
     @property
     def environment(self) -> dict[str, str]:
-        flags = {"FORMATS": ",".join(self.formats), "FIGURE_WIDTH": self.figure_width}
-        return {f"FAIRENS_{name}": str(value) for name, value in flags.items() if value}
+        """The flags that reach a notebook as environment variables."""
+        flags = {
+            "FAIRENS_SCHEDULER": self.scheduler,
+            "FAIRENS_FORMATS": ",".join(self.formats),
+            "FAIRENS_FIGURE_WIDTH": self.figure_width,
+        }
+        return {name: str(value) for name, value in flags.items() if value}
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether this is the run that makes the committed notebooks and figures."""
+        choices = (self.names, self.given, self.out, self.formats, self.figure_width)
+        return not any(choices) and self.profile in (None, "quick")
 
     @property
     def elsewhere(self) -> Path:
@@ -80,91 +82,87 @@ class Request:
 
 def run(request: Request) -> tuple[Path, list[str]]:
     """Execute notebooks. Return the folder of their outputs, and their claims that were false."""
-    folder, local, sources = pairs.source_folder(), Path("notebooks"), request.sources()
-    values = parameters.assign(sources, request.given, request.optional)
-    has_lab = any(name.startswith(f"{pairs.LABS}/") for name in sources)
-    is_special = request.given or request.figure_width or request.profile not in (None, "quick")
-    out = request.elsewhere if request.out or is_special or has_lab else Path()
-    in_place = (out / "notebooks").resolve() == local.resolve()
-
+    sources = request.sources()
+    values = parameters.assign(sources, request.given, request.profile)
+    out = Path() if request.is_bare else request.elsewhere
+    in_place = (out / LOCAL).resolve() == LOCAL.resolve()
+    if in_place and (folder := pairs.source_folder(request.names)) != LOCAL:
+        _copy_sources(folder)
     out.mkdir(parents=True, exist_ok=True)
-    if in_place and folder != local:
-        _copy_sources(folder, local)
-    paired = [name for name in sources if name.removesuffix(_ON_ADULT) == name]
-    for name in paired if in_place else ():
-        path = local / f"{name}.ipynb"
-        is_edited = path.exists() and not pairs.is_as_written(pairs.read(path))
-        if (is_edited or not path.with_suffix(".py").exists()) and pairs.sync(path) == "ipynb":
-            print(f"{name}: copied the edits of its .ipynb to its .py")
 
     jobs = [Job(name, notebook, values[name]) for name, notebook in sources.items()]
-    sharing: Any = pool.shared() if len(jobs) > 1 else nullcontext({})
-    with tempfile.TemporaryDirectory(prefix="fairens-figures-") as stage, sharing as workers:
-        variables = request.environment | workers | {"FAIRENS_FIGURES": stage}
-        executed = execute(jobs, variables, request.at_once)
-        Path(stage, "versions.txt").write_text(versions(), encoding="utf-8")
-        copy_figures(Path(stage), out)
+    with tempfile.TemporaryDirectory(prefix="fairens-figures-") as stage:
+        executed = execute(jobs, request.environment | {"FAIRENS_FIGURES": stage}, request.at_once)
+        publish_figures(Path(stage), out)
 
-    false = []
-    for name, notebook in zip(sources, executed, strict=True):
+    false_claims = []
+    for job, notebook in zip(jobs, executed, strict=True):
         if in_place:
-            notebook.cells = pairs.without_injected(notebook.cells)
-        home = request.elsewhere if in_place and name not in paired else out
-        pairs.publish(notebook, home / "notebooks" / f"{name}.ipynb")
-        repeat_notes(name, notebook)
-        false += [f"{name}: {claim}" for claim in false_claims(notebook)]
-    return out, false
+            _refresh(job, notebook, Path("runs", request.profile or "quick"))
+        else:
+            pairs.save(notebook, out / LOCAL / f"{job.name}.ipynb")
+        false_claims += review(job.name, notebook)
+    return out, false_claims
 
 
-def copy_figures(stage: Path, out: Path) -> list[str]:
-    """Copy all that notebooks saved into ``out/figures``, and list it as seen from ``out``."""
-    files = [file for file in sorted(stage.rglob("*")) if file.is_file()]
-    places = {Path("figures", file.relative_to(stage)).as_posix(): file for file in files}
-    for place, file in places.items():
-        with atomic(out / place) as scratch:
+def publish_figures(stage: Path, out: Path) -> None:
+    """Copy all that notebooks saved into ``out/figures``, with the versions that made it."""
+    (stage / "versions.txt").write_text(_versions(), encoding="utf-8")
+    for file in filter(Path.is_file, stage.rglob("*")):
+        with atomic(out / "figures" / file.relative_to(stage)) as scratch:
             shutil.copyfile(file, scratch)
-    return list(places)
 
 
-def remarks(notebook: NotebookNode) -> list[dict[str, Any]]:
-    """What a `Lesson` put in the metadata of a notebook's outputs: claims, and headlines."""
-    outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
-    return [o.metadata.fairens for o in outputs if "fairens" in o.get("metadata", {})]
+def review(name: str, notebook: NotebookNode) -> list[str]:
+    """Repeat a notebook's notes in the terminal, and return its claims that were false."""
+    notes, false_claims = [], []
+    for cell in notebook.cells:
+        is_exercise = "solution" in cell.metadata.get("tags", [])  # some provoke a note on purpose
+        for output in cell.get("outputs", []):
+            if output.get("name") == "stderr" and not is_exercise:
+                notes += re.findall(r"(?m)^Note: (.+)", output.text)
+            remark = output.get("metadata", {}).get("fairens", {})
+            if remark.get("holds") is False:
+                false_claims.append(f"{name}: {remark['claim']}")
+    for text in dict.fromkeys(notes):
+        note(f"{name}: {text}")
+    return false_claims
 
 
-def false_claims(notebook: NotebookNode) -> list[str]:
-    """The sentences that `Lesson.claim` found not to hold."""
-    return [remark["claim"] for remark in remarks(notebook) if remark.get("holds") is False]
+def _source(path: Path) -> NotebookNode:
+    notebook = pairs.read(path)
+    notebook.cells = parameters.without_injected(notebook.cells)
+    return notebook
 
 
-def repeat_notes(name: str, notebook: NotebookNode) -> None:
-    """Pass on a notebook's notes, except those of its exercises, which provoke some on purpose."""
-    cells = (cell for cell in notebook.cells if "solution" not in cell.metadata.get("tags", []))
-    printed = (o.text for c in cells for o in c.get("outputs", []) if o.get("name") == "stderr")
-    for doubt in dict.fromkeys(re.findall(r"(?m)^Note: (.+)", "\n".join(printed))):
-        note(f"{name}: {doubt}")
+def _refresh(job: Job, executed: NotebookNode, spare_folder: Path) -> None:
+    """Give a notebook its new outputs, unless an edit was saved while it ran."""
+    path = LOCAL / f"{job.name}.ipynb"
+    if pairs.sides(path) and pairs.checksum(_source(path)) == pairs.checksum(job.notebook):
+        executed.cells = parameters.without_injected(executed.cells)
+        pairs.save_pair(executed, path)
+    else:
+        pairs.save(executed, spare_folder / path)
+        note(f"{job.name} changed while it ran, so it is left alone. See {spare_folder / path}.")
 
 
-def versions() -> str:
-    """The exact version of Python and of every installed package, in pip's notation."""
-    found = {f"{package.name}=={package.version}" for package in distributions() if package.name}
-    python = f"# Python {platform.python_version()} on {platform.system()} {platform.machine()}"
-    return "\n".join([python, *sorted(found, key=str.casefold), ""])
-
-
-def _on_adult(notebook: NotebookNode) -> NotebookNode | None:
-    """A copy whose study is Adult, if the notebook asks for one."""
-    copy = deepcopy(notebook)
-    for cell in copy.cells:
-        if _ALSO_ON_ADULT in cell.metadata.get("tags", []):
-            cell.source += '\nstudy = "adult"'
-            return copy
-    return None
-
-
-def _copy_sources(packaged: Path, local: Path) -> None:
+def _copy_sources(packaged: Path) -> None:
     """Give the user every packaged notebook to edit, including those not run this time."""
-    ignored = shutil.ignore_patterns("*.ipynb", ".*", "__pycache__")
-    shutil.copytree(packaged, local, ignore=ignored, copy_function=shutil.copyfile)
-    for path in pairs.find(local):
-        pairs.sync(path)
+    if any(LOCAL.glob("*")):
+        raise InputError(
+            f"The files in {LOCAL} are not fairens's lessons, so they are left alone. "
+            "To run the lessons, choose a folder for them with --out."
+        )
+    ignored = shutil.ignore_patterns("*.ipynb", ".*", "__pycache__", "replaced")
+    shutil.copytree(
+        packaged, LOCAL, ignore=ignored, copy_function=shutil.copyfile, dirs_exist_ok=True
+    )
+    for path in pairs.find(LOCAL):
+        pairs.save_pair(pairs.read(path), path)
+
+
+def _versions() -> str:
+    """The exact version of Python and of every installed package, in pip's notation."""
+    pins = {f"{package.name}=={package.version}" for package in distributions() if package.name}
+    python = f"# Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+    return "\n".join([python, *sorted(pins, key=str.casefold), ""])

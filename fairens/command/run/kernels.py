@@ -23,11 +23,9 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 from tqdm import tqdm
 
-from fairens.command.run.pairs import without_injected
-from fairens.command.run.parameters import injected
+from fairens.command.run.parameters import without_injected
 from fairens.errors import InputError, NotebookFailed
 from fairens.paths import bundled, cache_dir, data_dir
-from fairens.training import watching
 
 MOST_KERNELS = 4
 _ENVIRONMENT = {
@@ -49,8 +47,6 @@ class Job:
     notebook: NotebookNode
     parameters: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
-    log: Path | None = None  # if given, the kernel lists there all that it reads
-    is_shown: bool = True  # False where the user ran a command, and not this notebook
     cells_begun: int = 0
     kernel: AsyncKernelManager | None = None
 
@@ -107,8 +103,7 @@ def outcomes(
                     socket = Path(scratch, str(len(waiting)))
                     future = pool.submit(_execute, job, variables | job.environment, socket)
                     running[future] = job, time.monotonic()
-                    if job.is_shown:
-                        bar.write(f"{job.name}: started")
+                    bar.write(f"{job.name}: started")
                 done, _ = wait(running, timeout=0.25, return_when=FIRST_COMPLETED)
                 for line in progress.read().splitlines():
                     bar.write(f"  {line}")
@@ -118,8 +113,7 @@ def outcomes(
                     error = future.exception()
                     failure = error if isinstance(error, InputError | NotebookFailed) else None
                     seconds = time.monotonic() - start
-                    if job.is_shown:
-                        bar.write(f"{job.name}: {'failed' if error else 'done'} in {seconds:.0f} s")
+                    bar.write(f"{job.name}: {'failed' if error else 'done'} in {seconds:.0f} s")
                     yield job, failure or future.result()
                 sys.stdout.flush()
         finally:
@@ -143,9 +137,6 @@ def _execute(job: Job, variables: dict[str, str], socket: Path) -> NotebookNode:
         def kernel_spec(self) -> KernelSpec:
             command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
             command.append(f"--IPKernelApp.exec_lines={_SELDOM_COLLECT}")
-            if job.log:
-                module = f"__import__({watching.__name__!r}, fromlist=['*'])"
-                command.append(f"--IPKernelApp.exec_lines={module}.watch_process({str(job.log)!r})")
             literal = {name: value.replace("$", "$$") for name, value in variables.items()}
             return KernelSpec(argv=command, env=literal, language="python")
 
@@ -159,8 +150,9 @@ def _execute(job: Job, variables: dict[str, str], socket: Path) -> NotebookNode:
 
     try:
         notebook = papermill.execute_notebook(
-            injected(job.notebook, job.parameters),
+            job.notebook,
             None,
+            job.parameters,
             kernel_name="python3",
             language="python",
             progress_bar=False,
@@ -172,8 +164,7 @@ def _execute(job: Job, variables: dict[str, str], socket: Path) -> NotebookNode:
         )
     except papermill.PapermillExecutionError as error:
         if plain := _EXPLAINED.get(error.ename):
-            place = f"\n(in {job.place()})" if job.is_shown else ""
-            raise plain(f"{error.evalue}{place}") from None
+            raise plain(f"{error.evalue}\n(in {job.place()})") from None
         trace = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
         raise NotebookFailed(f"{trace}\n\nFailed in {job.place()}: {error.ename}") from None
     except DeadKernelError:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from nbformat import NotebookNode, v4
 
-from fairens.command.run import pairs, script, wheel
+from fairens import pairs
+from fairens.command.run import wheel
 from fairens.errors import InputError
 from fairens.files import atomic
 from fairens.lesson.exercises import packed
@@ -34,10 +35,10 @@ for folder in nearby:  # networks that were trained for you
         os.environ.setdefault("FAIRENS_CACHE", str(folder / "fairens-cache"))"""
 
 _LOCATE = """\
-    found = [folder / package for folder in nearby if (folder / package).is_file()]
-    if not found:
+    wheels = [folder / package for folder in nearby if (folder / package).is_file()]
+    if not wheels:
         raise SystemExit(f"Put {package} beside this notebook. On Colab, upload it to Files.")
-    package = found[0]
+    package = wheels[0]
 """
 
 _CHECK = '''\
@@ -106,7 +107,7 @@ def blanked(notebook: NotebookNode, is_lab: bool = False) -> NotebookNode:
             cells.append(v4.new_code_cell(_prompt(cell.source)))
         elif is_lab:
             cells.append(v4.new_markdown_cell("*Write your answer here.*"))
-    return v4.new_notebook(cells=cells)
+    return v4.new_notebook(cells=cells, metadata={"kernelspec": pairs.KERNELSPEC})
 
 
 def _prompt(code: str) -> str:
@@ -122,8 +123,8 @@ def _prompt(code: str) -> str:
 def _blanked_folder(folder: Path) -> dict[Path, NotebookNode]:
     labs = pairs.within(folder / pairs.LABS)
     return {
-        path.relative_to(folder): blanked(pairs.source(path), path in labs)
-        for path in [*pairs.find(folder), *labs]
+        path.relative_to(folder): blanked(pairs.read(path), path in labs)
+        for path in [*pairs.within(folder), *labs]
     }
 
 
@@ -131,12 +132,12 @@ def _copy_manual(folder: Path) -> None:
     """Copy the docs, which the notebooks point to. A link to what the copy lacks becomes text."""
     pages = {page.name: page for page in bundled("docs").glob("*.md") if page.stem != "teaching"}
 
-    def kept(link: re.Match) -> str:
+    def mended(link: re.Match) -> str:
         return link[0] if link[2] in pages or (folder / link[2]).is_file() else link[1]
 
     for name, page in pages.items():
         if not (folder / name).exists():
-            text = _LINK.sub(kept, page.read_text("utf-8"))
+            text = _LINK.sub(mended, page.read_text("utf-8"))
             with atomic(folder / name) as scratch:
                 scratch.write_text(text, encoding="utf-8")
 
@@ -145,9 +146,7 @@ def _make_installable(out: Path, package: str | None) -> NotebookNode:
     """Put in ``out`` what installing needs, and return the cell that does it."""
     is_file = not package or os.path.isfile(package)
     if not package:
-        packaged = _blanked_folder(bundled("notebooks")).items()
-        scripts = {name.with_suffix(".py"): script.text(copy.cells) for name, copy in packaged}
-        package = wheel.write(out, scripts).name
+        package = wheel.write(out, _blanked_folder(bundled("notebooks"))).name
     elif is_file:
         with atomic(out / Path(package).name) as scratch:
             shutil.copyfile(package, scratch)
