@@ -1,4 +1,4 @@
-"""Any `Predictions` takes the place of one cell of notebook 04, which then runs to its end."""
+"""Any `Predictions` can be the study of notebook 04, which then runs to its end."""
 
 import runpy
 from dataclasses import replace
@@ -12,6 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 import fairens
 from fairens.intake import reader
 from fairens.lesson import Lesson
+from fairens.plots import saving
 
 N = 2400
 CHECKS_OF_THE_PACKAGE = ("Our function", "On the validation rows", "By hand", "The package's")
@@ -74,10 +75,11 @@ def trained_forests_that_vote(folder):
 def test_notebook_04_runs_to_its_end_and_agrees_with_the_package(make, root, tmp_path, monkeypatch):
     own, claims = make(tmp_path), {}
     source = (root / "notebooks" / "04_mitigation.py").read_text(encoding="utf-8")
-    source = source.replace("mine = None", "mine = own")
+    source = source.replace('study = ""', "study = own")
     page = tmp_path / "page.py"
     page.write_text(source.replace('profile = "quick"', 'profile = "smoke"'), encoding="utf-8")
     monkeypatch.setenv("FAIRENS_FIGURES", str(tmp_path))
+    monkeypatch.setattr(saving, "render", lambda *figure: b"")  # much of the time
     monkeypatch.setattr(Lesson, "claim", lambda _, words, holds: claims.update({words: holds}))
 
     names = runpy.run_path(str(page), {"own": own}, "__main__")

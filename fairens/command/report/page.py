@@ -18,7 +18,7 @@ from fairens.command.report.facts import Facts
 from fairens.plots import benefits, calibration, diversity, saving, style, thresholds
 
 _HERE = Path(__file__).parent
-_FLAG = re.compile(r"(?<=[ (])--[a-z-]{2,20}\b")
+_FLAG = re.compile(r"(?<![^ (])--[a-z-]{2,20}\b")
 
 
 def write(facts: Facts, folder: Path) -> None:
@@ -26,7 +26,7 @@ def write(facts: Facts, folder: Path) -> None:
     pictures = {}
     for name, figure in figures(facts):
         path = folder / f"{name}.png"
-        saving.save(figure, path, saving.checked_width(), "pdf" in facts.options.formats)
+        saving.save(figure, path, pdf="pdf" in facts.options.formats)
         pictures[name] = base64.b64encode(path.read_bytes()).decode()
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
@@ -59,7 +59,7 @@ def figures(facts: Facts) -> Iterator[tuple[str, Figure]]:
     for attribute, repair in facts.repairs.items():
         figure = fairens.plot_frontier(repair.frontier)
         first = figure.axes[0]
-        first.set_title(f"{first.get_title()}, by {style.legend_label(attribute)}")
+        style.name_panel(first, f"{first.get_title()}, by {style.legend_label(attribute)}")
         yield f"frontier_{repair.name}", figure
 
 
@@ -67,8 +67,11 @@ def _rates(facts: Facts) -> Figure:
     """Each group's rates with their intervals: a row of panels for each task."""
     report, tasks = facts.report, facts.tasks
     drawn = layout.drawn(report, report.rates)
-    heights = [0.22 * wording.rows_of(drawn, task)["group"].nunique() for task in tasks.values()]
-    size, n_rates = (1.85, 0.6 + sum(heights) / len(tasks)), len(report.tasks[0].rate_names)
+    names = {group: style.wrapped(style.legend_label(group), 1.7) for group in drawn["group"]}
+    lines = 1 + max(name.count("\n") for name in names.values())
+    n_groups = [wording.rows_of(drawn, task)["group"].nunique() for task in tasks.values()]
+    heights = [0.45 + (0.07 + 0.15 * lines) * n for n in n_groups]  # in inches
+    size, n_rates = (2.4, 0.4 + sum(heights) / len(tasks)), len(report.tasks[0].rate_names)
     figure, axes = style.panels(
         len(tasks), n_rates, size, height_ratios=heights, sharex=True, sharey="row"
     )
@@ -79,13 +82,13 @@ def _rates(facts: Facts) -> Figure:
             places = range(len(dots), 0, -1)
             ax.hlines(places, dots["ensemble_low"], dots["ensemble_high"], color=style.ENSEMBLE)
             ax.plot(dots["ensemble"], places, "o", color=style.ENSEMBLE)
-            ax.set_yticks(places, dots["group"].map(style.legend_label))
-            title = f"{style.NAMES[rate]}\nfor “{style.legend_label(of_class)}”"
-            ax.set(title=title, ylim=(0.4, len(dots) + 0.6))
+            ax.set_yticks(places, dots["group"].map(names))
+            ax.set_ylim(0.4, len(dots) + 0.6)
+            style.name_panel(ax, f"{style.NAMES[rate]}\nfor “{style.legend_label(of_class)}”")
             ax.xaxis.set_major_formatter("{x:.0%}")
         style.name_row(row[0], name)
-    notes = "Lines: simultaneous 95% intervals.", "At most ten groups, and the widest gap's class."
-    return style.finish(figure, *notes)
+    shown = "At most ten groups, and the class with the widest gap."
+    return style.finish(figure, f"Lines: simultaneous 95% intervals. {shown}")
 
 
 def _prose(text: str) -> Markup:
