@@ -114,7 +114,8 @@ def test_the_flags_alone_decide_and_no_notebook_tool_is_loaded(scores):
     scores.drop(columns=["model_1", "model_2"]).to_csv("in.csv")
     line = "audit in.csv --label outcome --group sex --members m* --threshold 0.5 --out out"
     script = (
-        "import sys; from fairens.command.cli import main;"
+        "import sys; from fairens.command.cli import main; from fairens.plots import saving;"
+        "saving.render = lambda *figure: b'';"
         f"assert main({line.split()}) == 0; print(*sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)

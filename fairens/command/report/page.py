@@ -19,6 +19,9 @@ from fairens.plots import benefits, calibration, diversity, saving, style, thres
 
 _HERE = Path(__file__).parent
 _FLAG = re.compile(r"(?<![^ (])--[a-z-]{2,20}\b")
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
+)
 
 
 def write(facts: Facts, folder: Path) -> None:
@@ -28,11 +31,7 @@ def write(facts: Facts, folder: Path) -> None:
         path = folder / f"{name}.png"
         saving.save(figure, path, pdf="pdf" in facts.options.formats)
         pictures[name] = base64.b64encode(path.read_bytes()).decode()
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    templates.filters.update(prose=_prose, table=_table)
-    page = templates.get_template("page.html").render(
+    page = _TEMPLATES.get_template("page.html").render(
         f=facts, pictures=pictures, layout=layout, wording=wording, version=fairens.__version__
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
@@ -99,3 +98,6 @@ def _prose(text: str) -> Markup:
 def _table(table: pd.DataFrame) -> Markup:
     cells = table.to_html(index=False, border=0, float_format="{:.3f}".format, na_rep="–")
     return Markup(f'<div class="table">{cells}</div>')
+
+
+_TEMPLATES.filters.update(prose=_prose, table=_table)
