@@ -29,7 +29,7 @@ _HOMES = {
     "audit": "api.audit",
     "compare": "measure.comparison",
     "train": "api.train",
-    "load_members": "training.custom.kept",
+    "load_members": "training.kept",
     "check": "api.check",
     "Note": "errors",
 }

@@ -19,6 +19,7 @@ from fairens.files import atomic
 from fairens.paths import cache_dir
 
 FORMAT = 1
+FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _ADVICE = "or set FAIRENS_CACHE to another folder"
 
 
@@ -69,7 +70,7 @@ def room(folder: Path, size: int) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in FULL:
             raise
         raise InputError(f"{full} What was finished is kept.") from None
 

@@ -10,6 +10,8 @@ MOVED = {
     "fairens.predictions": "fairens.core.predictions",
     "fairens.postprocess.classifier": "fairens.api.classifier",
     "fairens.postprocess.estimators": "fairens.api.estimators",
+    "fairens.training.custom": "fairens.training",
+    "fairens.training.custom.kept": "fairens.training.kept",
 }
 
 

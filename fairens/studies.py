@@ -1,40 +1,109 @@
 """The studies: which data, networks and recipe each uses. Loading one trains what is missing."""
 
 import inspect
-import itertools
-import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from numbers import Real
-from pathlib import Path
 from typing import Any
 
-from fairens.api.train import train as train_own
+import numpy as np
+import pandas as pd
+
+from fairens.api.train import train
 from fairens.core.predictions import Predictions
-from fairens.datasets import (
-    adult,
-    catalog,
-    chexpert,
-    eigenfaces,
-    fairface,
-    fashion_mnist,
-    own_images,
-    own_table,
-    utkface,
-)
+from fairens.datasets import adult, catalog, chexpert, fairface, utkface
+from fairens.datasets.dataset import Dataset
 from fairens.errors import InputError, listed, unknown
-from fairens.training import controlled, recipes, selection
-from fairens.training.ensembles import train
-from fairens.training.plan import Network, Recipe, Seed
-from fairens.training.problem import Problem
-from fairens.training.selection import Names, Numbers, pick
+from fairens.training.recipes import Network, Recipe, fit_for
+from fairens.training.selection import Names, pick
 
 PROFILES = {
     **dict.fromkeys(("smoke", "quick", "pretrained"), "adult"),  # notebook 10 defines the last
     **dict(faces="faces", paper="paper"),
 }
 FACE_LABELS = ("age", "gender", "race")
+
+# In each table, the main network comes first.
+ADULT_NETWORKS = {
+    "MLP": Network("mlp", hidden=(128, 128)),
+    "tiny MLP": Network("mlp", hidden=(16, 16)),
+    "small MLP": Network("mlp", hidden=(48, 48)),
+    "gated MLP": Network("gated", hidden=(32, 32)),
+}
+FACE_NETWORKS = {
+    "CNN": Network("cnn", (128,), ((16, 4, 2), (32, 2, 2), (64, 2, 2)), normalise=True),
+    "tiny CNN": Network("cnn", (16,), ((8, 4, 2), (8, 2, 2), (16, 2, 2)), normalise=True),
+    "small CNN": Network("cnn", (48,), ((8, 4, 2), (16, 2, 2), (32, 2, 2)), normalise=True),
+    "MLP": Network("mlp", (128, 64), normalise=True),
+}
+PAPER_NETWORKS = {
+    "ResNet50": Network("resnet50"),
+    "ResNet18": Network("resnet18"),
+    "ResNet34": Network("resnet34"),
+    "RegNet-Y 800MF": Network("regnet_y_800mf"),
+    "EfficientNetV2-S": Network("efficientnet_v2_s"),
+}
+ADULT = Recipe(epochs=20)
+FACES = Recipe(6, 512, learning_rate=0.05, optimiser="muon", schedule="one_cycle", flip=True)
+PAPER_FACES = Recipe(100, learning_rate=0.01, optimiser="sgd", schedule="linear_cosine", flip=True)
+PAPER_CHEXPERT = replace(PAPER_FACES, epochs=30)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A target, and how to learn it.
+
+    Attributes:
+        datasets: Members learn from the first one's training rows, and predict all other rows.
+        performance: "accuracy" or "auroc".
+        most_rows: If given, each split is thinned evenly to at most this many rows.
+    """
+
+    target: str
+    attributes: Sequence[str]
+    datasets: Sequence[Dataset]
+    recipe: Recipe
+    performance: str = "accuracy"
+    most_rows: int | None = None
+
+    def ensembles(self, network: Network, **options: Any) -> Predictions:
+        """Give the data and the network's ``fit`` to ``fairens.train``, with its options."""
+        first = self.datasets[0]
+        parts = [(first, self._rows(first, "train"))] + [
+            (dataset, self._rows(dataset, split))
+            for dataset in self.datasets
+            for split in dataset.table["split"].cat.remove_unused_categories().cat.categories
+            if split != "train"
+        ]
+        fit, X = fit_for(network, self.recipe, self.target, parts)
+        table = pd.concat([data.table.iloc[rows] for data, rows in parts], ignore_index=True)
+        y, names = table[self.target], table["split"].astype(str)
+        predictions = train(
+            fit,
+            X,
+            y,
+            sensitive_features=table[list(self.attributes)],
+            split=pd.Categorical(names, names.unique()),
+            pos_label=y.cat.categories[1] if fit.classes == 2 else None,
+            **options,
+        )
+        clusters = None
+        if first.people is not None:  # a data set that knows its people is never one of several
+            predicted = np.concatenate([rows for _, rows in parts[1:]])
+            clusters = pd.factorize(first.people.iloc[predicted])[0]
+        return replace(
+            predictions,
+            attributes=predictions.attributes.reset_index(drop=True),
+            split=predictions.split.remove_unused_categories(),
+            performance=self.performance,
+            clusters=clusters,
+        )
+
+    def _rows(self, dataset: Dataset, split: str) -> np.ndarray:
+        rows = np.flatnonzero(dataset.table["split"] == split)
+        if self.most_rows is None or len(rows) <= self.most_rows:
+            return rows
+        return rows[np.arange(self.most_rows) * len(rows) // self.most_rows]
 
 
 @dataclass(frozen=True)
@@ -76,73 +145,33 @@ def load(study: str = "", profile: str = "quick", **options: Any) -> list[Predic
 
     Every study takes these options. None, "" or [] leaves an option at its default.
 
-    - ``scheduler``: the address of a Dask scheduler. By default, this machine trains.
+    - ``scheduler``: the address of a Dask scheduler. By default, ``FAIRENS_SCHEDULER``.
     - ``runs``, ``members``: a count, or a list of particular ones, numbered from 0.
     - ``seed``: any number but 0 gives other members, to see whether a finding survives.
     - ``targets``, ``architectures``: a list, or names with commas between them.
 
     docs/training.md lists the options that belong to one study, such as ``datasets``.
     """
-    (main,) = _ensembles(study, profile, compare=False, options=options).values()
-    return main.predictions
+    [(_, _, predictions)] = _ensembles(study, profile, compare=False, options=options).values()
+    return predictions
 
 
 def variants(study: str = "", profile: str = "quick", **options: Any) -> dict[str, Variant]:
     """The same study with each of its networks, the main one first. Options are as for ``load``."""
-    return _ensembles(study, profile, compare=True, options=options)
+    from fairens.training.loop import build  # only here does this process need torch
 
-
-def fashion(
-    profile: str = "quick",
-    *,
-    scheduler: str = "",
-    runs: Numbers = None,
-    members: Numbers = None,
-    seed: int = 0,
-) -> controlled.Controlled:
-    """The controlled FashionMNIST experiment, which notebook 03 explains."""
-    default_study(profile)
-    seeds = _seeds(profile, runs, members, seed)
-    problem = Problem("garment", ["pair"], [fashion_mnist.load()], recipes.FASHION)
-    problem = _shrink(problem, 1000) if profile == "smoke" else problem
-    return controlled.run(problem, recipes.FASHION_NETWORK, seeds, scheduler)
+    trained, variants = _ensembles(study, profile, compare=True, options=options), {}
+    for title, (network, problem, predictions) in trained.items():
+        shape, classes = problem.datasets[0].inputs.shape[1:], len(predictions[0].classes)
+        weights = sum(part.numel() for part in build(network, shape, classes).parameters())
+        family = network.family.rstrip("0123456789")  # resnet18 is a resnet
+        variants[title] = Variant(family, weights, predictions)
+    return variants
 
 
 def _census(offered: str, profile: str, targets: Names = None) -> list[Problem]:
     (target,) = pick("target", targets, [offered])
-    return [Problem(target, ["sex", "race", "age"], [adult.load(target)], recipes.ADULT)]
-
-
-def _eigenfaces(
-    profile: str,
-    scheduler: str = "",
-    runs: Numbers = None,
-    members: Numbers = None,
-    seed: int = 0,
-    targets: Names = None,
-    old_from: int = 30,
-) -> dict[str, Variant]:
-    """The ensembles of notebook 01: its own lines on the same rows, and so its cached members."""
-    page = runpy.run_path(str(eigenfaces.EMBEDDED.with_name("network.py")), run_name="__main__")
-    is_smoke = profile == "smoke"
-    inputs, people = (table[:: 16 if is_smoke else 1] for table in eigenfaces.features(old_from))
-    found = [
-        train_own(
-            page["fit"],
-            inputs.to_numpy(),
-            people[target],
-            sensitive_features=people[list(FACE_LABELS)].drop(columns=target),
-            split=people["split"],
-            runs=runs or (2 if is_smoke else 5 if target == "age" else 3),
-            members=members or (3 if is_smoke else 10),
-            seed=seed,
-            scheduler=scheduler,
-            name=f"eigenfaces, {target}",
-        )
-        for target in pick("target", targets, FACE_LABELS)
-    ]
-    weights = sum(part.numel() for part in page["network"](inputs.shape[1]).parameters())
-    return {"MLP": Variant("mlp", weights, found)}
+    return [Problem(target, ["sex", "race", "age"], [adult.load(target)], ADULT)]
 
 
 def _faces(
@@ -150,12 +179,12 @@ def _faces(
 ) -> list[Problem]:
     chosen = pick("target", targets, FACE_LABELS)
     sets = _require(pick("data set", datasets, ["fairface", "utkface"]))
-    return _face_problems(chosen, sets, recipes.FACES, size=32, grey=True, old_from=old_from)
+    return _face_problems(chosen, sets, FACES, size=32, grey=True, old_from=old_from)
 
 
 def _faces_age_bands(profile: str, targets: Names = None) -> list[Problem]:
     (target,) = pick("target", targets, ["age_band"])
-    return [Problem(target, ["gender", "race"], [fairface.load(32, grey=True)], recipes.FACES)]
+    return [Problem(target, ["gender", "race"], [fairface.load(32, grey=True)], FACES)]
 
 
 def _paper(
@@ -172,10 +201,10 @@ def _paper(
     problems = []
     if of_faces:
         preparation = {"size": size, "grey": False, "old_from": old_from}
-        problems += _face_problems(of_faces, sets, recipes.PAPER_FACES, **preparation)
+        problems += _face_problems(of_faces, sets, PAPER_FACES, **preparation)
     if "no_finding" in chosen:
         x_rays = [chexpert.load(size, grey=True)]
-        problems += [Problem("no_finding", FACE_LABELS, x_rays, recipes.PAPER_CHEXPERT, "auroc")]
+        problems += [Problem("no_finding", FACE_LABELS, x_rays, PAPER_CHEXPERT, "auroc")]
     return problems
 
 
@@ -200,149 +229,44 @@ def _require(sets: list[str]) -> list[str]:
     return sets
 
 
-def _images(
-    profile: str,
-    targets: Names = None,
-    attributes: Names = None,
-    table: str = "",
-    folder: str = "",
-    file: str = "file",
-    pos_label: object = None,
-    person: str | None = None,
-    split: str | None = None,
-) -> list[Problem]:
-    targets, attributes = _columns("images", table, targets, attributes)
-    is_full = profile == "paper"
-    columns: dict[str, Any] = {"file": file, "person": person, "split": split}
-    problems = []
-    for target in targets:
-        groups = [name for name in attributes if name != target] or attributes
-        dataset = own_images.load(
-            folder or Path(table).expanduser().parent,
-            table,
-            target=target,
-            attributes=groups,
-            size=224 if is_full else 32,
-            grey=False,
-            pos_label=pos_label,
-            **columns,
-        )
-        recipe = recipes.PAPER_FACES if is_full else recipes.OWN_IMAGES
-        problems.append(Problem(target, groups, [dataset], recipe))
-    return problems
-
-
-def _table(
-    profile: str,
-    targets: Names = None,
-    attributes: Names = None,
-    table: str = "",
-    features: Names = None,
-    ignore: Names = None,
-    pos_label: object = None,
-    cuts: Names = None,
-    person: str | None = None,
-    split: str | None = None,
-    missing: Any = None,
-    drop_missing: bool = False,
-) -> list[Problem]:
-    targets, attributes = _columns("table", table, targets, attributes)
-    problems = []
-    for target in targets:
-        groups = [name for name in attributes if name != target] or attributes
-        others = [name for name in targets if name != target and name not in groups]
-        dataset = own_table.load(
-            table,
-            target=target,
-            attributes=groups,
-            features=selection.names(features),
-            ignore=[*selection.names(ignore), *others],
-            pos_label=pos_label,
-            cuts=cuts or (),
-            person=person,
-            split=split,
-            missing=selection.names(str(missing) if isinstance(missing, Real) else missing),
-            drop_missing=drop_missing,
-        )
-        recipe = recipes.for_table(int((dataset.table["split"] == "train").sum()))
-        problems.append(Problem(target, groups, [dataset], recipe))
-    return problems
-
-
-def _columns(study: str, table: str, targets: Names, attributes: Names) -> list[list[str]]:
-    chosen = [selection.names(targets), selection.names(attributes)]
-    if not (table and all(chosen)):
-        raise InputError(
-            f"The {study} study needs table (a CSV file), and its columns targets and attributes."
-        )
-    return chosen
-
-
 STUDIES = {
-    "adult": Study(partial(_census, "income"), recipes.ADULT_NETWORKS),
-    "adult_multiclass": Study(partial(_census, "marital_status"), recipes.ADULT_NETWORKS, runs=1),
-    "faces": Study(_faces, recipes.FACE_NETWORKS),
-    "faces_age_bands": Study(_faces_age_bands, recipes.FACE_NETWORKS),
-    "paper": Study(_paper, recipes.PAPER_NETWORKS, smoke_rows=96, targets_compared=4),
-    "table": Study(_table, recipes.ADULT_NETWORKS),
-    "images": Study(_images, recipes.FACE_NETWORKS),
+    "adult": Study(partial(_census, "income"), ADULT_NETWORKS),
+    "adult_multiclass": Study(partial(_census, "marital_status"), ADULT_NETWORKS, runs=1),
+    "faces": Study(_faces, FACE_NETWORKS),
+    "faces_age_bands": Study(_faces_age_bands, FACE_NETWORKS),
+    "paper": Study(_paper, PAPER_NETWORKS, smoke_rows=96, targets_compared=4),
 }
 
 
 def _ensembles(
     name: str, profile: str, compare: bool, options: dict[str, Any]
-) -> dict[str, Variant]:
+) -> dict[str, tuple[Network, Problem, list[Predictions]]]:
     usual = default_study(profile)
-    (name,) = pick("study", [name or usual], ["eigenfaces", *STUDIES])
+    (name,) = pick("study", [name or usual], STUDIES)
+    study, is_smoke = STUDIES[name], profile == "smoke"
     options = {key: value for key, value in options.items() if value not in (None, "", [])}
-    if name == "eigenfaces":
-        _refuse_foreign(options, name, _eigenfaces)
-        return _eigenfaces(profile, **options)
-    study = STUDIES[name]
-    if (name, profile) == ("images", "paper"):
-        study = replace(study, networks=recipes.PAPER_NETWORKS)
-
-    scheduler = options.pop("scheduler", "")
-    runs, members = options.pop("runs", None), options.pop("members", None)
-    seeds = _seeds(profile, runs, members, options.pop("seed", 0), study.runs)
+    sizes = {
+        "runs": options.pop("runs", min(study.runs, 2) if is_smoke else study.runs),
+        "members": options.pop("members", 3 if is_smoke else 10),
+        "seed": options.pop("seed", 0),
+        "scheduler": options.pop("scheduler", ""),
+    }
     networks = pick("architecture", options.pop("architectures", None), study.networks)
-    networks = networks if compare else networks[:1]
-    _refuse_foreign(options, name, study.problems)
+    if foreign := options.keys() - inspect.signature(study.problems).parameters.keys():
+        raise InputError(f"The {name} study has no option {listed(sorted(foreign))}.")
 
     problems = study.problems(profile, **options)[: study.targets_compared if compare else None]
-    if profile == "smoke":
+    if is_smoke:
         problems = [_shrink(problem, study.smoke_rows) for problem in problems]
-    pairs = itertools.product(networks, problems)
-    plans = [problem.plan(network, study.networks[network]) for network, problem in pairs]
-    outcomes = iter(train(plans, seeds, scheduler, f"{name}, other networks" if compare else name))
-    found = {}
-    for network in networks:
-        trained = [next(outcomes) for _ in problems]
-        found[network] = Variant(
-            family=study.networks[network].family.rstrip("0123456789"),  # resnet18 is a resnet
-            parameters=trained[0].parameters,
-            predictions=[
-                problem.predictions(outcome.probabilities)
-                for problem, outcome in zip(problems, trained, strict=True)
-            ],
-        )
-    return found
-
-
-def _refuse_foreign(options: dict[str, Any], study: str, takes: Callable) -> None:
-    if foreign := options.keys() - inspect.signature(takes).parameters.keys():
-        raise InputError(f"The {study} study has no option {listed(sorted(foreign))}.")
-
-
-def _seeds(
-    profile: str, runs: Numbers, members: Numbers, seed: int, usual_runs: int = 5
-) -> list[list[Seed]]:
-    usual = (min(usual_runs, 2), 3) if profile == "smoke" else (usual_runs, 10)
-    return selection.seeds(
-        usual[0] if runs in (None, "") else runs,
-        usual[1] if members in (None, "") else members,
-        seed,
-    )
+    trained = {}
+    for title in networks if compare else networks[:1]:
+        network = study.networks[title]
+        predictions = [
+            problem.ensembles(network, name=f"{name}, the {title} for {problem.target}", **sizes)
+            for problem in problems
+        ]
+        trained[title] = network, problems[0], predictions
+    return trained
 
 
 def _shrink(problem: Problem, rows: int) -> Problem:

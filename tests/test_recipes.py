@@ -7,7 +7,12 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+import miniatures
+import numpy as np
+import pandas as pd
 import pytest
+
+from fairens.intake import reader
 
 PAGE = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text("utf-8")
 RECIPES = {part.partition("\n")[0]: part for part in PAGE.split("\n## ")[1:]}
@@ -15,11 +20,29 @@ PRETRAINED = "From a pretrained model to a report"
 LEAVES = {
     "Audit a file": ["report/report.html", "report/rule_sex.json"],
     "Train my own members": [],
+    "Study my own table": ["mine.npz"],
+    "Study my own images": ["mine.npz"],
     PRETRAINED: ["tuned/members.json", "tuned-report/report.html"],
     "Sweep": ["ratios/sweep/deployment/ledger.csv"],
     "Deploy and check a rule": ["lending/report.html", "decisions.csv"],
     "Teach a class": ["class.zip", "class/fairens-cache/members", "solutions/notebooks/labs"],
 }
+
+
+def write_own_data():
+    """A table with blanks and a folder of pictures, in which the class can be learnt."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"age": random.integers(18, 80, 2000), "income": random.normal(size=2000)})
+    table["job"], table["sex"] = random.choice(["A", "B"], 2000), random.choice(["f", "m"], 2000)
+    table["repaid"] = np.where(table["income"] + random.normal(0, 0.5, 2000) > 0, "yes", "no")
+    table.mask(random.random(table.shape) < 0.02).to_csv("loans.csv", index=False)
+
+    photos = table[:200].rename(columns={"repaid": "smiling"})
+    photos = photos.assign(file=photos.index.map("{}.png".format), person=photos.index // 2)
+    shades = (128 + 30 * photos["income"]).astype(int)
+    pictures = [miniatures.picture((shade, 90, 90), kind="PNG") for shade in shades]
+    miniatures.write(Path("photos"), dict(zip(photos["file"], pictures, strict=True)))
+    photos.to_csv("photos/labels.csv", index=False)
 
 
 @pytest.mark.parametrize("title", RECIPES)
@@ -28,6 +51,8 @@ def test_the_recipe_runs(title, root, tmp_path, monkeypatch, request):
         request.getfixturevalue("resnet")
     shutil.copytree(root / "data" / "example", tmp_path / "data" / "example")
     monkeypatch.chdir(tmp_path)
+    if is_own := "mine.npz" in LEAVES[title]:
+        write_own_data()
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", RECIPES[title], re.DOTALL))
     Path("recipe.py").write_text(blocks.get("python", ""), "utf-8")
@@ -37,3 +62,6 @@ def test_the_recipe_runs(title, root, tmp_path, monkeypatch, request):
     assert done.returncode == 0, done.stderr
     assert done.stdout
     assert [name for name in LEAVES[title] if not Path(name).exists()] == []
+    if is_own:
+        mine = reader.load("mine.npz")
+        assert (mine.ensemble().argmax(axis=2) == mine.labels).mean() > 0.7

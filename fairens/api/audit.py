@@ -92,7 +92,7 @@ def audit(
         runs = models.runs_of(scores, X)
         are_modules = bool(runs) and models.is_module(runs[0][0]) and not unpack
         if are_modules:
-            from fairens.training.custom.outputs import of_modules
+            from fairens.training.outputs import of_modules
 
             scores, are_logits = of_modules(runs, X)
             form["logits"] = logits or are_logits

@@ -1,5 +1,6 @@
 """``fairens.train``: a user's own function as a cached, parallel, resumable ensemble."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable, Hashable, Mapping
@@ -11,9 +12,8 @@ import numpy as np
 from fairens.core.predictions import Predictions
 from fairens.errors import InputError, note
 from fairens.intake.values import check_aligned, take
-from fairens.training import selection
-from fairens.training.custom import code, kept, parcel, rows, stored
-from fairens.training.plan import MOST_MEMBERS
+from fairens.training import kept, member, rows, selection
+from fairens.training.members import Order, get
 from fairens.training.selection import Numbers
 
 
@@ -34,8 +34,8 @@ def train(
 ) -> Predictions:
     """Call ``fit`` once for each member, and return the members' predictions of the other rows.
 
-    Members are cached. They are trained again if the data, ``fit``, or any function, class, value
-    or file that it uses has changed, or if that cannot be told. Libraries are not watched.
+    Members are cached. They are trained again if the data, ``fit``, or any function, class, value,
+    file or package that it uses has changed, or if that cannot be told.
 
     Args:
         fit: ``fit(X, y)`` gets the training rows: ``X`` in the form given, and ``y`` as class
@@ -52,7 +52,8 @@ def train(
         runs: How many ensembles to train, or a list of particular ones, numbered from 0.
         members: Likewise, the members of each. torch, NumPy and ``random`` are seeded with
             ``10_000 * run + member``.
-        scheduler: The address of a Dask scheduler. By default, this machine's cores train.
+        scheduler: The address of a Dask scheduler. By default it is the environment variable
+            ``FAIRENS_SCHEDULER``, and without that this machine trains.
         seed: Another seed gives other members: its runs are numbered from ``1000 * seed``.
         pos_label: The positive one of two classes, unless it is obvious.
         name: What to call this work in the lines of progress.
@@ -60,8 +61,6 @@ def train(
             only predictions, so a member that this folder lacks is trained again.
     """
     seeds = selection.seeds(runs, members, seed)
-    if max(seeds[0]).member >= MOST_MEMBERS:
-        raise InputError(f"A run can have at most {MOST_MEMBERS:,} members, numbered from 0.")
     keywords = _keywords(fit)
     torch = sys.modules.get("torch")  # importing it would take seconds
     subset = torch.utils.data.Subset if torch and isinstance(X, torch.utils.data.Dataset) else None
@@ -73,7 +72,7 @@ def train(
         subset(X, np.flatnonzero(mask).tolist()) if subset else take(X, mask)
         for mask in (learnt, held_out)
     )
-    job = parcel.Job(
+    job = member.Job(
         fit=fit,
         X=seen,
         y=torch.from_numpy(labels) if torch and torch.is_tensor(y) else labels,
@@ -87,12 +86,14 @@ def train(
     )
     name = name or f"{getattr(fit, '__name__', 'fit')} for {truth.target}"
     folder = None if keep is None else kept.prepare(keep)
-    found = stored.members(stored.Order(job, seeds, scheduler, name, folder))
+    scheduler = scheduler or os.environ.get("FAIRENS_SCHEDULER", "")
+    records = get(Order(job, seeds, scheduler, name, folder))
 
-    for doubt in dict.fromkeys(text for each in found.values() for text in each.notes["doubts"]):
+    doubts = (text for record in records.values() for text in record.notes.get("doubts", ()))
+    for doubt in dict.fromkeys(doubts):
         note(doubt)
-    scores = np.array([[found[each].arrays["probabilities"] for each in run] for run in seeds])
-    is_list = "together" in found[seeds[0][0]].notes  # whose doubts give their own cause
+    scores = np.array([[records[each].arrays["probabilities"] for each in run] for run in seeds])
+    is_list = "together" in records[seeds[0][0]].notes  # whose doubts give their own cause
     if len(seeds[0]) > 1 and not is_list and (scores == scores[:, :1]).all():
         note(
             f"Every member gives the same predictions in {name!r}, so averaging can change "
@@ -105,7 +106,7 @@ def train(
 def _keywords(fit: Callable[..., Any]) -> set[str]:
     """Which of the optional arguments ``fit`` asks for."""
     try:
-        signature = code.signature(fit)
+        signature = inspect.signature(fit)
         wanted = {"sensitive_features", "seed"} & signature.parameters.keys()
         signature.bind("X", "y", **dict.fromkeys(wanted))
     except (TypeError, ValueError) as error:

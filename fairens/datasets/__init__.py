@@ -1,1 +1,1 @@
-"""One module for each data set. ``images`` and the ``own_`` modules read files of any origin."""
+"""One module for each data set. ``images`` reads and prepares pictures of any origin."""

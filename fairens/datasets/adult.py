@@ -5,8 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from fairens.datasets.dataset import Dataset, binary
-from fairens.datasets.embedded import assign_splits, prepare
+from fairens.datasets.dataset import Dataset, assign_splits, binary, prepare
 from fairens.errors import unknown
 from fairens.paths import bundled
 

@@ -1,11 +1,10 @@
-"""Training ensembles: the only part of fairens that uses torch, and as a rule only in workers.
+"""What ``fairens.train`` rests on: the only part of fairens that uses torch.
 
-``custom`` trains a user's own function. For the studies, in the calling process:
-
-- ``recipes``, ``problem``, ``controlled`` and ``selection`` turn a study into plans and seeds.
-- ``plan`` defines a member, and its place in the cache.
-- ``ensembles`` finds what is missing and sends it to a ``pool`` of workers, showing ``progress``.
-
-In a worker, ``tasks`` drives the ``loop``, which rests on ``batches``, ``networks``,
-``optimiser`` and ``devices``.
+``members`` serves members from the cache, under a ``fingerprint`` of ``fit`` and its data. It sends
+the missing ones to a ``pool`` of workers, where ``member`` fits each and ``outputs`` predicts. The
+studies' own ``fit`` is in ``recipes``, and its torch in ``loop``.
 """
+
+
+class TrainingError(RuntimeError):
+    """Training cannot go on. Members that were finished stay in the cache."""

@@ -13,6 +13,8 @@ from fairens import cache
 from fairens.errors import InputError
 from fairens.paths import cache_dir
 
+REVISION = 2  # raise it whenever `_through` gives other numbers
+
 
 class Frozen(NamedTuple):
     """A network's last block, and for each image what goes into it and what comes out, pooled.
@@ -40,7 +42,8 @@ def freeze(backbone: str, pixels: np.ndarray) -> Frozen:
     stage = model.get_submodule(model.feature_info[-1]["module"])
     block = stage[-1] if isinstance(stage, nn.Sequential) else stage
     weights = [tensor.numpy() for tensor in model.state_dict().values()]
-    path = cache_dir() / "frozen" / f"{joblib.hash([backbone, weights, np.asarray(pixels)])}.npz"
+    key = joblib.hash([REVISION, backbone, weights, np.asarray(pixels)])
+    path = cache_dir() / "frozen" / f"{key}.npz"
     if not (record := cache.read(path)):
         record = cache.Record(_through(model, block, pixels), {})
         with cache.room(path.parent, sum(array.nbytes for array in record.arrays.values())):
@@ -50,13 +53,16 @@ def freeze(backbone: str, pixels: np.ndarray) -> Frozen:
 
 @torch.no_grad()
 def _through(model: Any, block: nn.Module, pixels: np.ndarray) -> dict[str, np.ndarray]:
+    from timm.layers import get_spatial_dim
+
+    layout = getattr(model, "output_fmt", "NCHW")  # some networks put the channels last
     seen: dict[str, list[torch.Tensor]] = {"activations": [], "features": []}
 
     def watch(_: nn.Module, given: tuple[torch.Tensor], result: torch.Tensor) -> None:
         if result.ndim != 4:
             raise InputError(f"{type(model).__name__} is not a convolutional network.")
         seen["activations"].append(given[0].contiguous())
-        seen["features"].append(result.mean(dim=(2, 3)))
+        seen["features"].append(result.mean(dim=get_spatial_dim(layout)))
 
     mean, std = (torch.tensor(model.pretrained_cfg[name]) for name in ("mean", "std"))
     with block.register_forward_hook(watch):

@@ -1,42 +1,98 @@
-"""The networks and recipes that the studies use. In each table, the main network comes first."""
+"""The studies' ``fit``: a network and a recipe, for inputs that lie in memory-mapped files."""
 
-from fairens.training.plan import Network, Recipe
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
-ADULT_NETWORKS = {
-    "MLP": Network("mlp", hidden=(128, 128)),
-    "tiny MLP": Network("mlp", hidden=(16, 16)),
-    "small MLP": Network("mlp", hidden=(48, 48)),
-    "gated MLP": Network("gated", hidden=(32, 32)),
-}
-ADULT = Recipe(epochs=20)
+import numpy as np
+
+from fairens.datasets.dataset import Dataset
+from fairens.paths import cache_dir
+from fairens.training.members import Place
+
+REVISION = 1  # raise it when `loop` would train a different kind of member
 
 
-def for_table(rows: int) -> Recipe:
-    """Adult's recipe, with smaller batches where so few training rows would give too few steps."""
-    return Recipe(ADULT.epochs, batch_size=min(max(rows // 16, 8), ADULT.batch_size))
+@dataclass(frozen=True)
+class Network:
+    """An architecture.
+
+    Attributes:
+        family: "mlp", "gated" (an MLP of gated linear units), "cnn", or a torchvision model's name.
+        hidden: The widths of the dense layers.
+        convolutions: Each convolution's channels, kernel size and stride.
+        normalise: Whether each input is brought to zero mean and unit variance, and batch
+            normalisation follows each later convolution.
+    """
+
+    family: str
+    hidden: tuple[int, ...] = ()
+    convolutions: tuple[tuple[int, int, int], ...] = ()
+    normalise: bool = False
 
 
-FASHION_NETWORK = Network("cnn", hidden=(64,), convolutions=((16, 4, 4), (32, 3, 2)))
-FASHION = Recipe(epochs=10, keep_best=True)
+@dataclass(frozen=True)
+class Recipe:
+    """How a network is trained.
 
-FACE_NETWORKS = {
-    "CNN": Network("cnn", (128,), ((16, 4, 2), (32, 2, 2), (64, 2, 2)), normalise=True),
-    "tiny CNN": Network("cnn", (16,), ((8, 4, 2), (8, 2, 2), (16, 2, 2)), normalise=True),
-    "small CNN": Network("cnn", (48,), ((8, 4, 2), (16, 2, 2), (32, 2, 2)), normalise=True),
-    "MLP": Network("mlp", (128, 64), normalise=True),
-}
-FACES = Recipe(6, 512, learning_rate=0.05, optimiser="muon", schedule="one_cycle", flip=True)
-# Users' image sets are often small, so this takes more steps, and guards against overfitting.
-OWN_IMAGES = Recipe(20, 64, 0.02, optimiser="muon", schedule="one_cycle", flip=True, keep_best=True)
+    Attributes:
+        optimiser: "adam", "muon", or "sgd" with momentum 0.9.
+        schedule: "constant", "one_cycle", or "linear_cosine" (the ensembles paper's).
+        flip: Whether to mirror half of the training images, at random.
+    """
 
-PAPER_NETWORKS = {
-    "ResNet50": Network("resnet50"),
-    "ResNet18": Network("resnet18"),
-    "ResNet34": Network("resnet34"),
-    "RegNet-Y 800MF": Network("regnet_y_800mf"),
-    "EfficientNetV2-S": Network("efficientnet_v2_s"),
-}
-PAPER_FACES = Recipe(100, learning_rate=0.01, optimiser="sgd", schedule="linear_cosine", flip=True)
-PAPER_CHEXPERT = Recipe(
-    30, learning_rate=0.01, optimiser="sgd", schedule="linear_cosine", flip=True
-)
+    epochs: int
+    batch_size: int = 256
+    learning_rate: float = 1e-3
+    optimiser: str = "adam"
+    schedule: str = "constant"
+    flip: bool = False
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A ``fit`` for ``fairens.train``. Each row of its ``X`` is a file's number and a row of it."""
+
+    network: Network
+    recipe: Recipe
+    classes: int
+    files: tuple[Path, ...]
+    place: Place
+
+    def __call__(self, X: np.ndarray, y: np.ndarray, seed: int) -> Any:
+        from fairens.training import loop
+
+        return loop.fit(self, X, y, seed)
+
+
+def fit_for(
+    network: Network, recipe: Recipe, target: str, parts: list[tuple[Dataset, np.ndarray]]
+) -> tuple[Fit, np.ndarray]:
+    """The ``fit`` and ``X`` that learn from the first part's rows, and predict the other parts.
+
+    Stored members are found by the checksums made here, so their constants must never change.
+    """
+    keys = [
+        _digest(data.fingerprint, rows, data.table[target].cat.codes.to_numpy()[rows], None, False)
+        for data, rows in parts
+    ]
+    classes = len(parts[0][0].table[target].cat.categories)
+    settings = asdict(network), asdict(recipe) | {"keep_best": False}, classes
+    folder = f"{network.family}-{_digest(REVISION, settings, keys[0], None)}"
+    predicted = [(f"on-{key}", len(rows)) for key, (_, rows) in zip(keys, parts, strict=True)]
+    place = Place(cache_dir() / "members" / folder, tuple(predicted[1:]))
+    X = [np.column_stack([np.full(len(rows), n), rows]) for n, (_, rows) in enumerate(parts)]
+    files = tuple(data.path for data, _ in parts)
+    return Fit(network, recipe, classes, files, place), np.concatenate(X)
+
+
+def _digest(*parts: Any) -> str:
+    """A checksum of plain values, and of arrays of whole numbers."""
+
+    def summarise(array: np.ndarray) -> str:
+        return hashlib.sha256(array.astype("<i8").tobytes()).hexdigest()
+
+    text = json.dumps(parts, sort_keys=True, default=summarise)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]

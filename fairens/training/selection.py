@@ -1,13 +1,29 @@
-"""Reading the parameters that select a slice of a study."""
+"""Reading the parameters that select runs, members, targets and networks."""
 
 from collections.abc import Iterable, Sequence
 from numbers import Integral
+from typing import NamedTuple
 
 from fairens.errors import InputError, unknown
-from fairens.training.plan import Seed
 
 Names = str | Sequence[str] | None
 Numbers = int | Sequence[int] | None
+MOST_MEMBERS = 10_000  # in one run
+
+
+class Seed(NamedTuple):
+    """A member's place, from which all of its random numbers come."""
+
+    run: int
+    member: int
+
+    def __str__(self) -> str:
+        return f"run {self.run}, member {self.member}"
+
+    @property
+    def number(self) -> int:
+        """The seed that ``fit`` starts from."""
+        return (self.run * MOST_MEMBERS + self.member) % 2**31
 
 
 def names(chosen: Names) -> list[str]:
@@ -36,6 +52,8 @@ def seeds(runs: Numbers, members: Numbers, seed: int = 0) -> list[list[Seed]]:
     if not _is_whole(seed):
         raise InputError(f"seed must be a whole number from 0 up, not {seed!r}.")
     places = _positions("members", members)
+    if max(places) >= MOST_MEMBERS:
+        raise InputError(f"A run can have at most {MOST_MEMBERS:,} members, numbered from 0.")
     numbers = [1000 * int(seed) + run for run in _positions("runs", runs)]
     return [[Seed(run, member) for member in places] for run in numbers]
 

@@ -1,5 +1,8 @@
 """HAM10000, on a generated miniature."""
 
+import shutil
+from pathlib import Path
+
 import miniatures
 import numpy as np
 import pandas as pd
@@ -64,6 +67,12 @@ def test_a_missing_file_is_named(folder, name, said):
     (folder / name).unlink()
     with pytest.raises(InputError, match=f"lacks .*{said}"):
         ham10000.load(8, False, folder=folder)
+
+
+def test_the_publishers_one_archive_of_archives_is_to_be_unpacked(folder, tmp_path):
+    whole = shutil.make_archive(tmp_path / "download" / "dataverse_files", "zip", folder)
+    with pytest.raises(InputError, match=r"Unpack .*dataverse_files\.zip"):
+        ham10000.load(8, False, folder=Path(whole).parent)
 
 
 def test_a_missing_data_set_says_where_to_get_it():

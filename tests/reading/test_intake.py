@@ -11,9 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 import fairens
 from fairens import InputError
-from fairens.datasets import own_table
 from fairens.intake import reader
-from fairens.training.custom.rows import describe
+from fairens.training.rows import describe
 
 N = 240
 RANDOM = np.random.default_rng(0)
@@ -77,14 +76,8 @@ def by_file(y, g, pos_label=""):
     return of_predictions(reader.load("table.csv", **options))
 
 
-def by_own_table(y, g, pos_label=None):
-    pd.DataFrame({"x": X[:, 0], "y": y, "g": g}).to_csv("table.csv", index=False)
-    table = own_table.load("table.csv", target="y", attributes=["g"], pos_label=pos_label).table
-    return table["y"].cat.categories, table["g"].cat.categories
-
-
 PYTHON = [by_audit, by_rates, by_rule, by_classifier, by_train]
-ALL, WEIGHED = [*PYTHON, by_file, by_own_table], PYTHON[:4]
+ALL, WEIGHED = [*PYTHON, by_file], PYTHON[:4]
 WORDS = np.array(["no", "yes"])[Y]
 UNTIDY = np.where((np.arange(N) % 10 == 0) & (Y == 1), "Yes", WORDS)
 AB = cycle("a", "b")

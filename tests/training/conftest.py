@@ -1,14 +1,14 @@
 from contextlib import nullcontext
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from fairens.datasets.dataset import Dataset
 from fairens.files import sha256
+from fairens.studies import Problem
 from fairens.training import pool
-from fairens.training.plan import Examples, Network, Plan, Recipe
-
-MLP = Network("mlp", hidden=(16,))
-CNN = Network("cnn", (8,), ((4, 4, 2), (8, 2, 2)), normalise=True)
+from fairens.training.recipes import Recipe
 
 
 @pytest.fixture
@@ -17,25 +17,30 @@ def cache_root(tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRENS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("FAIRENS_PROGRESS", str(tmp_path / "progress.txt"))
     monkeypatch.setenv("FAIRENS_WORKERS", "2")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.delenv("FAIRENS_SCHEDULER", raising=False)
     return tmp_path / "cache"
 
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """Return a function that has later tasks run here, which saves starting workers."""
+    """Return a function that has later tasks run here, where a test can watch and patch them."""
 
-    def run(task, calls):
-        return enumerate(task(*arguments) for arguments in calls)
+    def run(task, shared, calls):
+        return (task(shared, *call) for call in calls)
 
-    here = nullcontext(pool.Workers(1, run))
-    return lambda: monkeypatch.setattr(pool, "connect", lambda *_, **__: here)
+    def start():
+        monkeypatch.setattr(pool, "connect", lambda *_: nullcontext(pool.Workers(1, run)))
+        monkeypatch.setattr("gc.collect", lambda: 0)  # slow among the objects of a whole test run
+
+    return start
 
 
 @pytest.fixture
 def toy(tmp_path):
-    """Make a plan for an easy problem: 256 rows to train on, 64 to validate and 64 to test."""
+    """Make an easy problem, with 256 rows to train on and 64 to test."""
 
-    def make(kind="table", network=None, **recipe):
+    def make(kind="table", validation=False, **recipe):
         random = np.random.default_rng(0)
         labels = random.integers(2, size=384)
         if kind == "table":
@@ -48,12 +53,10 @@ def toy(tmp_path):
         path = tmp_path / f"{kind}.npy"
         if not path.exists():
             np.save(path, inputs)
-        training, validation, test = (
-            Examples(path, sha256(path), rows, labels[rows])
-            for rows in np.split(np.arange(384), [256, 320])
-        )
-        network = network or (MLP if kind == "table" else CNN)
+        split = np.repeat(["train", "validation" if validation else None, "test"], [256, 64, 64])
+        table = pd.DataFrame({"y": labels, "group": list("ab") * 192, "split": split})
+        dataset = Dataset("toy", path, table.astype("category"), sha256(path))
         recipe = Recipe(**{"epochs": 3, "batch_size": 32, "learning_rate": 0.01, **recipe})
-        return Plan("the toy", network, recipe, 2, training, validation, (test,))
+        return Problem("y", ["group"], [dataset], recipe)
 
     return make

@@ -1,9 +1,7 @@
 """A member is served only while all that it could depend on is accounted for."""
 
-import functools
-import runpy
+import importlib
 import socket
-import subprocess
 import sys
 import threading
 import warnings
@@ -14,14 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.tree import DecisionTreeClassifier
 
 import fairens
-from fairens import cache
-from fairens.training.custom import member
-from fairens.training.custom.fingerprint import Fingerprint, UntrackableError
-from fairens.training.plan import TrainingError
+from fairens.training import TrainingError, fingerprint
+from fairens.training.fingerprint import Fingerprint
 
 
 class Constant:
@@ -36,6 +30,8 @@ class Constant:
 def here(cache_root, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield
     sys.modules.pop("dial", None)
@@ -60,17 +56,21 @@ def trainings():
     return Path("progress.txt").read_text().count("training")
 
 
-def install(source):
-    """Put a library beside the user's code, as `pip install --target .` does."""
-    name = f"vendor{zlib.crc32(source.encode())}"  # a worker keeps each library that it has met
-    Path(f"{name}.py").write_text(source)
-    Path(f"{name}-1.0.dist-info").mkdir()
-    Path(f"{name}-1.0.dist-info/RECORD").write_text(f"{name}.py,sha256=x,1\n")
+def install(source, name=None, version="1.0", requires=""):
+    """Put a library on the path, as pip does."""
+    name = name or f"vendor{zlib.crc32(source.encode())}"  # a worker keeps each that it has met
+    (about := Path(f"site-packages/{name}.dist-info")).mkdir(parents=True, exist_ok=True)
+    Path(f"site-packages/{name}.py").write_text(source)
+    (about / "RECORD").write_text(f"{name}.py,,\n")
+    (about / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n{requires}")
+    importlib.invalidate_caches()
     return __import__(name)
 
 
-def key(value, **options):
-    return Fingerprint({"fit": value}, **options).key
+def key(value):
+    walk = Fingerprint({"fit": value})
+    assert not walk.doubts
+    return walk.key
 
 
 def from_a_fork():
@@ -129,7 +129,7 @@ def test_a_fit_that_uses_the_network_is_never_served():
             f"def fetch(): return socket.create_connection({ours.getsockname()}).close() or 0.2"
         )
         train(lambda: vendor.fetch())
-        assert "it uses the network" in train(lambda: vendor.fetch())[1] and trainings() == 2
+        assert "the network" in train(lambda: vendor.fetch())[1] and trainings() == 2
 
 
 @pytest.mark.parametrize(
@@ -147,15 +147,16 @@ def test_a_fit_that_uses_the_network_is_never_served():
         "import builtins\nfit = lambda: builtins.RATE",
         "run = eval\nfit = lambda: run('RATE')",
         "fit = lambda: input()",
-        "import typing\nfit = lambda kind: typing.get_type_hints(kind)",
+        "from sys import argv\nfit = lambda: argv[1]",
+        "from os import environ as settings\nfit = lambda: settings['RATE']",
+        "import os\nfit = lambda: os.system('date')",
         "def fit():\n    '0.2'\n    return fit.__doc__",
         "import subprocess\nfit = lambda: subprocess.check_output('date')",
     ],
 )
 def test_whatever_reaches_for_what_is_not_followed_is_unknown(source):
     exec(source, namespace := {"__name__": "__main__"})
-    with pytest.raises(UntrackableError):
-        key(namespace["fit"])
+    assert Fingerprint({"fit": namespace["fit"]}).doubts
 
 
 def test_the_usual_parts_of_python_are_accounted_for():
@@ -173,14 +174,6 @@ def fit():
     assert keys[0] == keys[1] != keys[2]
 
 
-def test_the_command_line_counts_when_a_library_reads_it(monkeypatch):
-    vendor = install("import sys\ndef option(): return sys.argv[1:][0]")
-    for typed in (0.2, 0.4):
-        monkeypatch.setattr(sys, "argv", ["job.py", str(typed)])
-        shares, notes = train(lambda: vendor.option())
-        assert shares == [typed, typed] and "the command line" in notes
-
-
 def test_a_module_counts_when_a_library_loads_it_by_name():
     vendor = install(
         "from importlib import import_module\ndef get(name): return import_module(name)"
@@ -190,19 +183,6 @@ def test_a_module_counts_when_a_library_loads_it_by_name():
     for dial.SHARE in (0.2, 0.4):
         shares, notes = train(lambda: vendor.get("dial").SHARE)
         assert shares == [dial.SHARE] * 2 and "the module `dial`" in notes
-
-
-def test_a_library_installed_into_a_folder_is_not_the_users_code():
-    vendor = install("import threading\nLOCK = threading.Lock()\ndef get(): return LOCK and 0.2")
-    Path("dial.py").write_text("EXTRA = 0")
-    dial = __import__("dial")
-
-    def share():
-        return vendor.get() + dial.EXTRA
-
-    assert train(share) == train(share) == ([0.2, 0.2], "") and trainings() == 1
-    dial.EXTRA = 0.1
-    assert train(share) == ([0.3, 0.3], "")
 
 
 def test_the_annotations_of_a_class_count():
@@ -215,62 +195,10 @@ def test_the_annotations_of_a_class_count():
     assert key(annotated(int)) == key(annotated(int)) != key(annotated(float))
 
 
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14")
-def test_an_annotation_may_name_what_was_never_imported():
-    Path("dial.py").write_text("""import dataclasses, typing
-class Pair(typing.NamedTuple):
-    left: float = 0.2
-class Plain:
-    table: Absent
-@dataclasses.dataclass
-class Options:
-    table: Absent = None
-def fit(X: Absent, y, model) -> Absent:
-    return Plain() and Options() and model(Pair().left)
-""")
-    fit = functools.partial(__import__("dial").fit, model=Constant)
-    for _ in range(2):
-        fairens.train(fit, [0] * 20, [0, 1] * 10, sensitive_features=list("aabb") * 5, members=1)
-    assert trainings() == 1 and len(list(Path("cache").rglob("*.npz"))) == 1
-
-
-def test_neither_an_address_nor_a_version_nor_a_private_name_enters_a_key(monkeypatch):
-    def values():
-        words = TfidfVectorizer(stop_words=["so"]).fit(["so good", "so bad"])
-        return words, DecisionTreeClassifier, np.random.Generator
-
-    first = values()
-    before = key(first)
-    monkeypatch.setattr("sklearn.base.__version__", "99.0")
-    monkeypatch.setattr(DecisionTreeClassifier, "__module__", "sklearn.tree._renamed")
-    monkeypatch.setitem(sys.modules, "sklearn.tree._renamed", sys.modules["sklearn.tree"])
-    assert key(values()) == before != key(TfidfVectorizer().fit(["so good"]))
-
-
 def test_two_functions_of_one_name_in_private_modules_differ():
     from scipy import stats
 
     assert key(stats.skew) != key(stats.mstats.skew)
-
-
-def test_a_member_stored_without_an_account_is_served_unless_it_may_read_files(cache_root):
-    Path("dial").write_text("0.2")
-    fits = (lambda: 0.2), (lambda: np.loadtxt("dial"))
-    for share in fits:
-        train(share)
-    for path in cache_root.rglob("*.npz"):
-        cache.write(path, cache.Record(cache.read(path).arrays, {"doubts": []}))
-    assert not train(fits[0])[1] and "kept no account" in train(fits[1])[1]
-    assert not train(fits[1])[1] and trainings() == 3
-
-
-def test_one_source_has_one_key_in_a_script_and_under_runpy():
-    source = "from torch import nn\nclass Net(nn.Module): pass\ndef fit(X, y): return Net()\n"
-    Path("one.py").write_text(source)
-    ending = f"from {Fingerprint.__module__} import *\nprint(Fingerprint(dict(fit=fit)).key)"
-    Path("two.py").write_text(f"# Another place\n{source}{ending}")
-    printed = subprocess.check_output([sys.executable, "two.py"], text=True)
-    assert key(runpy.run_path("one.py", run_name="__main__")["fit"]) == printed.strip()
 
 
 @pytest.mark.filterwarnings("ignore::fairens.Note")
@@ -284,22 +212,7 @@ def test_two_callers_at_once_train_the_members_once():
     assert trainings() == 1
 
 
-STATE = {"weight": 0.1}
-
-
-@pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="needs fork")
-def test_members_that_cannot_go_to_a_worker_still_start_alike(monkeypatch):
-    def share():
-        globals()["STATE"]["weight"] += 0.1
-        return STATE["weight"]
-
-    monkeypatch.setattr(member, "_BROKEN_BY_FORK", set())
-    assert train(share)[0] == [0.2, 0.2] and STATE["weight"] == 0.1
-    with pytest.raises(TrainingError, match=r"(?s)member 0.*ZeroDivisionError"):
-        train(lambda: eval("1 / 0"))
-
-
-def test_without_fork_a_fit_that_changes_a_global_is_refused_until_it_copies_it(monkeypatch):
+def test_an_uncached_fit_that_changes_a_global_is_refused_until_it_copies_it():
     guard, state = threading.Lock(), {"weight": 0.1}
 
     def share(own):
@@ -307,22 +220,18 @@ def test_without_fork_a_fit_that_changes_a_global_is_refused_until_it_copies_it(
             own["weight"] += 0.1
         return own["weight"]
 
-    monkeypatch.setattr(member, "_BROKEN_BY_FORK", {"sys"})
     assert train(lambda: share(dict(state)))[0] == [0.2, 0.2]
     with pytest.raises(TrainingError, match="member 1 would go on from the member before"):
         train(lambda: share(state))
 
 
-def test_a_loader_that_cannot_start_its_processes_is_told_to_have_none():
-    def share(processes):
-        class Rows(list):  # which cannot be pickled
-            pass
-
-        spawned = {"multiprocessing_context": "spawn"} if processes else {}
-        return next(
-            iter(torch.utils.data.DataLoader(Rows([0.2]), num_workers=processes, **spawned))
-        )
-
-    with pytest.raises(TrainingError, match=r"(?s)local.*Rows.*num_workers=0"):
-        train(lambda: share(1))
-    assert train(lambda: share(0))[0] == [0.2, 0.2]
+@pytest.mark.parametrize("upgraded", ["ourmodels", "ourcore"])
+def test_an_upgrade_of_a_package_that_fit_uses_or_of_one_beneath_it_changes_the_key(upgraded):
+    needs = {"ourcore": "", "ourmodels": "Requires-Dist: ourcore>=1\n"}
+    _, ourmodels = (install("", name, requires=needs[name]) for name in needs)
+    keys = []
+    for version in ("1.0", "1.0", "2.0"):
+        install("", upgraded, version, needs[upgraded])
+        fingerprint._versions.cache_clear()  # as in a new process
+        keys.append(key(lambda: ourmodels.make()))
+    assert keys[0] == keys[1] != keys[2]

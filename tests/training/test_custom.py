@@ -23,7 +23,7 @@ from torch import nn
 
 import fairens
 from fairens import InputError
-from fairens.training.plan import TrainingError
+from fairens.training import TrainingError
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(120, 4)).astype(np.float32)
@@ -189,7 +189,7 @@ def test_more_members_train_only_the_new_ones_and_nothing_is_pickled(cache_root)
     three, after = train(network, members=3), stored(cache_root)
     assert len(after) == 3 and before.items() < after.items()
     np.testing.assert_array_equal(three.probabilities[:, :2], two.probabilities)
-    for path in cache_root.rglob("*.*"):
+    for path in cache_root.rglob("*.npz"):
         with np.load(path, allow_pickle=False) as archive:
             assert set(dict(archive)) == {"header", "probabilities"}
 
@@ -237,7 +237,7 @@ def test_what_cannot_be_tracked_is_trained_afresh_with_the_reason(cache_root):
             return network(X, y)
 
     state = torch.get_rng_state()
-    with pytest.warns(fairens.Note, match="cannot tell whether `guard` has changed"):
+    with pytest.warns(fairens.Note, match="gets from `guard`"):
         found = train(fit)
     assert not stored(cache_root) and torch.equal(state, torch.get_rng_state())
     np.testing.assert_array_equal(found.probabilities, train(network).probabilities)

@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import fairens
 from fairens import InputError, load_members
-from fairens.training.plan import TrainingError
+from fairens.training import TrainingError
 
 X = torch.tensor(np.random.default_rng(0).normal(size=(200, 4)), dtype=torch.float32)
 Y = (X[:, 0] > 0).long()
@@ -61,7 +61,8 @@ def softmax(model):
     return model.eval()(X[1::2]).softmax(dim=1).detach().numpy()
 
 
-def test_a_list_is_one_runs_members_from_one_call():
+def test_a_list_is_one_runs_members_from_one_call(in_process):
+    in_process()
     found = train(snapshots, runs=2)
     np.testing.assert_array_equal(train(snapshots, runs=2).probabilities, found.probabilities)
     assert calls() == 2
@@ -71,12 +72,10 @@ def test_a_list_is_one_runs_members_from_one_call():
         np.testing.assert_allclose(found.probabilities[run], expected, atol=1e-6)
 
 
-def test_a_list_that_comes_unforeseen_still_comes_from_the_runs_first_seed(cache_root, in_process):
+def test_a_list_comes_from_the_runs_first_seed(cache_root):
     def fit(X, y, seed):
-        return getattr(ExtraTreesClassifier(3, max_depth=2, random_state=seed).fit(X, y), name)
+        return ExtraTreesClassifier(3, max_depth=2, random_state=seed).fit(X, y).estimators_
 
-    name = "estimators_"
-    in_process()
     expected = [[t.predict_proba(X[1::2]) for t in fit(X[::2], Y[::2], s)] for s in (0, 10_000)]
     np.testing.assert_allclose(train(fit, runs=2).probabilities, expected, atol=1e-6)
     next(cache_root.rglob("run1-member2.*")).unlink()
@@ -84,7 +83,8 @@ def test_a_list_that_comes_unforeseen_still_comes_from_the_runs_first_seed(cache
 
 
 @pytest.mark.parametrize("members", [2, 4, [0, 1, 3]])
-def test_a_list_of_another_length_is_refused_and_its_work_is_kept(members):
+def test_a_list_of_another_length_is_refused_and_its_work_is_kept(members, in_process):
+    in_process()
     for _ in range(2):
         with pytest.raises(InputError, match=r"list of 3 members.*members=3"):
             train(snapshots, members=members)

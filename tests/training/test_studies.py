@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import runpy
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,15 +13,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.dummy import DummyClassifier
 
 import fairens
 from fairens import studies
 from fairens.datasets import adult, fairface, fashion_mnist
 from fairens.errors import InputError
-from fairens.training import recipes
-from fairens.training.ensembles import train
-from fairens.training.plan import Seed
-from fairens.training.problem import Problem
 
 
 @pytest.fixture(autouse=True)
@@ -65,22 +63,27 @@ def test_a_damaged_array_is_prepared_again(cache_root):
     assert adult.load().path.read_bytes() == sound
 
 
-def test_the_embedded_shirts_are_those_of_the_original_files():
+@pytest.fixture
+def extract(root):
+    return runpy.run_path(str(root / "data/fashion_mnist/rebuild.py"))["extract"]
+
+
+def test_the_embedded_shirts_are_those_of_the_original_files(extract):
     folder = Path("/usr/share/datasets/fashion-mnist")
     if not folder.is_dir():
         pytest.skip("needs Debian's dataset-fashion-mnist")
     with np.load(fashion_mnist.EMBEDDED) as embedded:
-        np.testing.assert_equal(fashion_mnist.extract(folder), dict(embedded))
+        np.testing.assert_equal(extract(folder), dict(embedded))
 
 
-def test_shirts_are_picked_out_of_idx_files(tmp_path):
+def test_shirts_are_picked_out_of_idx_files(tmp_path, extract):
     for part, labels in [("train", [6, 3, 0]), ("t10k", [9, 6])]:
         pixels = np.repeat(np.uint8(labels) + 100, 784).tobytes()
         (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + pixels))
         (tmp_path / f"{part}-labels-idx1-ubyte.gz").write_bytes(
             gzip.compress(bytes([0] * 8 + labels))
         )
-    found = fashion_mnist.extract(tmp_path)
+    found = extract(tmp_path)
     assert found["images"][:, 0, 0].tolist() == [106, 100, 106]
     assert found["is_test"].tolist() == [False, False, True]
 
@@ -105,18 +108,6 @@ def test_variants_are_three_sizes_and_a_second_family_with_the_main_network_firs
     np.testing.assert_array_equal(main.probabilities, studies.load("", "smoke")[0].probabilities)
     (chosen,) = studies.load("", "smoke", architectures="small mlp", runs=[1])
     np.testing.assert_array_equal(chosen.probabilities, small.probabilities[1:])
-
-
-def test_the_two_protocols_differ_only_where_a_partner_is_drawn():
-    experiment = studies.fashion("smoke")
-    shared, redrawn = experiment.shared.probabilities, experiment.redrawn.probabilities
-    is_identical = (experiment.shared.attributes["pair"] == "identical").to_numpy()
-    np.testing.assert_array_equal(shared[:, :, is_identical], redrawn[:, :, is_identical])
-    assert (shared != redrawn)[:, :, ~is_identical].mean() > 0.9
-    assert (shared.argmax(axis=3) == experiment.shared.labels).mean() > 0.75
-    assert len(experiment.examples) == 4
-    for (pair, _), images in experiment.examples.items():
-        assert np.array_equal(images[:, :28], images[:, 28:]) == (pair == "identical")
 
 
 def test_faces_gives_the_papers_twelve_tasks(miniature, root):
@@ -169,76 +160,6 @@ def test_chexpert_runs_without_the_faces_and_is_measured_by_auroc(tmp_path, monk
     assert report.has_scores
 
 
-def test_the_paper_profile_plans_a_thousand_members_at_full_size(miniature, monkeypatch):
-    def stop(plans, runs, *_):
-        raise StopIteration(plans, runs)
-
-    monkeypatch.setattr(studies, "train", stop)
-    with pytest.raises(StopIteration) as stopped:
-        studies.variants(profile="paper")
-    plans, runs = stopped.value.args
-    assert len({(plan.key, seed) for plan in plans for run in runs for seed in run}) == 1000
-    assert [plan.recipe.epochs for plan in plans[:4]] == [100, 100, 100, 30]
-    assert {np.load(plan.training.path, mmap_mode="r").shape[1:3] for plan in plans} == {(224, 224)}
-
-
-def test_real_colour_faces_pass_through_a_resnet_at_full_size(shared):
-    sample = fairface.load(224, False, folder=shared / "data/fairface-colour-sample", parts=["val"])
-    sample.table["split"] = pd.Categorical(["train", "fairface"] * 200)
-    problem = Problem(
-        "age",
-        ["gender"],
-        [sample],
-        replace(recipes.PAPER_FACES, epochs=1, batch_size=4),
-        most_rows=8,
-    )
-    plan = problem.plan("ResNet18", recipes.PAPER_NETWORKS["ResNet18"])
-    (trained,) = train([plan], [[Seed(0, 0), Seed(0, 1)]])
-    probabilities = problem.predictions(trained.probabilities).probabilities
-    assert probabilities.shape == (1, 2, 8, 2) and len(np.unique(probabilities[..., 1])) == 16
-
-
-def test_a_study_of_ones_own_images_learns(tmp_path):
-    random = np.random.default_rng(0)
-    table = pd.DataFrame({"photo": [f"{row}.png" for row in range(200)]})
-    table["ripe"], table["farm"] = random.choice(["yes", "no"], 200), random.choice(["N", "S"], 200)
-    colours = [
-        (200, 40, row) if ripe == "yes" else (40, 200, row)
-        for row, ripe in enumerate(table["ripe"])
-    ]
-    pictures = [miniatures.picture(colour, kind="PNG") for colour in colours]
-    miniatures.write(tmp_path, dict(zip(table["photo"], pictures, strict=True)))
-    table.to_csv(tmp_path / "fruit.csv", index=False)
-    columns = {"targets": "ripe", "attributes": "farm", "file": "photo"}
-    (found,) = studies.load(
-        "images", table=str(tmp_path / "fruit.csv"), runs=1, members=2, **columns
-    )
-    assert tasks([found]) == {("test", "ripe", "farm")}
-    assert (found.ensemble().argmax(axis=2) == found.labels).mean() > 0.95
-
-
-def test_a_study_of_ones_own_table_learns_each_target_without_seeing_the_other(tmp_path, recwarn):
-    random = np.random.default_rng(0)
-    table = pd.DataFrame({"id": range(600), "age": random.integers(18, 80, 600)})
-    table["job"], table["debt"] = random.choice(["A", "B"], 600), random.normal(size=600)
-    table["late"] = (table["debt"] > 0) ^ (table["job"] == "A")
-    table["letter"], table["home"] = table["late"].map({True: "yes", False: "no"}), table["id"] // 2
-    table.to_csv(tmp_path / "loans.csv", index=False)
-    columns = {
-        "targets": "late,letter",
-        "attributes": "job,age",
-        "cuts": "age=40",
-        "person": "home",
-    }
-    late, letter = studies.load(
-        "table", table=str(tmp_path / "loans.csv"), runs=1, members=2, **columns
-    )
-    assert tasks([late]) == {("test", "late", "job"), ("test", "late", "age")}
-    assert (late.ensemble().argmax(axis=2) == late.labels).mean() > 0.9
-    assert set(np.bincount(letter.clusters)) == {2}
-    assert "away" not in miniatures.said(recwarn)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -249,8 +170,6 @@ def test_a_study_of_ones_own_table_learns_each_target_without_seeing_the_other(t
         ({"profile": "paper", "datasets": "chexpert"}, "chexpert data set is missing"),
         ({"profile": "paper", "datasets": "utkface"}, "name fairface too"),
         ({"profile": "paper", "datasets": "fairface", "targets": "no_finding"}, "no target"),
-        ({"study": "images"}, "needs table"),
-        ({"study": "table", "table": "loans.csv"}, "targets and attributes"),
     ],
 )
 def test_mistakes_are_reported_before_any_training(cache_root, arguments, message):
@@ -261,8 +180,7 @@ def test_mistakes_are_reported_before_any_training(cache_root, arguments, messag
 
 def test_progress_in_a_notebook_is_shown_and_then_cleared(monkeypatch):
     monkeypatch.delenv("FAIRENS_PROGRESS", raising=False)
-    source = """from fairens.training import progress
-print("before")
+    source = """print("before")
 with progress.display("adult") as show:
     show("Trained 1 of 2")
 print("done")"""
@@ -272,6 +190,29 @@ print("done")"""
     client.process_message = lambda message, *rest: seen.append(message) or process(message, *rest)
     monkeypatch.setenv("JUPYTER_PREFER_ENV_PATH", "1")
     client.execute()
-    assert any("Trained 1 of 2" in str(message["content"].get("data")) for message in seen)
+    assert any("training 2 members" in str(message["content"].get("data")) for message in seen)
     kept = str(notebook.cells[0].outputs)
-    assert "before" in kept and "done" in kept and "Trained" not in kept
+    assert "before" in kept and "done" in kept and "adult" not in kept
+
+
+def test_the_paper_profile_plans_a_thousand_members_at_full_size(miniature, monkeypatch):
+    planned = []
+
+    def plan(fit, X, y, runs, members, **options):
+        planned.extend([fit] * runs * members)
+        return fairens.train(lambda X, y: DummyClassifier().fit(X, y), X, y, members=1, **options)
+
+    monkeypatch.setattr(studies, "train", plan)
+    studies.variants(profile="paper")
+    assert len(planned) == 1000 and len({fit.place.folder for fit in planned}) == 20
+    assert [fit.recipe.epochs for fit in planned[:200:50]] == [100, 100, 100, 30]
+    assert {np.load(fit.files[0], mmap_mode="r").shape[1:3] for fit in planned} == {(224, 224)}
+
+
+def test_real_colour_faces_pass_through_a_resnet_at_full_size(shared):
+    sample = fairface.load(224, False, folder=shared / "data/fairface-colour-sample", parts=["val"])
+    sample.table["split"] = pd.Categorical(["train", "fairface"] * 200)
+    recipe = replace(studies.PAPER_FACES, epochs=1, batch_size=4)
+    problem = studies.Problem("age", ["gender"], [sample], recipe, most_rows=8)
+    probabilities = problem.ensembles(studies.PAPER_NETWORKS["ResNet18"], members=2).probabilities
+    assert probabilities.shape == (1, 2, 8, 2) and len(np.unique(probabilities[..., 1])) == 16

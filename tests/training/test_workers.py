@@ -16,36 +16,33 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from sklearn.ensemble import ExtraTreesClassifier
 
 import fairens
 from fairens.errors import InputError
-from fairens.training import pool, selection
-from fairens.training.ensembles import train
-from fairens.training.plan import Seed
+from fairens.training import TrainingError, pool
+from fairens.training.recipes import Network
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
-
-
-@pytest.fixture(autouse=True)
-def on_the_cpu(monkeypatch, cache_root):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+pytestmark = [
+    pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals"),
+    pytest.mark.usefixtures("cache_root"),
+]
+MLP = Network("mlp", hidden=(16,))
 
 
-def predict(plan, members, scheduler=""):
-    return train([plan], selection.seeds(1, members), scheduler)[0].probabilities
+def predict(problem, members, scheduler=""):
+    return problem.ensembles(MLP, members=members, scheduler=scheduler).probabilities
 
 
 @pytest.fixture
 def afresh(in_process, monkeypatch, tmp_path):
     """Predict from an empty cache, undisturbed, one task after another."""
 
-    def run(plan, members):
+    def run(problem, members):
         in_process()
         monkeypatch.setenv("FAIRENS_CACHE", str(tmp_path / "afresh"))
-        return predict(plan, members)
+        return predict(problem, members)
 
     return run
 
@@ -70,13 +67,13 @@ def running(*arguments, **options):
             child.kill()
 
 
-def elsewhere(plan, members, tmp_path):
+def elsewhere(problem, members, tmp_path):
     """Train in another process, with one worker."""
-    (tmp_path / "job").write_bytes(pickle.dumps(([plan], selection.seeds(1, members))))
+    (tmp_path / "job").write_bytes(pickle.dumps((problem, MLP, members)))
     script = """import pickle, signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # even if the tests run in the background
-from fairens.training.ensembles import train
-train(*pickle.load(open(sys.argv[1], "rb")))
+problem, network, members = pickle.load(open(sys.argv[1], "rb"))
+problem.ensembles(network, members=members)
 assert "torch" not in sys.modules
 """
     environment = {**os.environ, "FAIRENS_WORKERS": "1"}
@@ -85,14 +82,14 @@ assert "torch" not in sys.modules
 
 
 def test_going_from_ten_members_to_twelve_trains_two(toy, cache_root, tmp_path, afresh):
-    plan = toy()
-    ten, before = predict(plan, 10), weights(cache_root)
-    twelve, after = predict(plan, 12), weights(cache_root)
+    problem = toy()
+    ten, before = predict(problem, 10), weights(cache_root)
+    twelve, after = predict(problem, 12), weights(cache_root)
     assert len(after) == 12 and before.items() < after.items()
-    assert all(plan.name in line for line in (tmp_path / "progress.txt").read_text().splitlines())
+    assert "training 2 members" in (tmp_path / "progress.txt").read_text()
     np.testing.assert_array_equal(twelve[:, :10], ten)
     assert len(np.unique(twelve[0], axis=0)) == 12
-    few = afresh(plan, [11, 3])
+    few = afresh(problem, [11, 3])
     np.testing.assert_array_equal(few, twelve[:, [11, 3]])
 
 
@@ -108,39 +105,21 @@ def test_a_cache_that_cannot_be_written_is_named_before_any_work(toy, cache_root
         predict(toy(), 2)
 
 
-def test_a_gpu_that_torch_cannot_use_is_mentioned(toy, monkeypatch):
-    predict(toy(), 1)  # the workers start with no GPU in sight
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    monkeypatch.setattr(shutil, "which", lambda name: name == "nvidia-smi")
-    with pytest.warns(fairens.Note, match="CUDA build"):
-        predict(toy(), 2)
-
-
 def test_cached_members_need_no_workers(toy, afresh, monkeypatch):
     first = afresh(toy(), 2)
     monkeypatch.delattr(pool, "connect")
     np.testing.assert_array_equal(predict(toy(), 2), first)
 
 
-def test_damaged_predictions_are_rebuilt_from_the_weights(toy, cache_root, in_process):
-    in_process()
-    plan = toy()
-    first, before = predict(plan, 3), weights(cache_root)
-    for member, content in enumerate([b"", b"not an archive"]):
-        plan.file(cache_root, Seed(0, member), *plan.tests).write_bytes(content)
-    np.testing.assert_array_equal(predict(plan, 3), first)
-    assert weights(cache_root) == before
-
-
 def test_two_callers_at_once_get_the_same_members(toy, cache_root, tmp_path, afresh, in_process):
     in_process()
-    plan = toy("images", epochs=10)
-    with elsewhere(plan, 6, tmp_path) as other:
+    problem = toy("images", epochs=30)
+    with elsewhere(problem, 6, tmp_path) as other:
         wait_until(lambda: weights(cache_root))
-        before, ours = weights(cache_root), predict(plan, 6)
+        before, ours = weights(cache_root), predict(problem, 6)
         assert other.wait() == 0, other.stderr.read()
     assert before.items() <= weights(cache_root).items()
-    np.testing.assert_array_equal(ours, afresh(plan, 6))
+    np.testing.assert_array_equal(ours, afresh(problem, 6))
 
 
 @pytest.mark.parametrize("how", ["kill -9", "Ctrl-C"])
@@ -148,38 +127,38 @@ def test_a_stopped_run_leaves_no_worker_and_ends_the_same_later(
     toy, cache_root, tmp_path, afresh, in_process, how
 ):
     in_process()
-    plan = toy("images", epochs=10)
-    with elsewhere(plan, 8, tmp_path) as run:
+    problem = toy("images", epochs=30)
+    with elsewhere(problem, 8, tmp_path) as run:
         wait_until(lambda: weights(cache_root))
         run.kill() if how == "kill -9" else os.killpg(run.pid, signal.SIGINT)
         run.stderr.read()  # ends only when the worker, which shares the pipe, has gone too
         assert run.wait() != 0
     before = weights(cache_root)
-    resumed = predict(plan, 8)
+    resumed = predict(problem, 8)
     assert before.items() <= weights(cache_root).items()
-    np.testing.assert_array_equal(resumed, afresh(plan, 8))
+    np.testing.assert_array_equal(resumed, afresh(problem, 8))
 
 
 def test_a_full_disk_is_reported_and_the_next_run_carries_on(toy, cache_root, afresh, in_process):
     resource = pytest.importorskip("resource")
     in_process()
-    plan, limits = toy(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    problem, limits = toy(), resource.getrlimit(resource.RLIMIT_FSIZE)
     importlib.import_module("fairens.training.loop")  # while files can still be written
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
         with pytest.raises(InputError, match="There is no room left in"):
-            predict(plan, 2)
+            predict(problem, 2)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(cache_root.rglob("*.npz"))
-    np.testing.assert_array_equal(predict(plan, 2), afresh(plan, 2))
+    np.testing.assert_array_equal(predict(problem, 2), afresh(problem, 2))
 
 
 def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(
-    toy, cache_root, tmp_path, afresh
+    toy, cache_root, tmp_path, afresh, monkeypatch
 ):
     distributed = pytest.importorskip("distributed")
-    plan, contact = toy("images", epochs=10), tmp_path / "scheduler.json"
+    problem, contact = toy("images", epochs=30), tmp_path / "scheduler.json"
     loopback = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
     with ExitStack() as stack:
 
@@ -188,33 +167,36 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(
             return stack.enter_context(running(*command, cwd=tmp_path))
 
         dask("scheduler", "--port", "0")
-        victim, _ = (
+        victim, survivor = (
             dask("worker", "--nthreads", "1", "--memory-limit", "0", "--no-nanny") for _ in range(2)
         )
         client = stack.enter_context(distributed.Client(scheduler_file=contact, timeout=300))
         client.wait_for_workers(2)
         address = client.scheduler.address
 
-        unshared = replace(plan, training=replace(plan.training, path=Path("/nowhere/x.npy")))
-        with pytest.raises(InputError, match=r"worker at tcp.* cannot see '/nowhere/x.npy'"):
+        unshared = replace(
+            problem, datasets=[replace(*problem.datasets, path=Path("/nowhere/x.npy"))]
+        )
+        with pytest.raises(TrainingError, match=r"cannot see /nowhere/x.npy"):
             predict(unshared, 2, address)
 
-        def is_busy(lock):
-            return any(file.path.endswith(lock) for file in psutil.Process(victim.pid).open_files())
-
-        outcome = stack.enter_context(ThreadPoolExecutor()).submit(predict, plan, 12, address)
-        wait_until(lambda: outcome.done() or is_busy("checkpoint-of-1.lock"))
+        outcome = stack.enter_context(ThreadPoolExecutor()).submit(predict, problem, 12, address)
+        wait_until(lambda: outcome.done() or len(weights(cache_root)) > 1)
         victim.kill()
         assert len(weights(cache_root)) < 12
         clustered = outcome.result()
 
         def fit(X, y):
+            Path(tmp_path, f"pid{os.getpid()}").write_text("")
             return ExtraTreesClassifier(2, max_depth=2).fit(X, y)
 
         X = np.random.default_rng(0).normal(size=(100, 3))
         own = functools.partial(fairens.train, fit, X, X[:, 0] > 0, sensitive_features=X[:, 1] > 0)
-        own_clustered = own(members=3, scheduler=address).probabilities
-    np.testing.assert_array_equal(clustered, afresh(plan, 12))
+        with monkeypatch.context() as patch:  # one worker is left, and still does the work
+            patch.setenv("FAIRENS_SCHEDULER", address)
+            own_clustered = own(members=3).probabilities
+    assert [path.name for path in tmp_path.glob("pid*")] == [f"pid{survivor.pid}"]
+    np.testing.assert_array_equal(clustered, afresh(problem, 12))
     np.testing.assert_array_equal(own_clustered, own(members=3).probabilities)
 
 
@@ -234,8 +216,22 @@ def test_a_bad_number_of_workers_is_refused(toy, monkeypatch):
         predict(toy(), 2)
 
 
-def test_a_gpu_that_torch_counts_but_cannot_use_is_not_counted(monkeypatch):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
-    for is_usable in (False, True):
-        monkeypatch.setattr("torch.cuda.is_available", is_usable.__bool__)
-        assert pool.count_gpus() == is_usable
+def test_there_is_a_worker_for_each_gpu_and_each_sees_only_its_own(monkeypatch):
+    """No GPU takes part: this process is only told that there are two."""
+    monkeypatch.delenv("FAIRENS_WORKERS")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    monkeypatch.setattr(shutil, "which", lambda name: name == "nvidia-smi")
+    monkeypatch.setattr("joblib.cpu_count", lambda: 64)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+
+    def look(_):
+        time.sleep(0.05)
+        return os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]
+
+    seen = set()
+    with pool.connect("", 100) as workers:
+        wait_until(lambda: seen.update(workers.run(look, b"", [()] * 4)) or len(seen) > 1)
+    assert workers.count == 2 and sorted(gpu for _, gpu in seen) == ["5", "7"]
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.warns(fairens.Note, match="CUDA build"), pool.connect("", 100) as workers:
+        assert workers.count == 64

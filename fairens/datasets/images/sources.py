@@ -58,7 +58,7 @@ def scan(place: Path) -> list[Entry]:
     return entries
 
 
-def match(names: Iterable[str], entries: Iterable[Entry], place: Path) -> list[Entry]:
+def match(names: Iterable[str], entries: Sequence[Entry], place: Path) -> list[Entry]:
     """Find each name among the entries, however deep it lies: ``val/1.jpg`` in ``x/val/1.jpg``.
 
     A name that is a file's whole path within ``place`` means that file. Otherwise it may fit
@@ -76,9 +76,11 @@ def match(names: Iterable[str], entries: Iterable[Entry], place: Path) -> list[E
             found["/".join(parts[-depth:])].append(entry)
     fits = [whole.get(key) or partial.get(key, []) for _, key in wanted]
     if missing := [name for (name, _), fit in zip(wanted, fits, strict=True) if not fit]:
+        nested = [entry for entry in entries if entry.name.lower().endswith(_ARCHIVES)]
+        advice = f" Unpack {nested[0].container}: it holds other archives." if nested else ""
         raise InputError(
             f"{place} lacks {len(missing):,} of the {len(wanted):,} files that are needed: "
-            f"{listed(missing, 4)}."
+            f"{listed(missing, 4)}.{advice}"
         )
     _check_copies([(fit[0], copy) for fit in fits for copy in fit[1:]])
     return [fit[0] for fit in fits]

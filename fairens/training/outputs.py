@@ -1,5 +1,6 @@
 """Asking a user's models for their predictions, and checking them."""
 
+import inspect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -13,8 +14,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from fairens.errors import InputError
 from fairens.intake.values import as_array, check_aligned, in_pandas
-from fairens.training.custom import code
-from fairens.training.custom.parcel import Job
+from fairens.training import TrainingError
+from fairens.training.member import Job
 
 BATCH_SIZE = 1024
 SMALL_BATCH_SIZE = 64  # for a mapping or a Dataset, which usually feed a large network
@@ -174,7 +175,7 @@ def _logits(module: nn.Module, batch: Any) -> Any:
     """A mapping goes in as keywords, as Hugging Face's models want, unless they do not fit."""
     if isinstance(batch, Mapping):
         inputs = {name: _as_input(value, module) for name, value in batch.items()}
-        wanted = code.signature(module.forward).parameters
+        wanted = inspect.signature(module.forward).parameters
         by_name = any(name in inputs or p.kind is p.VAR_KEYWORD for name, p in wanted.items())
         output = module(**inputs) if by_name else module(inputs)
     else:
@@ -204,7 +205,7 @@ def _as_input(batch: Any, module: nn.Module) -> Any:
     return batch.to(weights.device, weights.dtype if batch.is_floating_point() else None)
 
 
-class BadOutputError(Exception):
+class BadOutputError(TrainingError):
     """A member's output cannot be used."""
 
 

@@ -17,7 +17,7 @@ import cloudpickle
 from fairens.cache import Record
 from fairens.errors import InputError
 from fairens.files import atomic
-from fairens.training.plan import Seed
+from fairens.training.selection import Seed
 
 VERSION = 1
 _LIST = "members.json"
@@ -87,7 +87,7 @@ class _Pickler(cloudpickle.Pickler):
 def fill_if_new(fill: Any, kind: type, state: Any) -> None:
     """cloudpickle would swap the methods of the caller's own class for copies with old globals.
 
-    Kept members name this function, so it must stay here.
+    Kept members name this function, so a move needs an entry in ``pickles.MOVED``.
     """
     if not any(isinstance(value, FunctionType) for value in vars(kind).values()):
         fill(kind, state)
