@@ -14,6 +14,7 @@ import pytest
 from sklearn.base import clone
 
 import fairens
+from fairens.command.cli import main
 from fairens.datasets.images import pixels, sources
 
 HERE = Path(__file__).parent
@@ -100,6 +101,35 @@ def test_a_pickle_opens_in_a_process_that_has_not_imported_fairens():
 
 def test_the_class_that_pickled_predictions_name_is_found():
     assert pickle.loads(b"cfairens.predictions\nPredictions\n.") is fairens.Predictions
+
+
+each_audit = pytest.mark.parametrize(
+    "folder", sorted(HERE.glob("release*/audit_*/")), ids=lambda p: f"{p.parent.name}-{p.name}"
+)
+
+
+@each_audit
+def test_an_audits_rules_read_their_file_and_decide_as_they_did(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(HERE)
+    then, out = read(folder.with_suffix(".json")), tmp_path / "decided.csv"
+    file, flags = then["command"][1], {"--drop-missing"} & set(then["command"])
+    assert then["decisions"]
+    for rule, decisions in then["decisions"].items():
+        assert main(["apply", str(folder / rule), file, *flags, "--out", str(out)]) == 0
+        assert pd.read_csv(out, keep_default_na=False)["decision"].tolist() == decisions
+        out.unlink()
+
+
+@each_audit
+def test_an_audit_can_be_redone_in_its_folder(folder, tmp_path, monkeypatch):
+    """Only audit.json can tell today's code that it may replace these files."""
+    monkeypatch.chdir(HERE)
+    command = read(folder.with_suffix(".json"))["command"]
+    out = shutil.copytree(folder, tmp_path / "report")
+    assert main([*command, "--tables-only", "--out", str(out)]) == 0
+    estimates = ["attribute", "metric", "member", "ensemble", "change"]
+    then, now = (pd.read_csv(place / "summary.csv")[estimates] for place in (folder, out))
+    pd.testing.assert_frame_equal(now, then)
 
 
 def test_saved_predictions_open_whole():
