@@ -43,15 +43,6 @@ def as_flag(name: str, value: Any = None) -> str:
     return flag if value is None or value is True else f"{flag} {value!r}"
 
 
-def as_entry_of(parameter: str) -> Spelling:
-    """Options as entries of a notebook's dict, as in ``table_options={'cuts': 'age=40'}``."""
-
-    def spell(name: str, value: Any = None) -> str:
-        return f"{parameter}={{{name!r}: {'...' if value is None else repr(value)}}}"
-
-    return spell
-
-
 _spelling: ContextVar[Spelling] = ContextVar("spelling", default=as_keyword)
 
 
@@ -102,9 +93,9 @@ def listed(values: Iterable[object], most: int = 8) -> str:
 
 def rows(index: Any, faulty: Any) -> str:
     """Say where in a pandas index a mask is true, as in "rows 2, 5, 9"."""
-    found = index[faulty]
-    rest = f" and {len(found) - 5:,} more" if len(found) > 5 else ""
-    return f"row{'s' * (len(found) > 1)} {listed(found[:5].tolist())}{rest}"
+    labels = index[faulty]
+    rest = f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
+    return f"row{'s' * (len(labels) > 1)} {listed(labels[:5].tolist())}{rest}"
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:

@@ -165,8 +165,8 @@ def _headline(report: Audit, task: Task) -> str:
         elif row["class"] == task.predictions.favourable:
             gap = f"the lead of {higher} over {lower}"
         elif row["metric"] == "eod":
-            found = f"true cases of “{row['class']}” are found more often"
-            gap = f"the gap by which {found} in {higher} than in {lower}"
+            detected = f"true cases of “{row['class']}” are found more often"
+            gap = f"the gap by which {detected} in {higher} than in {lower}"
         else:
             gap = f"the gap by which {higher} is predicted “{row['class']}” more often than {lower}"
         findings.setdefault(f"{row['verb']} {gap}", []).append(metric_name(row["metric"]))

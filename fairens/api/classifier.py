@@ -182,13 +182,13 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """Where the classifier decides: what the rule measures its changes and any harm from."""
         model = self.estimator_
         said = [model.predict_proba(X)], [model.predict(X)]
-        found = models.own_threshold(*said, np.asarray(model.classes_).tolist(), rule.pos_label)
-        if found is None:
+        threshold = models.own_threshold(*said, np.asarray(model.classes_).tolist(), rule.pos_label)
+        if threshold is None:
             note(
                 "No one threshold on predict_proba gives the decisions of predict, so the rule "
                 "starts from the likeliest class. A LabelPostProcessor starts from predict."
             )
-        return THRESHOLD if found is None else found
+        return THRESHOLD if threshold is None else threshold
 
     def _train_proxy(self, X: Any, groups: np.ndarray) -> Any:
         if self.proxy_estimator is not None:

@@ -25,7 +25,6 @@ from fairens.postprocess import doubts, draws, rulefile
 from fairens.postprocess.explanation import Explanation
 from fairens.postprocess.goal import Goal, Options
 from fairens.postprocess.grid import Rows
-from fairens.postprocess.places import cap
 from fairens.postprocess.rule import Rule
 from fairens.postprocess.sample import Sample
 
@@ -150,7 +149,7 @@ class PostProcessor(Options, BaseEstimator):
             self._is_reloaded: bool = False
         decided = draws.sample(probabilities, uniform)
         if places is not None:
-            decided = cap(self.rule_, rows, decided, uniform, places)
+            decided = draws.cap(self.rule_, rows, decided, uniform, places)
         return _label_array(self.rule_.classes)[decided]
 
     def confusion(

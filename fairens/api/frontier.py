@@ -105,8 +105,8 @@ def frontier(
         if fitted is None:
             unmet.append(tolerance)
             continue
-        for found in free if slack else measure(fitted):
-            records.append({"criterion": rule.criterion} | limit(tolerance) | found)
+        for figures in free if slack else measure(fitted):
+            records.append({"criterion": rule.criterion} | limit(tolerance) | figures)
     if not records:
         if unmet:
             sample.fit(**limit(max(unmet)))  # explains the conflict

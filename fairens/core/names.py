@@ -59,14 +59,14 @@ def commonest(
     return chosen
 
 
-def matched(found: Iterable[Hashable], known: Sequence[Hashable]) -> list[Hashable]:
+def matched(given: Iterable[Hashable], known: Sequence[Hashable]) -> list[Hashable]:
     """Each name as it is known, if it is only spelt otherwise: "1 & a" for "1.0 & A"."""
 
     def key(name: Hashable) -> tuple[str, ...]:
         parts = map(value_key, str(name).split(GROUP_SEPARATOR))
         return tuple({"false": "0", "true": "1"}.get(part, part) for part in parts)
 
-    names = list(found)
+    names = list(given)
     if (exact := set(known)).issuperset(names):
         return names
     uses = Counter(map(key, known))

@@ -39,23 +39,23 @@ class Truth:
 
     def lacking(self) -> dict[str, np.ndarray]:
         """The rows that have no value (−1 or NaN), by what they lack."""
-        found = {self.target: self.labels < 0}
-        found |= {name: groups.codes < 0 for name, groups in self.attributes.items()}
+        masks = {self.target: self.labels < 0}
+        masks |= {name: groups.codes < 0 for name, groups in self.attributes.items()}
         if self.weights is not None:
-            found["sample weight"] = np.isnan(self.weights)
+            masks["sample weight"] = np.isnan(self.weights)
         if self.clusters is not None:
-            found["cluster id"] = self.clusters < 0
-        return found
+            masks["cluster id"] = self.clusters < 0
+        return masks
 
-    def take(self, kept: np.ndarray) -> Self:
+    def take(self, mask: np.ndarray) -> Self:
         """The rows under a mask, with their clusters numbered from 0 again."""
         return replace(
             self,
-            index=self.index[kept],
-            labels=self.labels[kept],
-            attributes={name: groups[kept] for name, groups in self.attributes.items()},
-            weights=None if self.weights is None else self.weights[kept],
-            clusters=None if self.clusters is None else pd.factorize(self.clusters[kept])[0],
+            index=self.index[mask],
+            labels=self.labels[mask],
+            attributes={name: groups[mask] for name, groups in self.attributes.items()},
+            weights=None if self.weights is None else self.weights[mask],
+            clusters=None if self.clusters is None else pd.factorize(self.clusters[mask])[0],
         )
 
     def groups(self) -> tuple[np.ndarray, list[Hashable]]:
@@ -90,8 +90,8 @@ def intersection(parts: Mapping[str, pd.Categorical]) -> pd.Categorical:
         pairs = joint.codes.astype(np.intp) * len(seconds) + other.codes
         is_whole = (joint.codes >= 0) & (other.codes >= 0)
         codes = np.full(len(pairs), -1)
-        codes[is_whole], found = pd.factorize(pairs[is_whole], sort=True)
-        places = (divmod(pair, len(seconds)) for pair in found)
+        codes[is_whole], present = pd.factorize(pairs[is_whole], sort=True)
+        places = (divmod(pair, len(seconds)) for pair in present)
         names = [f"{firsts[a]}{GROUP_SEPARATOR}{seconds[b]}" for a, b in places]
         if len(set(names)) < len(names):
             raise InputError(

@@ -64,7 +64,7 @@ class Audit:
         resamples = doubts.checked_resamples(tasks, resamples)
         test_sets = [list(same) for _, same in groupby(tasks, lambda task: task.predictions)]
         for same in test_sets:
-            where = "{target} on {test_set}. ".format_map(same[0].key) * (len(test_sets) > 1)
+            where = "{target} on {test_set}. ".format_map(same[0].key) if len(test_sets) > 1 else ""
             doubts.note_decisions(same[0], where)
             for task in same:
                 doubts.note_groups(task, where)

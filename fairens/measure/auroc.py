@@ -67,11 +67,10 @@ def versions(sample: Bootstrap, groups: np.ndarray, c: int) -> np.ndarray:
         known = truth[rows], task.weights[rows]
         for run, side in np.ndindex(n_runs, 2):
             models = scores[side][run, :, :, c]
-            shares[run, side, rows] = sum(placements(m.take(rows), *known) for m in models) / len(
-                models
-            )
+            total = sum(placements(model.take(rows), *known) for model in models)
+            shares[run, side, rows] = total / len(models)
     means = sample.means(shares, 2 * groups + truth, 2 * n_groups)
     negatives, positives = means[..., 0::2], means[..., 1::2]
     negatives[n_runs:] -= negatives[:n_runs].mean(axis=0)
-    negatives[:n_runs] *= 0
+    negatives[:n_runs] *= 0  # which leaves an undefined one NaN
     return positives + negatives

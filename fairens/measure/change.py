@@ -31,8 +31,8 @@ def summary_table(samples: Sequence[Bootstrap]) -> pd.DataFrame:
                 performance[task.decisions] = _performance(sample)
             rows.append(task.key | performance[task.decisions])
         for metric, contrast in task.contrasts.items():
-            found = gap_change(sample, metric, contrast)
-            rows.append(task.key | {"metric": metric} | task.named(contrast) | found)
+            estimates = gap_change(sample, metric, contrast)
+            rows.append(task.key | {"metric": metric} | task.named(contrast) | estimates)
     table = pd.DataFrame(rows, columns=_SUMMARY)
     for name in ("advantaged", "other", "class"):  # as objects, so that group 1 is not 1.0
         table[name] = pd.Series([row.get(name) for row in rows], dtype=object)
@@ -42,9 +42,9 @@ def summary_table(samples: Sequence[Bootstrap]) -> pd.DataFrame:
 
 
 def gap_change(
-    sample: Bootstrap, metric: str, contrast: Contrast, found: Rates | None = None
+    sample: Bootstrap, metric: str, contrast: Contrast, other_rates: Rates | None = None
 ) -> dict[str, float]:
-    """Compare the two sides in one gap, by the sample's own rates unless others are ``found``."""
+    """Compare the two sides in one gap, by the sample's own rates or by ``other_rates``."""
     task, (a, b, c) = sample.task, contrast
     names = RATES_OF.get(metric, (metric,))
     rows = np.array([task.effective_rows[name][[a, b], c] for name in names])
@@ -58,17 +58,17 @@ def gap_change(
         versions, bias, run_spread = _aod(sample, contrast)
         row = columns(sample, versions, evidence._replace(run_spread=run_spread), (0, 1), bias)
     else:
-        row = columns(sample, gap(metric, found or sample.rates, contrast), evidence, (-1, 1))
+        row = columns(sample, gap(metric, other_rates or sample.rates, contrast), evidence, (-1, 1))
     return {name: float(value) for name, value in row.items()}
 
 
 def columns(sample: Bootstrap, versions: np.ndarray, *how: Any) -> dict[str, np.ndarray]:
     """The sample's two sides `compared`. A single model has no change to test."""
     task = sample.task
-    found = compared(versions, task.predictions.n_runs, *how)
+    estimates = compared(versions, task.predictions.n_runs, *how)
     if task.predictions.n_members == 1 and task.decisions.baseline is None:
-        found |= {name: found[name] * np.nan for name in ("low", "high", "p_value")}
-    return found
+        estimates |= {name: estimates[name] * np.nan for name in ("low", "high", "p_value")}
+    return estimates
 
 
 def rates_table(sample: Bootstrap) -> pd.DataFrame:
@@ -92,9 +92,13 @@ def by_group(
     """Tabulate a measure by (version, side, group, class), which rests on so many ``rows``."""
     people = np.minimum(rows, sample.people[:, None])
     evidence = Evidence(ratio(1, rows), people, max(1, int(np.count_nonzero(rows))))
-    found = {name: values.ravel() for name, values in columns(sample, versions, evidence).items()}
+    estimates = {
+        name: values.ravel() for name, values in columns(sample, versions, evidence).items()
+    }
     keys = list(product(sample.task.group_names, classes))
-    return pd.DataFrame(keys, columns=["group", "class"], dtype=object).assign(**labels, **found)
+    return pd.DataFrame(keys, columns=["group", "class"], dtype=object).assign(
+        **labels, **estimates
+    )
 
 
 def widest_table(sample: Bootstrap) -> pd.DataFrame:
@@ -112,14 +116,14 @@ def widest_table(sample: Bootstrap) -> pd.DataFrame:
 
 def _performance(sample: Bootstrap) -> dict[str, Any]:
     task = sample.task
-    everyone, rows = 0 * task.groups, task.effective_rows["pr"][:, 0].sum()
+    everyone, rows = np.zeros_like(task.groups), task.effective_rows["pr"][:, 0].sum()
     if task.predictions.performance == "auroc":
         versions = auroc.versions(sample, everyone, 1)
     else:
         versions = sample.means(task.decisions.correct, everyone, 1)
     evidence = Evidence(1 / rows, min(rows, sample.everyone))
-    found = columns(sample, versions[..., 0], evidence)
-    return {"metric": task.predictions.performance} | {k: float(v) for k, v in found.items()}
+    estimates = columns(sample, versions[..., 0], evidence)
+    return {"metric": task.predictions.performance} | {k: float(v) for k, v in estimates.items()}
 
 
 def _aod(sample: Bootstrap, contrast: Contrast) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -134,8 +138,8 @@ def _aod(sample: Bootstrap, contrast: Contrast) -> tuple[np.ndarray, np.ndarray,
     task, (a, b, c) = sample.task, contrast
     pair = np.select([task.groups == a, task.groups == b], [0, 2], 4)
     models = [model[:, c] for run in task.decisions.models() for model in run]
-    found = sample.means([models], pair + (task.predictions.labels == c), max(pair.max() + 2, 4))
-    differences = found[..., :2] - found[..., 2:4]  # by (1 + resample, run and model, rate)
+    means = sample.means([models], pair + (task.predictions.labels == c), max(pair.max() + 2, 4))
+    differences = means[..., :2] - means[..., 2:4]  # by (1 + resample, run and model, rate)
 
     def sides(terms: np.ndarray) -> np.ndarray:
         each = terms.mean(axis=-1).reshape(len(terms), task.predictions.n_runs, -1)

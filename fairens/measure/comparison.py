@@ -12,8 +12,7 @@ from fairens.measure import doubts
 from fairens.measure.audit import Audit, as_study
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.change import summary_table
-from fairens.measure.decisions import Decisions
-from fairens.measure.task import Task, tasks_of
+from fairens.measure.task import Decisions, Task, tasks_of
 
 
 def compare(
@@ -44,7 +43,8 @@ def compare(
         pair = shared.setdefault(one.decisions, _paired(one.predictions, other.predictions))
         tasks.append(task := Task(pair.predictions, one.attribute, pair))
         doubts.note_groups(task, "")
-        widest += [(np.nan, np.nan)] * task.predictions.has_labels
+        if task.predictions.has_labels:
+            widest.append((np.nan, np.nan))  # the row for performance
         widest += [gaps.mean(axis=0) for gaps in task.widest(task.confusions).values()]
     table = summary_table([Bootstrap(task, resamples, random_state) for task in tasks])
     table.columns = table.columns.str.replace("member", "first").str.replace("ensemble", "second")

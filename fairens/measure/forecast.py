@@ -34,7 +34,7 @@ def shared_part(rate: Any, disagreement: Any) -> np.ndarray:
     function. Members that never differ have ρ = 1, and independent ones have 0.
     """
     h = ndtri(rate)
-    rho = 0.5 + 0 * np.add(rate, disagreement)
+    rho = np.where(np.isnan(np.add(rate, disagreement)), np.nan, 0.5)
     for step in 0.5 ** np.arange(2, 42):  # bisection: the disagreement falls as ρ rises
         too_noisy = 4 * owens_t(h, np.sqrt((1 - rho) / (1 + rho))) >= disagreement
         rho = rho + np.where(too_noisy, step, -step)
@@ -54,8 +54,8 @@ def forecast_table(task: Task) -> pd.DataFrame:
     for size in (n * times for times in _GROWTH):
         movement = _modelled(task, *fitted, size) - _modelled(task, *fitted, n)
         forecast = _measures(task, given_class(np.maximum(now + movement, 0)))
-        found = {"ensemble": ensemble, "forecast": forecast, "change": forecast - ensemble}
-        tables.append(_keys(task).assign(size=size, **found, basis="model"))
+        columns = {"ensemble": ensemble, "forecast": forecast, "change": forecast - ensemble}
+        tables.append(_keys(task).assign(size=size, **columns, basis="model"))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -102,8 +102,8 @@ def _means(task: Task, values: Iterable[np.ndarray]) -> np.ndarray:
 def _measures(task: Task, shares: np.ndarray) -> np.ndarray:
     """From each decision's rate, the mean over runs of the rates and gaps that `_keys` names."""
     confusion = np.nan_to_num(shares) * task.totals[..., None]
-    found = rates(confusion)._asdict()
-    each = [found[name].mean(axis=0)[:, task.judged_classes] for name in task.rate_names]
+    by_name = rates(confusion)._asdict()
+    each = [by_name[name].mean(axis=0)[:, task.judged_classes] for name in task.rate_names]
     return np.append(each, [runs.mean() for runs in task.gaps(confusion).values()])
 
 

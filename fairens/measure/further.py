@@ -28,10 +28,10 @@ def ratios_table(sample: Bootstrap) -> pd.DataFrame:
         grain = ratio(np.hypot(ratio(1, rows), 1 / rows[top]), level[top])
         people = np.minimum(rows, sample.people)
         evidence = Evidence(grain, np.minimum(people, people[top]), contrasts)
-        found = columns(sample, ratio(rate, rate[..., [top]]), evidence, (0, np.inf))
+        estimates = columns(sample, ratio(rate, rate[..., [top]]), evidence, (0, np.inf))
         about = {"group": names, "class": name, "reference": names[top]}
         small = np.minimum(rows, rows[top]) < FEW_ROWS
-        tables.append(pd.DataFrame({**about, "too_small": small, **found}).drop(index=top))
+        tables.append(pd.DataFrame({**about, "too_small": small, **estimates}).drop(index=top))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -100,9 +100,10 @@ def members_table(task: Task) -> pd.DataFrame:
         for *models, ensemble in task.decisions.models()
         for model in models
     ]
+    undefined = np.full(selected.shape, np.nan)
     measures = {
-        "accuracy": accuracy(confusions) if predictions.has_labels else np.nan * selected,
-        "selected": selected if len(predictions.classes) == 2 else np.nan * selected,
+        "accuracy": accuracy(confusions) if predictions.has_labels else undefined,
+        "selected": selected if len(predictions.classes) == 2 else undefined,
         "disagreement": (1 - np.array(alike)).round(12),
         **task.gaps(confusions),
     }

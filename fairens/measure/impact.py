@@ -21,15 +21,15 @@ def references(given: Any, tasks: Sequence[Task]) -> dict[Hashable, Hashable]:
     if not isinstance(given, Mapping):
         raise InputError(f"{option('reference')} maps an attribute to a group, not {given!r}.")
     attributes = list(dict.fromkeys(task.attribute for task in tasks))
-    found: dict[Hashable, Hashable] = {}
+    groups: dict[Hashable, Hashable] = {}
     for attribute, group in zip(matched(given, attributes), given.values(), strict=True):
         if attribute not in attributes:
             raise unknown(f"attribute (for {option('reference')})", attribute, attributes)
         for task in (task for task in tasks if task.attribute == attribute):
-            [found[attribute]] = matched([group], task.group_names)
-            if found[attribute] not in task.group_names:
+            [groups[attribute]] = matched([group], task.group_names)
+            if groups[attribute] not in task.group_names:
                 raise unknown(f"reference group of {attribute!r} called", group, task.group_names)
-    return found
+    return groups
 
 
 def impact_table(sample: Bootstrap, reference: Mapping | None, least: float) -> pd.DataFrame:
@@ -41,16 +41,16 @@ def impact_table(sample: Bootstrap, reference: Mapping | None, least: float) -> 
     rate = versions[: whole.n_runs].mean(axis=0)
     top = int(np.where(task.judged("pr").any(axis=1), rate, -1).argmax())
     top = names.index((reference or {}).get(task.attribute, names[top]))
-    found, low, high = ratio_interval(sample, versions, rows, np.arange(len(names)), [top])
-    low[top] = high[top] = found[top]
+    ratios, low, high = ratio_interval(sample, versions, rows, np.arange(len(names)), [top])
+    low[top] = high[top] = ratios[top]
     selected = pd.Series(np.bincount(task.groups, chosen.mean(axis=0)))
     return pd.DataFrame({"group": names, "people": task.sizes.sum(axis=1)}).assign(
         selected=selected if (selected % 1).any() else selected.astype(int),
         rate=rate,
-        ratio=found,
+        ratio=ratios,
         low=low,
         high=high,
-        below_ratio=found.round(12) < least,
+        below_ratio=ratios.round(12) < least,
         reference=names[top],
         too_small=np.minimum(rows, rows[top]) < FEW_ROWS,
     )
@@ -66,7 +66,7 @@ def ratio_interval(
     """
     runs, people = sample.task.predictions.n_runs, np.minimum(rows, sample.people)
     level, logs = rates[:runs].mean(axis=0), np.log((rates * rows + 0.5) / (rows + 0.5))
-    found, grain = ratio(level[of], level[to]), 1 / (level * rows + 1)
+    ratios, grain = ratio(level[of], level[to]), 1 / (level * rows + 1)
     evidence = Evidence(np.hypot(grain[of], grain[to]), np.fmin(people[of], people[to]), contrasts)
     low, high, _ = interval(logs[:, of] - logs[:, to], runs, evidence)
-    return found, np.minimum(np.exp(low), found), np.maximum(np.exp(high), found)
+    return ratios, np.minimum(np.exp(low), ratios), np.maximum(np.exp(high), ratios)

@@ -28,7 +28,7 @@ def size_curves(task: Task, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     sizes = np.arange(1, predictions.n_members + 1)
     if len(sizes) > _MOST_SIZES:
         sizes = np.unique(np.geomspace(1, len(sizes), _MOST_SIZES).round().astype(int))
-    metrics = [predictions.performance] * predictions.has_labels + list(task.metrics)
+    metrics = [predictions.performance, *task.metrics] if predictions.has_labels else task.metrics
     measures = np.empty((predictions.n_runs, len(sizes), len(metrics)))
     by_group = np.empty((predictions.n_runs, len(sizes), 3, *task.sizes.shape))
     for run, members in enumerate(predictions.probabilities):
@@ -37,9 +37,9 @@ def size_curves(task: Task, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         areas = _areas(task, run, orders, sizes) if "auroc" in metrics else {}
         for i, size in enumerate(sizes.tolist()):
             subsets = np.array(confusions.pop(size))
-            found = task.gaps(subsets) | {"accuracy": accuracy(subsets)}
-            found["auroc"] = np.array(areas.get(size))
-            measures[run, i] = [np.mean(found[metric]) for metric in metrics]
+            by_metric = task.gaps(subsets) | {"accuracy": accuracy(subsets)}
+            by_metric["auroc"] = np.array(areas.get(size))
+            measures[run, i] = [np.mean(by_metric[metric]) for metric in metrics]
             by_group[run, i] = rates(subsets.sum(axis=0))
     classes = [predictions.classes[c] for c in task.judged_classes]
     by_group = by_group[:, :, : len(task.rate_names), :, task.judged_classes]
@@ -89,7 +89,7 @@ def _confusions(
 ) -> dict[int, list[np.ndarray]]:
     """Each subset's confusion array, by size."""
     predictions, (*members, ensemble) = task.predictions, task.confusions[run]
-    found = defaultdict(list, {predictions.n_members: [ensemble], 1: members})
+    by_size = defaultdict(list, {predictions.n_members: [ensemble], 1: members})
     # Every subset agrees with members who all agree, so only the other rows need counting anew.
     # Those are put in order of group and class, so that a count is a sum over a stretch of rows.
     disputed = task.decisions.sides[:, run, 0].max(axis=0) < 1
@@ -118,8 +118,8 @@ def _confusions(
         else:
             shares = shared_votes(total) if votes else one_hot(total.argmax(-1), total.shape[1])
             counts = counted(shares.T)
-        found[size].append(agreed + counts)
-    return found
+        by_size[size].append(agreed + counts)
+    return by_size
 
 
 def _areas(
@@ -129,10 +129,10 @@ def _areas(
     members, ensemble = (side[run] for side in task.decisions.scores())
     addends, _ = _addends(task.predictions, members)
     ends = [*((1, member[:, 1]) for member in members), (len(members), ensemble[0, :, 1])]
-    found = defaultdict(list)
+    by_size = defaultdict(list)
     for size, scores in chain(ends, _sums(addends, orders, sizes)):
-        found[size].append(auroc(scores, task.predictions.labels == 1, task.weights))
-    return found
+        by_size[size].append(auroc(scores, task.predictions.labels == 1, task.weights))
+    return by_size
 
 
 def _over_runs(values: np.ndarray, keys: dict, order: list[str]) -> pd.DataFrame:

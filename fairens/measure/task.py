@@ -1,4 +1,4 @@
-"""A task: one target, on one test set, judged by one protected attribute."""
+"""A task: the decisions about one target, on one test set, judged by one protected attribute."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +11,68 @@ import pandas as pd
 
 from fairens.core.counts import Rates, count, rates, ratio
 from fairens.core.predictions import Predictions
-from fairens.measure.decisions import Decisions
 from fairens.measure.gaps import GAPS, judged_classes
 
 KEYS = ["test_set", "target", "attribute"]
 FEW_ROWS = 30  # a rate on 30 rows is uncertain by up to ±0.18
 RATES_OF = {"spd": ("pr",), "eod": ("tpr",), "aod": ("tpr", "fpr")}
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """The members' decisions and then their ensemble's, or a ``baseline`` ensemble's and then its.
+
+    A decision is the row's share in each class. It is a fraction where votes tie, or where a rule
+    decides by chance, so those cases need no code of their own in any measure.
+    """
+
+    predictions: Predictions
+    baseline: Predictions | None = None
+
+    @cached_property
+    def before(self) -> np.ndarray:
+        """Shape (run, model, row, class)."""
+        if self.baseline is None:
+            return self.predictions.member_decisions()
+        return self.baseline.ensemble_decisions()[:, None]
+
+    @cached_property
+    def after(self) -> np.ndarray:
+        """Shape (run, row, class)."""
+        return self.predictions.ensemble_decisions()
+
+    @cached_property
+    def sides(self) -> np.ndarray:
+        """The average model before, and the one after: shape (class, run, side, row)."""
+        classes = range(self.after.shape[-1])
+        sides = [[self.before[..., c].mean(1, dtype=float), self.after[..., c]] for c in classes]
+        return np.array(sides).swapaxes(1, 2)
+
+    @property
+    def correct(self) -> np.ndarray:
+        """The share of each decision that is right, by (run, side, row)."""
+        return np.take_along_axis(self.sides, self.predictions.labels[None, None, None], 0)[0]
+
+    @cached_property
+    def fingerprints(self) -> np.ndarray:
+        """A number for each row, the same for rows that every model decides alike."""
+        rng, total = np.random.default_rng(0), np.zeros(len(self.predictions.labels))
+        for models in self.models():
+            for model in models:
+                for shares in model.T[1:]:
+                    total += rng.random() * shares
+        return total
+
+    def models(self) -> list[list[np.ndarray]]:
+        """Every model's decisions by run, those before and then the one after."""
+        return [[*before, after] for before, after in zip(self.before, self.after, strict=True)]
+
+    def scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scores behind each side's decisions, both by (run, model, row, class)."""
+        after = self.predictions.ensemble()[:, None]
+        if self.baseline is None:
+            return self.predictions.probabilities, after
+        return self.baseline.ensemble()[:, None], after
 
 
 class Contrast(NamedTuple):
@@ -193,15 +249,15 @@ class Task:
 
     def gaps(self, confusion: np.ndarray) -> dict[str, np.ndarray]:
         """SPD, EOD and AOD of any confusion array, advantaged group minus the other."""
-        found = rates(confusion)
-        return {name: gap(name, found, contrast) for name, contrast in self.contrasts.items()}
+        group_rates = rates(confusion)
+        return {name: gap(name, group_rates, contrast) for name, contrast in self.contrasts.items()}
 
     def widest(self, confusion: np.ndarray) -> dict[str, np.ndarray]:
         """The gaps of any confusion array, each between the judged groups furthest apart in it."""
-        found = rates(confusion)
+        group_rates = rates(confusion)
         widths = {metric: np.empty(confusion.shape[:-3]) for metric in self.metrics}
         for model in np.ndindex(confusion.shape[:-3]):
-            own = Rates(*(rate[model] for rate in found))
+            own = Rates(*(rate[model] for rate in group_rates))
             for metric in self.metrics:
                 widths[metric][model] = gap(metric, own, self.contrast(metric, own))
         return widths
@@ -235,15 +291,9 @@ def tasks_of(study: Sequence[Predictions]) -> Iterator[Task]:
                 yield from (Task(shared.predictions, name, shared) for name in target.attributes)
 
 
-def model_decisions(predictions: Predictions) -> np.ndarray:
-    """Classes by (run, model, row): each member's, then the ensemble's. Ties go to the first."""
-    decisions = Decisions(predictions)
-    return np.concatenate([decisions.before.argmax(-1), decisions.after[:, None].argmax(-1)], 1)
-
-
-def gap(metric: str, found: Rates, contrast: Contrast) -> Any:
+def gap(metric: str, group_rates: Rates, contrast: Contrast) -> Any:
     """Eqs. 5-7 for one pair of groups and one class. A rate's name gives that rate's difference."""
     a, b, c = contrast
-    terms = [getattr(found, name) for name in RATES_OF.get(metric, (metric,))]
+    terms = [getattr(group_rates, name) for name in RATES_OF.get(metric, (metric,))]
     differences = [rate[..., a, c] - rate[..., b, c] for rate in terms]
     return np.abs(differences).mean(axis=0) if metric == "aod" else differences[0]

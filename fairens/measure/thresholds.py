@@ -70,7 +70,7 @@ def threshold_curves(sample: Bootstrap) -> pd.DataFrame:
     counts = counts.reshape(*counts.shape[:2], *task.sizes.shape, -1)
     each_member, rows = _confusions(_counts(task, members, thresholds)), []
     for threshold, own, both in zip(thresholds, each_member, _confusions(counts), strict=True):
-        found, own_rates, after = rates(both), rates(own), both[: predictions.n_runs, 1]
+        resampled, own_rates, after = rates(both), rates(own), both[: predictions.n_runs, 1]
         about = {"threshold": threshold, "chosen": threshold == predictions.threshold}
         for metric in task.metrics:
             contrast = task.contrast(metric, own_rates)
@@ -83,7 +83,7 @@ def threshold_curves(sample: Bootstrap) -> pd.DataFrame:
                 columns = compared(versions, predictions.n_runs, Evidence(np.nan, np.nan))
                 row = {name: float(value) for name, value in columns.items()}
             else:
-                row = gap_change(sample, metric, contrast, found)
+                row = gap_change(sample, metric, contrast, resampled)
             selected = {"selected": after[..., 1].sum() / after.sum()}
             rows.append(about | {"metric": metric} | task.named(contrast) | selected | row)
     return pd.DataFrame(rows)

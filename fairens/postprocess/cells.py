@@ -95,10 +95,10 @@ class Ranges:
 
     def steps(self, chances: np.ndarray) -> tuple[Self, np.ndarray]:
         """The same rule, without the edges between ranges that it treats alike."""
-        kept = np.flatnonzero(
+        needed = np.flatnonzero(
             (np.abs(np.diff(chances[:, 1])) > 1e-9) | (self.edges == self.threshold)
         )
-        return replace(self, edges=self.edges[kept]), chances[[0, *kept + 1]]
+        return replace(self, edges=self.edges[needed]), chances[[0, *needed + 1]]
 
     @property
     def tops(self) -> np.ndarray:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fairens.core import counts as measure
-from fairens.errors import InputError
+from fairens.errors import InputError, unknown
 from fairens.measure.gaps import judged_classes
-from fairens.postprocess.goal import CRITERION, WISH, Goal
+from fairens.postprocess.goal import CRITERION, LOSSES, WISH, Goal
 
 
 class Terms(NamedTuple):
@@ -70,7 +70,8 @@ def gains(counts: np.ndarray, goal: Goal) -> np.ndarray:
 
 def objective(confusion: np.ndarray, loss: str) -> np.ndarray:
     """What a loss maximises: accuracy, the mean detection rate, or balanced accuracy."""
-    Goal(loss=loss)
+    if loss not in LOSSES:
+        raise unknown("loss", loss, LOSSES)
     return {
         "unweighted": measure.accuracy,
         "weighted": measure.mean_tdr,
@@ -83,7 +84,8 @@ def gap(confusion: np.ndarray, criterion: str) -> np.ndarray:
 
     It is NaN when a group has no rows for a rate that the criterion compares.
     """
-    Goal(criterion)
+    if criterion not in CRITERION:
+        raise unknown("criterion", criterion, CRITERION)
     compared = compared_rates(confusion, criterion) @ terms(criterion, confusion.shape[-1]).mix
     return np.ptp(compared, axis=-2).max(axis=-1)
 

@@ -49,16 +49,16 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
         surpluses = _surpluses(goal, limits, rates, margins_of(rule))
         return all(surplus.min() >= -SLACK for surplus in surpluses)
 
-    found = list(filter(holds, [np.eye(n_classes)[grid.unadjusted], *_constants(gain.shape)]))
+    candidates = list(filter(holds, [np.eye(n_classes)[grid.unadjusted], *_constants(gain.shape)]))
     margins = [0 * margin for margin in margins_of(np.zeros(gain.shape))]
     for _ in range(MOST_ROUNDS if goal.confidence else 1):
         if (rule := search(gain, tally.counts, goal, grid, limits, margins)) is None:
             break
         if holds(rule):
-            found.insert(0, rule)
+            candidates.insert(0, rule)
             break
         margins = list(map(np.maximum, margins, margins_of(rule)))
-    return max(found, key=lambda rule: (gain * rule).sum(), default=None)
+    return max(candidates, key=lambda rule: (gain * rule).sum(), default=None)
 
 
 def nearest_useful(rule: Rule, attempt: Callable[[Goal], Rule | None]) -> Rule | None:
@@ -90,13 +90,11 @@ def _constants(shape: tuple[int, ...]) -> list[np.ndarray]:
 
 def _surpluses(goal: Goal, limits: list[wishes.Floor], rates: list, margins: list) -> Iterator:
     """What each wish has to spare, for rates by (group, rate) that are numbers or unknowns."""
-    (ratio, tolerance), mix = (
-        goal.band,
-        criteria.terms(goal.criterion, limits[0].among.shape[1]).mix,
-    )
-    terms, reach = rates[0] @ mix, margins[0] @ abs(mix)
-    first, second = np.nonzero(1 - np.eye(len(reach)))
-    yield (terms - reach)[second] + tolerance - ratio * (terms + reach)[first]
+    ratio, tolerance = goal.band
+    mix = criteria.terms(goal.criterion, limits[0].among.shape[1]).mix
+    terms, term_margin = rates[0] @ mix, margins[0] @ abs(mix)
+    first, second = np.nonzero(1 - np.eye(len(term_margin)))
+    yield (terms - term_margin)[second] + tolerance - ratio * (terms + term_margin)[first]
     for floor, rate, margin in zip(limits[1:], rates[1:], margins[1:], strict=True):
         yield rate - margin - floor.level
 
@@ -111,8 +109,8 @@ def _in_whole_numbers(
     constraints += [surplus >= 0 for surplus in _surpluses(goal, limits, rates, margins)]
     options = dict(mip_max_nodes=MOST_NODES, mip_rel_gap=0, mip_feasibility_tolerance=1e-9)
     stated = program.maximise_gain(rule, constraints)
-    found = program.execute(stated, [], {"gain": 1e5 * gain}, solver=cp.HIGHS, **options)
-    return None if found is None else found.reshape(gain.shape).round() + 0.0
+    solution = program.execute(stated, [], {"gain": 1e5 * gain}, solver=cp.HIGHS, **options)
+    return None if solution is None else solution.reshape(gain.shape).round() + 0.0
 
 
 def _by_group(
@@ -120,9 +118,9 @@ def _by_group(
 ) -> np.ndarray | None:
     """Tabulate what each (group, cut) does, and search. Cut k refuses the lowest k cells."""
 
-    def by_cut(refused: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        switched = np.insert((refused - chosen).cumsum(axis=1), 0, 0, axis=1)
-        return chosen.sum(axis=1, keepdims=True) + switched
+    def by_cut(if_refused: np.ndarray, if_chosen: np.ndarray) -> np.ndarray:
+        switched = np.insert((if_refused - if_chosen).cumsum(axis=1), 0, 0, axis=1)
+        return if_chosen.sum(axis=1, keepdims=True) + switched
 
     def rates(limit: wishes.Floor) -> np.ndarray:
         rows = limit.rows(counts)
@@ -132,36 +130,37 @@ def _by_group(
             *(share * limit.values(r, grid.unadjusted).reshape(share.shape) for r in rules)
         )
 
-    worth = by_cut(gain[..., 0], gain[..., 1])
+    cut_gain = by_cut(gain[..., 0], gain[..., 1])
     allowed = grid.by_group([np.ones(length, bool) for length in grid.lengths])
     allowed = np.insert(allowed, 0, True, axis=1)
     is_own = np.arange(grid.width + 1) == (grid.unadjusted == 0).sum(axis=1, keepdims=True)
-    supply, demand = np.zeros(worth.shape), 0
+    refused, least_refused = np.zeros(cut_gain.shape), 0
     for floor, margin in zip(limits[1:], margins[1:], strict=True):
         if floor.pooled:
-            supply, demand = rates(floor)[..., 0], floor.level + margin.item() - SLACK / 2
+            refused, least_refused = rates(floor)[..., 0], floor.level + margin.item() - SLACK / 2
         else:
             is_above = (rates(floor) - margin[:, None] >= floor.level - SLACK / 2).all(axis=2)
             allowed &= is_above | (is_own & floor.relative)  # no change needs no margin
     (ratio, tolerance), mix = goal.band, criteria.terms(goal.criterion, 2).mix
-    terms, reach = rates(limits[0]) @ mix, (margins[0] @ abs(mix))[:, None]
-    offers, asks = terms - reach, ratio * (terms + reach) - tolerance - SLACK / 2
+    terms, term_margin = rates(limits[0]) @ mix, (margins[0] @ abs(mix))[:, None]
+    lower_bound = terms - term_margin
+    required = ratio * (terms + term_margin) - tolerance - SLACK / 2  # of every other group
     if grid.blind:  # there is one cut for everybody, so try them all
-        allowed = allowed.all(axis=0) & (supply.sum(axis=0) >= demand)
-        for group, asked in enumerate(asks):
-            allowed &= (asked <= np.delete(offers, group, axis=0)).all(axis=(0, 2))
-        best = np.where(allowed, worth.sum(axis=0), -np.inf).argmax()
+        allowed = allowed.all(axis=0) & (refused.sum(axis=0) >= least_refused)
+        for group, least in enumerate(required):
+            allowed &= (least <= np.delete(lower_bound, group, axis=0)).all(axis=(0, 2))
+        best = np.where(allowed, cut_gain.sum(axis=0), -np.inf).argmax()
         cuts = best.repeat(len(counts)) if allowed.any() else None
     else:
         group, cut = np.nonzero(allowed)
-        columns = (table[allowed] for table in (worth, supply, offers, asks))
-        picks = _Cuts(len(counts), demand, group, *columns).search()
+        columns = (table[allowed] for table in (cut_gain, refused, lower_bound, required))
+        picks = _Cuts(len(counts), least_refused, group, *columns).search()
         cuts = None if picks is None else cut[picks]
     return None if cuts is None else np.eye(2)[(np.arange(grid.width) >= cuts[:, None]) * 1]
 
 
 class _Branch(NamedTuple):
-    """Some cuts, the most that they can be worth, and the picks on either side of the demand."""
+    """Some cuts, the most that they can gain, and picks that refuse enough rows and too few."""
 
     bound: float
     cuts: np.ndarray
@@ -172,23 +171,28 @@ class _Branch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Cuts:
-    """Pick a cut for each group, to be worth the most. The arrays have a row for each cut.
+    """Pick a cut for each group, to gain the most. The arrays have a row for each cut.
 
-    In each term, what one group offers must be at least what any other asks. And the groups'
-    supplies must add up to the demand: a budget is a demand for refusals.
+    Attributes:
+        gain: What the cut adds to the objective.
+        refused: The share of all rows that it refuses. To meet a budget, the picks' shares must
+            add up to ``least_refused``.
+        lower_bound: Each compared term under the cut, less its margin.
+        required: What each term's lower bound must reach in every other group, if this cut is
+            picked. That is the term's upper bound less the tolerance, or times the ratio.
     """
 
     n_groups: int
-    demand: float
+    least_refused: float
     group: np.ndarray
-    worth: np.ndarray
-    supply: np.ndarray
-    offers: np.ndarray
-    asks: np.ndarray
+    gain: np.ndarray
+    refused: np.ndarray
+    lower_bound: np.ndarray
+    required: np.ndarray
 
     def search(self) -> np.ndarray | None:
         """Go depth first, and drop whatever cannot beat the best picks so far."""
-        found, most, stack = None, -np.inf, self._branches([np.arange(len(self.group))])
+        picks, most, stack = None, -np.inf, self._branches([np.arange(len(self.group))])
         others = 1 - np.eye(self.n_groups)[..., None]
         for _ in range(MOST_BRANCHES):
             if not stack:
@@ -196,27 +200,27 @@ class _Cuts:
             bound, cuts, regret, enough, short = stack.pop()
             if bound <= most:
                 continue
-            clash = (self.asks[enough, None] - self.offers[enough]) * others
-            if clash.max() <= 0 and self.worth[enough].sum() > most:
-                found, most = enough, self.worth[enough].sum() + 1e-15
+            clash = (self.required[enough, None] - self.lower_bound[enough]) * others
+            if clash.max() <= 0 and self.gain[enough].sum() > most:
+                picks, most = enough, self.gain[enough].sum() + 1e-15
             cuts = cuts[bound - regret > most]
             if clash.max() > 0:
                 group, other, term = np.unravel_index(clash.argmax(), clash.shape)
                 stack += self._branches(self._apart(cuts, enough[group], enough[other], term))
-            elif (extra := self.supply[enough] - self.supply[short]).any():
+            elif (extra := self.refused[enough] - self.refused[short]).any():
                 rest = self.group[cuts] != extra.argmax()
-                less = self.supply[cuts] <= self.supply[short[extra.argmax()]]
+                less = self.refused[cuts] <= self.refused[short[extra.argmax()]]
                 stack += self._branches([cuts[rest | less], cuts[rest | ~less]])
-        return found
+        return picks
 
     def _apart(self, cuts: np.ndarray, one: Any, other: Any, term: np.intp) -> list[np.ndarray]:
         """Two sets that hold every rule between them, but never both of two cuts that clash."""
-        asked, offered = self.asks[one, term], self.offers[other, term]
-        middle = min((asked + offered) / 2, np.nextafter(asked, -np.inf))
-        modest = self.asks[cuts, term] <= middle
-        if self.asks[other, term] <= middle:  # either no group asks for more, or all offer more
-            return [cuts[modest], cuts[~modest | (self.offers[cuts, term] > middle)]]
-        rest = self.group[cuts] != self.group[one]  # a wide margin may ask more than it offers
+        needed, reached = self.required[one, term], self.lower_bound[other, term]
+        middle = min((needed + reached) / 2, np.nextafter(needed, -np.inf))
+        modest = self.required[cuts, term] <= middle
+        if self.required[other, term] <= middle:  # no group requires more, or all reach more
+            return [cuts[modest], cuts[~modest | (self.lower_bound[cuts, term] > middle)]]
+        rest = self.group[cuts] != self.group[one]  # with a wide margin, a cut misses its own
         return [cuts[rest | modest], cuts[rest | ~modest]]
 
     def _branches(self, sets: list[np.ndarray]) -> list[_Branch]:
@@ -228,39 +232,44 @@ class _Cuts:
         """Drop the cuts that no cut of some other group can go with, until few more go."""
         itself, before = np.eye(self.n_groups, dtype=bool)[..., None], np.inf
         while True:
-            group, offers, asks = self.group[cuts], self.offers[cuts], self.asks[cuts]
+            group, lower_bound, required = (
+                self.group[cuts],
+                self.lower_bound[cuts],
+                self.required[cuts],
+            )
             starts = group.searchsorted(np.arange(self.n_groups + 1))
             if not np.diff(starts).all():
                 return None
             if len(cuts) > 0.98 * before:
                 return cuts
-            offered = np.where(itself, np.inf, np.maximum.reduceat(offers, starts[:-1])).min(axis=1)
-            asked = np.where(itself, -np.inf, np.minimum.reduceat(asks, starts[:-1])).max(axis=1)
-            fits = (asks <= offered[group]) & (offers >= asked[group])
+            highest = np.maximum.reduceat(lower_bound, starts[:-1])
+            mildest = np.minimum.reduceat(required, starts[:-1])
+            others_reach = np.where(itself, np.inf, highest).min(axis=1)
+            others_require = np.where(itself, -np.inf, mildest).max(axis=1)
+            fits = (required <= others_reach[group]) & (lower_bound >= others_require[group])
             cuts, before = cuts[fits.all(axis=1)], len(cuts)
 
     def _priced(self, cuts: np.ndarray) -> _Branch | None:
-        """Bound their worth by putting a price on supply, at which the demand is just met."""
-        group, worth, supply = self.group[cuts], self.worth[cuts], self.supply[cuts]
+        """Bound their gain by the price (a Lagrange multiplier) that just meets the budget."""
+        group, gain, refused = self.group[cuts], self.gain[cuts], self.refused[cuts]
         starts = group.searchsorted(np.arange(self.n_groups))
 
         def pick(value: np.ndarray) -> np.ndarray:
             tops = np.flatnonzero(value == np.maximum.reduceat(value, starts)[group])
             return tops[tops.searchsorted(starts)]
 
-        value, price = worth, 0.0
+        value, price = gain, 0.0
         picks = enough = short = pick(value)
-        if supply[short].sum() < self.demand:
-            if supply[enough := pick(supply)].sum() < self.demand:
+        if refused[short].sum() < self.least_refused:
+            if refused[enough := pick(refused)].sum() < self.least_refused:
                 return None
-            while True:  # at the price where the two are worth the same, look for better picks
-                price = (worth[short] - worth[enough]).sum() / (
-                    supply[enough] - supply[short]
-                ).sum()
-                picks = pick(value := worth + price * supply)
+            while True:  # at the price where the two gain the same, look for better picks
+                lost = (gain[short] - gain[enough]).sum()
+                price = lost / (refused[enough] - refused[short]).sum()
+                picks = pick(value := gain + price * refused)
                 if value[picks].sum() <= value[enough].sum() + 1e-14 * (1 + abs(price)):
                     break
-                is_enough = supply[picks].sum() >= self.demand
+                is_enough = refused[picks].sum() >= self.least_refused
                 enough, short = (picks, short) if is_enough else (enough, picks)
-        bound, regret = value[picks].sum() - price * self.demand, value[picks][group] - value
+        bound, regret = value[picks].sum() - price * self.least_refused, value[picks][group] - value
         return _Branch(bound, cuts, regret, cuts[enough], cuts[short])

@@ -1,8 +1,10 @@
-"""Turning decision probabilities into decisions, by a random stream or by each person's key.
+"""Turning decision probabilities into decisions, by a random stream or by each person's key, and
+capping how many are positive.
 
 The number for a key is part of the rule format: changing it would change people's decisions.
 """
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairens.errors import InputError, rows
+from fairens import errors
+from fairens.errors import InputError, note, option
+from fairens.postprocess import wishes, words
+from fairens.postprocess.grid import Rows, positions
+from fairens.postprocess.rule import Rule
+
+_LEADS = {
+    True: "Still kept as well as before, but for rounding to whole places",
+    False: "No longer promised",
+}
 
 
 def sample(probabilities: np.ndarray, uniform: np.ndarray) -> np.ndarray:
@@ -38,6 +49,45 @@ def keyed_uniform(keys: Any, seed: int) -> np.ndarray:
     return (_splitmix(hashes ^ _splitmix(np.array([seed], np.uint64))) >> np.uint64(11)) / 2.0**53
 
 
+def cap(rule: Rule, rows: Rows, decided: np.ndarray, draws: np.ndarray, places: Any) -> np.ndarray:
+    """Withdraw positive decisions until they fit, and say which promises that leaves standing.
+
+    Each group or band keeps its share of them, by largest remainders. Among those whom the rule
+    chose there, the highest scores keep their places, and ``draws`` settle ties.
+    """
+    if isinstance(places, bool) or not isinstance(places, Integral) or int(places) < 0:
+        raise InputError(f"{option('places')} takes a whole number from 0 up, not {places!r}.")
+    if rule.n_classes > 2:
+        raise InputError(f"{option('places')} caps the positive decision, so it needs two classes.")
+    if (wanted := decided.sum()) <= places:
+        return decided
+    chosen = [at[decided[at] == 1] for at in positions(rows, rule.grid.blind, rule.grid.bands)]
+    quotas, remainders = np.divmod(np.array([len(at) * int(places) for at in chosen]), wanted)
+    quotas[np.argsort(-remainders, kind="stable")[: places - quotas.sum()]] += 1
+    capped = np.zeros_like(decided)
+    for at, quota in zip(chosen, quotas, strict=True):
+        capped[at[np.lexsort((draws[at], -rows.predictions[at]))[:quota]]] = 1
+    part = "band" if rule.grid.blind else "group"
+    note(
+        f"The rule chose {wanted:,} rows for {places:,} places. Each {part} keeps its share of "
+        f"them, and its highest scores get them. {_promises(rule)}"
+    )
+    return capped
+
+
+def _promises(rule: Rule) -> str:
+    """Refusals only grow, and every group's share of positive decisions shrinks in proportion."""
+    compared = wishes.compared(rule.goal, 2)
+    stands = {compared.wish: compared.among.all() and not rule.grid.blind}
+    stands |= {floor.wish: not floor.decision.any() for floor in wishes.floors(rule.goal, 2)}
+    sentences = []
+    for verdict, lead in _LEADS.items():
+        if names := [name for name in stands if stands[name] == verdict]:
+            clauses = "; ".join(f"“{words.wish(rule, name)}”" for name in names)
+            sentences.append(f"{lead}: {clauses}.")
+    return " ".join(sentences)
+
+
 def _as_text(keys: Any) -> pa.LargeStringArray:
     """Spell keys alike however a file was read: 7, 7.0, "7", "007" and " 7" are all "7"."""
     array = np.array(keys, dtype=object) if isinstance(keys, list | tuple) else keys
@@ -52,8 +102,8 @@ def _as_text(keys: Any) -> pa.LargeStringArray:
         rounded = (column.abs() >= 2 ** (np.finfo(column.to_numpy().dtype).nmant + 1)).to_numpy()
         if rounded.any():
             raise InputError(
-                f"The key in {rows(column.index, rounded)} is too long for a float, which has "
-                f"lost its last digits. Read the ids as text or as integers."
+                f"The key in {errors.rows(column.index, rounded)} is too long for a float, which "
+                f"has lost its last digits. Read the ids as text or as integers."
             )
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
         return pa.array(column.to_numpy()).cast(pa.large_string())
@@ -61,7 +111,7 @@ def _as_text(keys: Any) -> pa.LargeStringArray:
     text = pc.replace_substring_regex(text, r"^(?:\+|(-))?0*(\d+)(?:\.0*)?$", r"\1\2")
     missing = np.asarray(pc.fill_null(pc.equal(text, ""), True))
     if missing.any():
-        raise InputError(f"keys is missing in {rows(column.index, missing)}.")
+        raise InputError(f"keys is missing in {errors.rows(column.index, missing)}.")
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
 

@@ -38,7 +38,8 @@ def of_rows(rule: Rule, rows: Rows, risk: float) -> Iterator[Record]:
         both = Tally(*(table.sum(axis=1, keepdims=True) for table in both))
         rule = replace(rule, groups=["everybody"], grid=replace(rule.grid, n_groups=1))
     yield from _scores(rule, both, risk)
-    yield from _shares(rule, both, risk / 2) if has_groups else ()
+    if has_groups:
+        yield from _shares(rule, both, risk / 2)
 
 
 def _means(values: np.ndarray, rows: np.ndarray, squares: np.ndarray, z: float) -> Means:
@@ -66,7 +67,8 @@ def _scores(rule: Rule, both: Tally, risk: float) -> Iterator[Record]:
         if rows[1].any():
             features = _features(rule, group, rows[0].ravel())
             z = -ndtri(risk / len(rule.groups) / len(features) / 2)
-            means = _means(np.column_stack([*features.values()])[None] * 1.0, rows, squares, z)
+            values = np.column_stack([*features.values()]).astype(float)
+            means = _means(values[None], rows, squares, z)
             moved = np.abs(_has_risen(means, z))[0]
             about, shown = [*features][moved.argmax()], means.value[:, 0, moved.argmax()]
             yield _record("scores", name, about, shown, moved.max())
@@ -74,18 +76,20 @@ def _scores(rule: Rule, both: Tally, risk: float) -> Iterator[Record]:
 
 def _features(rule: Rule, group: int, fitted: np.ndarray) -> dict[str, np.ndarray]:
     """Values of a group's cells whose means would show drift, by what each mean is."""
-    grid, found = rule.grid, {}
+    grid, features = rule.grid, {}
     for c in judged_classes(rule.n_classes):
-        found[f"the share that the model calls {rule.classes[c]!r}"] = grid.unadjusted[group] == c
-        found[f"the share that the rule gives {rule.classes[c]!r}"] = rule.table[group, :, c]
+        features[f"the share that the model calls {rule.classes[c]!r}"] = (
+            grid.unadjusted[group] == c
+        )
+        features[f"the share that the rule gives {rule.classes[c]!r}"] = rule.table[group, :, c]
     part, cell = np.divmod(np.arange(len(fitted)), grid.width)
     if isinstance(cells := grid.cells[0 if grid.blind else group], Ranges):
         below = np.bincount(cell, fitted).cumsum() / fitted.sum()
         for edge in below.searchsorted(np.arange(1, 10) / 10).clip(max=len(cells.edges) - 1):
-            found[f"the share of scores up to {cells.edges[edge]:.4g}"] = cell <= edge
+            features[f"the share of scores up to {cells.edges[edge]:.4g}"] = cell <= edge
     if grid.bands:
-        found |= {f"the share in {band}": part == i for i, band in enumerate(words.bands(rule))}
-    return found
+        features |= {f"the share in {band}": part == i for i, band in enumerate(words.bands(rule))}
+    return features
 
 
 def _shares(rule: Rule, both: Tally, risk: float) -> Iterator[Record]:

@@ -128,12 +128,11 @@ class Explanation:
             table = cuts.best(criteria.gains(rule.basis, goal), tally, goal, grid)
             return None if table is None else replace(rule, goal=goal, chances=grid.by_part(table))
 
-        refitted = attempt(replace(rule.goal, chance=False, confidence=None))
-        found = {
-            "refitted": refitted,
-            "loosened": refitted and cuts.nearest_useful(refitted, attempt),
-        }
-        return {name: other for name, other in found.items() if other}
+        if (refitted := attempt(replace(rule.goal, chance=False, confidence=None))) is None:
+            return {}
+        if loosened := cuts.nearest_useful(refitted, attempt):
+            return {"refitted": refitted, "loosened": loosened}
+        return {"refitted": refitted}
 
     @cached_property
     def words(self) -> list[str]:
@@ -148,11 +147,15 @@ class Explanation:
         return sentences
 
     def __repr__(self) -> str:
-        found = self.summary
-        names = [name for name in ("gap", "ratio", "accuracy", "cost") if f"{name}_after" in found]
-        lines = [f"  {n:9} {found[f'{n}_before']:.3f} → {found[f'{n}_after']:.3f}" for n in names]
+        summary = self.summary
+        names = [
+            name for name in ("gap", "ratio", "accuracy", "cost") if f"{name}_after" in summary
+        ]
+        lines = [
+            f"  {n:9} {summary[f'{n}_before']:.3f} → {summary[f'{n}_after']:.3f}" for n in names
+        ]
         lines.append(
-            f"  decisions {found.changed:.1%} changed, {found.randomised:.1%} left to chance"
+            f"  decisions {summary.changed:.1%} changed, {summary.randomised:.1%} left to chance"
         )
         sentences = "\n".join(
             fill(sentence, 100, subsequent_indent="  ") for sentence in self.words

@@ -93,13 +93,14 @@ def examine(rule: Rule, seen: Seen, batch: np.ndarray, names: Sequence[Hashable]
     """Test a rule on rows that came in batches. ``batch`` is each row's place among ``names``."""
     history: list[Record] = []
     for i, name in enumerate(names):
-        # Over i = 1, 2, ... these shares add up to 1, and half of that goes to the first year.
-        risk = (RISK - FIRST_RISK) * 12 / (i + 11) / (i + 12)
-        scopes = {"alone": (batch == i, risk * (1 - TOGETHER) if i else FIRST_RISK)}
-        scopes |= {"together": (batch <= i, risk * TOGETHER)} if i else {}
-        for scope, (chosen, share) in scopes.items():
-            found = _look(rule, seen.take(chosen), share, may_be_suspect=scope == "alone" and i > 0)
-            tests = [dict(name=name, scope=scope, rows=int(chosen.sum())) | test for test in found]
+        for scope, risk in _risks(i).items():
+            chosen = batch == i if scope == "alone" else batch <= i
+            results = _look(
+                rule, seen.take(chosen), risk, may_be_suspect=scope == "alone" and i > 0
+            )
+            tests = [
+                dict(name=name, scope=scope, rows=int(chosen.sum())) | test for test in results
+            ]
             history += tests
 
     unjudged = {str(test["test"]): str(test["unjudged"]) for test in tests if "unjudged" in test}
@@ -119,6 +120,15 @@ def examine(rule: Rule, seen: Seen, batch: np.ndarray, names: Sequence[Hashable]
     return Check(not table["alarm"].any(), last, sentences, list(unjudged), differing, table)
 
 
+def _risks(i: int) -> dict[str, float]:
+    """The risk of a false alarm that batch ``i`` may spend, alone and with those before it."""
+    if i == 0:
+        return {"alone": FIRST_RISK}
+    # Over i = 1, 2, ... these shares add up to 1, and half of that goes to the first year.
+    risk = (RISK - FIRST_RISK) * 12 / (i + 11) / (i + 12)
+    return {"alone": risk * (1 - TOGETHER), "together": risk * TOGETHER}
+
+
 def _having(tests: list[Record], **values: Any) -> list[Record]:
     return [test for test in tests if values.items() <= test.items()]
 
@@ -128,19 +138,22 @@ def _look(rule: Rule, seen: Seen, risk: float, *, may_be_suspect: bool) -> list[
     cases = seen.cases()
     untested = promises.obstacles(rule, cases)
     tested = 1 - len(untested) / len(rule.goal.wishes)
-    found = list(promises.judge(rule, cases, risk * tested, untested))
-    if may_be_suspect and _having(found, verdict="within noise"):
+    tests = list(promises.judge(rule, cases, risk * tested, untested))
+    if may_be_suspect and _having(tests, verdict="within noise"):
         lone = promises.judge(rule, cases, FIRST_RISK * tested, untested)
-        for test, alone in zip(found, lone, strict=True):
-            if test["verdict"] != "broken" == alone["verdict"]:
+        for test, alone in zip(tests, lone, strict=True):
+            if alone["verdict"] == "broken" and test["verdict"] != "broken":
                 test.update(alone, verdict="suspect")
-    rest = risk * (1 - tested or 0.5) / (1 if seen.made is None else 2)
-    found += drift.of_rows(rule, seen.rows, rest)
-    found += () if seen.made is None else drift.of_decisions(rule, cases, seen.chances, rest)
-    for test in found:
+    drift_risk = risk * (1 - tested if untested else 0.5)
+    if seen.made is None:
+        tests += drift.of_rows(rule, seen.rows, drift_risk)
+    else:
+        tests += drift.of_rows(rule, seen.rows, drift_risk / 2)
+        tests += drift.of_decisions(rule, cases, seen.chances, drift_risk / 2)
+    for test in tests:
         has_moved = test["verdict"] == "drifted" and test["test"] != "group share"
         test["alarm"] = test["verdict"] == "broken" or (has_moved and bool(untested))
-    return found
+    return tests
 
 
 def _headline(history: list[Record], tests: list[Record], unjudged: dict[str, str], n: int) -> str:
@@ -176,13 +189,11 @@ def _findings(rule: Rule, history: list[Record], tests: list[Record]) -> Iterato
         yield f"The first alarm is {scope.format(test['name'])}. {_finding(rule, test)}"
     if earlier:
         yield "What follows is of all the batches together."
-    for kind, found in groupby(tests, lambda test: test["test"]):
-        notable = [_finding(rule, test) for test in found if test["verdict"] != "steady"]
+    for kind, alike in groupby(tests, lambda test: test["test"]):
+        notable = [_finding(rule, test) for test in alike if test["verdict"] != "steady"]
         yield from notable or [f"{_DRIFTS[kind][0]} beyond noise."]
-    is_changed = _having(history, verdict="broken", changed=True) or _having(
-        history, verdict="drifted"
-    )
-    if _having(history, verdict="broken") and not is_changed:
+    broken = _having(history, verdict="broken")
+    if broken and not (_having(broken, changed=True) or _having(history, verdict="drifted")):
         yield (
             f"Nothing need have changed: the fitted rows were too few to tell this from their own "
             f"noise. Fit the rule on more rows, or with {option('confidence', 0.95)}."
@@ -190,15 +201,15 @@ def _findings(rule: Rule, history: list[Record], tests: list[Record]) -> Iterato
 
 
 def _finding(rule: Rule, test: Record) -> str:
-    kind, verdict, found = test["test"], test["verdict"], test["about"]
+    kind, verdict, about = test["test"], test["verdict"], test["about"]
     if verdict != "not judged":
         before = _DRIFTS.get(kind, _DRIFTS["scores"])[1].format(test["fitted"])
-        found += f" is {test['batch']:.3f}, and {before}"
+        about += f" is {test['batch']:.3f}, and {before}"
     if kind in _DRIFTS:
-        return f"Drift in {test['group']!r}: {found}."
+        return f"Drift in {test['group']!r}: {about}."
     holds = "holds as far as judged" if "unjudged" in test else "holds"
     state = {"within noise": "missed, but within noise", "holds": holds}.get(verdict, str(verdict))
-    return f"{state.capitalize()}: “{words.wish(rule, kind)}”. Here {found}."
+    return f"{state.capitalize()}: “{words.wish(rule, kind)}”. Here {about}."
 
 
 def _departures(seen: Seen) -> tuple[int | None, list[str]]:

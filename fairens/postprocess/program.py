@@ -111,42 +111,30 @@ def _band(rates: cp.Expression, shape: Shape, tolerance: Any) -> list[cp.Constra
     return [floor <= terms, shape.ratio * terms <= floor + tolerance]
 
 
-def solve(
-    counts: np.ndarray,
-    *,
-    unadjusted: np.ndarray | None = None,
-    ordered: bool = False,
-    **options: Any,
-) -> np.ndarray:
-    """Find the best ``rule[group, cell, decision]`` for ``counts[group, true class, cell]``.
+def solve(counts: np.ndarray, **options: Any) -> np.ndarray:
+    """Find the best ``rule[group, label, decision]`` for ``counts[group, true class, label]``.
 
     ``counts @ rule`` is then the expected confusion array. Of two classes, the second is the
     positive one. Among equally good rules, this is the one that changes the fewest predictions,
-    so a cell with no rows keeps its prediction.
+    so a label with no rows is left as it is.
 
-    Args:
-        unadjusted: The model's own decision in each (group, cell). By default the cells are the
-            predicted labels.
-        ordered: Whether the cells are ascending ranges of a binary score.
-        options: A post-processor's ``criterion``, ``tolerance``, ``loss``, ``budget``,
-            ``min_ratio``, ``min_recall``, ``no_harm`` and ``blind``; and ``costs``, as a matrix.
+    ``options`` are a post-processor's ``criterion``, ``tolerance``, ``loss``, ``budget``,
+    ``min_ratio``, ``min_recall``, ``no_harm`` and ``blind``; and ``costs``, as a matrix.
     """
     counts, goal = np.asarray(counts, dtype=float), Goal(**options)
-    if counts.ndim != 3 or not (np.isfinite(counts) & (counts >= 0)).all():
-        raise InputError("counts must be numbers from 0 up, by (group, true class, cell).")
-    n_groups, n_classes, n_cells = counts.shape
-    if unadjusted is None and n_cells != n_classes:
-        raise InputError("The cells are not the classes, so unadjusted= must name their decisions.")
+    is_square = counts.ndim == 3 and counts.shape[1] == counts.shape[2]
+    if not (is_square and np.isfinite(counts).all() and (counts >= 0).all()):
+        raise InputError("counts must be numbers from 0 up, by (group, true class, label).")
+    n_groups, n_classes, _ = counts.shape
     if np.shape(goal.costs) not in ((), (n_classes, n_classes)):
         raise InputError("solve takes costs as a square matrix.")
     if goal.confidence or goal.shrink or not goal.chance:
         raise InputError("confidence, shrink and chance=False need a post-processor, not solve.")
     criteria.check_defined(counts.sum(axis=2), goal, range(n_groups), range(n_classes))
-    own = np.arange(n_cells) if unadjusted is None else unadjusted
-    own, gain = np.broadcast_to(own, (n_groups, n_cells)), criteria.gains(counts, goal)
+    own, gain = np.tile(np.arange(n_classes), (n_groups, 1)), criteria.gains(counts, goal)
 
     def attempt(wished: Goal) -> np.ndarray | None:
-        return optimum(gain, counts, wished, own, run=n_cells * ordered)
+        return optimum(gain, counts, wished, own, run=0)
 
     if (rule := attempt(goal)) is None:
         raise wishes.conflict(goal, lambda wished: attempt(wished) is not None)

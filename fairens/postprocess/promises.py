@@ -57,7 +57,7 @@ class Rates(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, parts: np.ndarray, n_parts: int, cases: Cases) -> Self:
         """Average ``values[row, rate]`` within ``parts[row, rate]``, where those are not −1."""
-        found = []
+        by_rate = []
         for value, part in zip(values.T, parts.T + 1, strict=True):
             weights, squares = cases.weights, cases.squares
             terms = (weights, weights * value, squares, squares * value, squares * value**2)
@@ -66,8 +66,8 @@ class Rates(NamedTuple):
             )
             mean = ratio(mean, total)
             scatter = ratio(second - 2 * mean * first, square) + mean**2
-            found.append((mean, scatter.clip(0), np.nan_to_num(ratio(total**2, square))))
-        return cls(*np.transpose(found, (1, 2, 0)))
+            by_rate.append((mean, scatter.clip(0), np.nan_to_num(ratio(total**2, square))))
+        return cls(*np.transpose(by_rate, (1, 2, 0)))
 
     def margin(self, z: Any, end: Any) -> np.ndarray:
         """How far towards an ``end`` of the scale the true mean may lie.
@@ -85,17 +85,17 @@ class Rates(NamedTuple):
 
 def obstacles(rule: Rule, cases: Cases) -> dict[str, str]:
     """The wishes that cannot be tested at all, and why."""
-    found, without_labels = {}, _without_labels(rule, cases)
+    reasons, without_labels = {}, _without_labels(rule, cases)
     for floor in _floors(rule):
         if not floor.pooled and (cases.groups < 0).all():
-            found[floor.wish] = "the groups are not given"
+            reasons[floor.wish] = "the groups are not given"
         elif without_labels and not floor.among.all():
-            found[floor.wish] = without_labels
+            reasons[floor.wish] = without_labels
         else:
             present = (_rates(rule, floor, cases).size > 0).sum(axis=0).max()
             if present < (1 if WISH[floor.wish].limits else 2):
-                found[floor.wish] = "the rows lack a group, or a class in one"
-    return found
+                reasons[floor.wish] = "the rows lack a group, or a class in one"
+    return reasons
 
 
 def judge(rule: Rule, cases: Cases, risk: float, untested: dict[str, str]) -> Iterator[Record]:

@@ -10,6 +10,7 @@ import numpy as np
 from fairens.core.counts import accuracy, ratio
 from fairens.postprocess import criteria, wishes
 from fairens.postprocess.cells import Cells
+from fairens.postprocess.goal import Goal
 from fairens.postprocess.grid import Grid, Rows, Tally, positions
 
 VERSION = 3  # of the rule file
@@ -39,7 +40,7 @@ class Rule:
         shrunk: Under ``shrink``, the counts that the rule was fitted to.
     """
 
-    goal: criteria.Goal
+    goal: Goal
     classes: list[Hashable]
     groups: list[Hashable]
     grid: Grid
@@ -110,28 +111,31 @@ class Rule:
 
     def changed(self) -> dict[str, np.ndarray]:
         """By group, the rows that are expected to be changed, and those left to chance."""
-        rows, kept = self.tally.counts.sum(axis=1), (self.table * self.table_before).sum(axis=2)
+        rows, unchanged = (
+            self.tally.counts.sum(axis=1),
+            (self.table * self.table_before).sum(axis=2),
+        )
         return {
-            "changed": (rows * (1 - kept)).sum(axis=1),
+            "changed": (rows * (1 - unchanged)).sum(axis=1),
             "randomised": (rows * (self.table.max(axis=2) < 1)).sum(axis=1),
         }
 
     def measures(self, confusion: np.ndarray) -> dict[str, np.ndarray]:
         """The accuracy and gap of confusion arrays, and their ratio and cost if the goal asks."""
         goal = self.goal
-        found = {"accuracy": accuracy(confusion), "gap": criteria.gap(confusion, goal.criterion)}
+        by_name = {"accuracy": accuracy(confusion), "gap": criteria.gap(confusion, goal.criterion)}
         if goal.min_ratio is not None:
-            found["ratio"] = criteria.lowest_ratio(confusion, goal.criterion)
+            by_name["ratio"] = criteria.lowest_ratio(confusion, goal.criterion)
         if goal.costs is not None:
             pooled = confusion.sum(axis=-3)
-            found["cost"] = (pooled * goal.costs).sum(axis=(-2, -1)) / pooled.sum(axis=(-2, -1))
-        return found
+            by_name["cost"] = (pooled * goal.costs).sum(axis=(-2, -1)) / pooled.sum(axis=(-2, -1))
+        return by_name
 
     def summary(self) -> dict[str, float]:
         """The `measures` before and after, and the shares changed and left to chance."""
-        found, confusions = {}, np.array([self.confusion_before(), self.confusion()])
+        figures, confusions = {}, np.array([self.confusion_before(), self.confusion()])
         for name, both in self.measures(confusions).items():
-            found[f"{name}_before"], found[f"{name}_after"] = both.tolist()
+            figures[f"{name}_before"], figures[f"{name}_after"] = both.tolist()
         for name, rows in self.changed().items():
-            found[name] = float(ratio(rows.sum(), self.tally.counts.sum()))
-        return found
+            figures[name] = float(ratio(rows.sum(), self.tally.counts.sum()))
+        return figures

@@ -1,7 +1,7 @@
 """From checked rows to a rule: cut each part into cells, count, and solve."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,8 @@ class Sample:
 
     rows: Rows
     goal: Goal
+    _counted: dict[tuple[bool, bool], Counted] = field(default_factory=dict, init=False)
+    _recordings: dict[Grid, Counted] = field(default_factory=dict, init=False)
 
     def fit(self, **changes: Any) -> Rule:
         """Find the best rule that meets the goal, or explain why there is none."""
@@ -62,7 +64,7 @@ class Sample:
             return None
         chances = grid.by_part(solution)
         if grid.run and not (grid.bands or (goal.blind and goal.chance)):
-            grid, tally, chances = self._recorded(goal, grid.cells, chances)
+            grid, tally, chances = self._recorded(grid, chances, goal.chance)
         parts = (goal, rows.classes, rows.groups, grid, chances, tally)
         rule = Rule(*parts, self._any_scale, rows.columns, clustered=rows.clusters is not None)
         return rule if wishes.are_met(goal, tally.counts, rule.table, grid.unadjusted) else None
@@ -85,18 +87,19 @@ class Sample:
         return program.optimum(*problem)
 
     def _recorded(
-        self, goal: Goal, cells: Sequence[Any], chances: list[np.ndarray]
+        self, grid: Grid, chances: list[np.ndarray], is_random: bool
     ) -> tuple[Grid, Tally, list[np.ndarray]]:
         """The same rule on about a hundred ranges, which show drift and where a cut could go."""
-        if goal.chance:
-            grid, tally = self._recorded_quantiles if goal.confidence else self._recorded_hulls
-        else:
-            grid, tally = self._refined(
-                [a.steps(p)[0] for a, p in zip(cells, chances, strict=True)]
-            )
-        fine: Any = grid.cells
-        parts = zip(chances, cells, fine, strict=True)
-        return grid, tally, [p[a.locate(b.tops)] for p, a, b in parts]
+        parts: list[Any] = list(zip(grid.cells, chances, strict=True))
+        if is_random:
+            if grid not in self._recordings:
+                self._recordings[grid] = self._refined(grid.cells)
+            fine, tally = self._recordings[grid]
+        else:  # of the many candidate cuts, only those that the rule makes
+            fine, tally = self._refined([ranges.steps(table)[0] for ranges, table in parts])
+        tops = [ranges.tops for ranges in fine.cells if isinstance(ranges, Ranges)]
+        pairs = zip(parts, tops, strict=True)
+        return fine, tally, [table[ranges.locate(top)] for (ranges, table), top in pairs]
 
     def _likely_labels(self, goal: Goal, grid: Grid, tally: Tally) -> np.ndarray:
         if grid.run and (goal.confidence or (goal.blind and goal.chance)):
@@ -110,34 +113,40 @@ class Sample:
         return sample.attempt(**vars(goal)) is not None
 
     def _cut(self, goal: Goal) -> Counted:
-        n_classes, n_parts = len(self.rows.classes), len(self._parts)
-        if self.rows.predictions.dtype.kind == "i":
-            return self._labels
-        if self.rows.predictions.ndim == 1:
-            if not (goal.chance or self._bands):
-                return self._candidates
-            if goal.confidence:
-                return self._cautious
-            return self._shared_quantiles if goal.blind else self._hulls
-        # A margin will take up part of the tolerance. Under shrink, the stronger tilt does better.
-        halved = replace(goal, tolerance=goal.tolerance / 2)
-        if not goal.confidence:
-            return self._tilts(halved if goal.shrink else goal, FEWEST_ROWS)
-        if goal.bound == "normal":
-            return self._tilts(halved, FEWEST_ROWS_WITH_CONFIDENCE)
-        # The proof needs cells that are fixed in advance, so only the likeliest class counts.
-        return self._count([Tilts(1.0, np.eye(n_classes), pairs=np.empty((0, 2), int))] * n_parts)
+        if self.rows.predictions.ndim == 2:  # these cells depend on the whole goal
+            return self._count(self._tilts(goal))
+        kind = (goal.chance, bool(goal.confidence))
+        if kind not in self._counted:
+            self._counted[kind] = self._count(self._labels_or_ranges(goal))
+        return self._counted[kind]
 
-    def _tilts(self, goal: Goal, fewest_rows: int) -> Counted:
+    def _labels_or_ranges(self, goal: Goal) -> Sequence[Cells]:
+        if self.rows.predictions.dtype.kind == "i":
+            return [Labels(len(self.rows.classes))] * len(self._parts)
+        if not (goal.chance or self._bands):
+            return [_candidates(rows, goal.threshold) for rows in self._parts]
+        if goal.confidence:
+            return self._quantiles(CAUTIOUS_CUTS)
+        if goal.blind:
+            return self._quantiles(BLIND_CUTS)
+        return [_hull(rows, goal.threshold) for rows in self._parts]
+
+    def _tilts(self, goal: Goal) -> Sequence[Cells]:
+        if goal.confidence and goal.bound == "distribution_free":
+            # The proof needs cells that are fixed in advance, so only the likeliest class counts.
+            likeliest = Tilts(1.0, np.eye(len(self.rows.classes)), pairs=np.empty((0, 2), int))
+            return [likeliest] * len(self._parts)
+        # A margin will take up part of the tolerance. Under shrink, the stronger tilt does better.
+        if goal.confidence or goal.shrink:
+            goal = replace(goal, tolerance=goal.tolerance / 2)
+        fewest = FEWEST_ROWS_WITH_CONFIDENCE if goal.confidence else FEWEST_ROWS
         origins = self._origins
         if self._bands:
             by_band = smoothing.groups_by_band(origins.transpose(1, 2, 0), self._bands)
             origins = by_band.transpose(2, 0, 1)
         payoffs = tilt.payoffs(self._calibrations, origins, self._before, goal)
         parts = zip(self._parts, self._calibrations, payoffs, strict=True)
-        return self._count(
-            [Tilts.seen_in(r.predictions, fit.power, pay, fewest_rows) for r, fit, pay in parts]
-        )
+        return [Tilts.seen_in(r.predictions, fit.power, pay, fewest) for r, fit, pay in parts]
 
     @cached_property
     def _shrunk(self) -> "Sample":
@@ -182,43 +191,6 @@ class Sample:
         ends = (scores.min(), scores.max(), self.goal.threshold)
         return scores.dtype.kind == "f" and bool(min(ends) < 0 or max(ends) > 1)
 
-    @cached_property
-    def _labels(self) -> Counted:
-        return self._count([Labels(len(self.rows.classes))] * len(self._parts))
-
-    @cached_property
-    def _hulls(self) -> Counted:
-        own = self.goal.threshold
-        return self._count(
-            [Ranges.of_roc_hull(r.predictions, r.labels, r.weights, own) for r in self._parts]
-        )
-
-    @cached_property
-    def _shared_quantiles(self) -> Counted:
-        return self._count(self._quantiles(BLIND_CUTS))
-
-    @cached_property
-    def _cautious(self) -> Counted:
-        return self._count(self._quantiles(CAUTIOUS_CUTS))
-
-    @cached_property
-    def _candidates(self) -> Counted:
-        cells, own = [], self.goal.threshold
-        for rows in self._parts:
-            scores, cases = rows.predictions, np.flatnonzero(rows.labels)
-            hull = Ranges.of_roc_hull(scores, rows.labels, rows.weights, own)
-            below = Ranges.of_cases(scores, cases, CANDIDATE_CASES, own)
-            cells.append(hull.union(below, Ranges.of_quantiles(scores, CANDIDATE_CUTS, own)))
-        return self._count(cells)
-
-    @cached_property
-    def _recorded_hulls(self) -> Counted:
-        return self._refined(self._hulls[0].cells)
-
-    @cached_property
-    def _recorded_quantiles(self) -> Counted:
-        return self._refined(self._cautious[0].cells)
-
     def _refined(self, cells: Sequence[Any]) -> Counted:
         pairs = zip(cells, self._quantiles(RECORDED_CUTS), strict=True)
         return self._count([a.union(b) for a, b in pairs])
@@ -249,6 +221,18 @@ def hold_out(codes: np.ndarray, labels: np.ndarray, share: Any, seed: Any) -> np
     if not quota.any():
         raise InputError("There are too few rows to hold any out.")
     return (strata.rank(method="first") <= quota).to_numpy()
+
+
+def _hull(rows: Rows, threshold: float) -> Ranges:
+    return Ranges.of_roc_hull(rows.predictions, rows.labels, rows.weights, threshold)
+
+
+def _candidates(rows: Rows, threshold: float) -> Ranges:
+    """The cuts that a rule without chance picks among."""
+    scores, cases = rows.predictions, np.flatnonzero(rows.labels)
+    below_cases = Ranges.of_cases(scores, cases, CANDIDATE_CASES, threshold)
+    quantiles = Ranges.of_quantiles(scores, CANDIDATE_CUTS, threshold)
+    return _hull(rows, threshold).union(below_cases, quantiles)
 
 
 def _are_plain(rows: Rows) -> bool:

@@ -17,6 +17,7 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from fairens.postprocess import criteria
+from fairens.postprocess.goal import Goal
 from fairens.postprocess.grid import Rows
 
 SMOOTHING = 0.03  # the temperature of the softmax that stands in for the argmax, in rows
@@ -62,7 +63,7 @@ def calibrate(rows: Rows) -> Calibration:
 
 
 def payoffs(
-    calibrations: list[Calibration], origins: np.ndarray, before: np.ndarray, goal: criteria.Goal
+    calibrations: list[Calibration], origins: np.ndarray, before: np.ndarray, goal: Goal
 ) -> np.ndarray:
     """Minimise the smoothed dual over the prices, and return ``payoff[part, class, decision]``.
 

@@ -53,15 +53,15 @@ def compared(goal: Goal, n_classes: int) -> Floor:
 
 def floors(goal: Goal, n_classes: int) -> list[Floor]:
     """Spell out a goal's other wishes."""
-    found = []
+    limits = []
     for name in goal.wishes[1:]:
         wish = WISH[name]
         among, decision, _ = criteria.terms(wish.limits, n_classes)
         level = 0 if wish.relative else getattr(goal, name)
         if wish.at_most:  # a floor under the other decision
             decision, level = 1 - decision, 0 if wish.relative else 1 - level
-        found.append(Floor(name, among, decision, level, wish.pooled, wish.relative))
-    return found
+        limits.append(Floor(name, among, decision, level, wish.pooled, wish.relative))
+    return limits
 
 
 def reached(goal: Goal, before: np.ndarray, after: np.ndarray) -> dict[str, Reached]:
@@ -73,7 +73,7 @@ def reached(goal: Goal, before: np.ndarray, after: np.ndarray) -> dict[str, Reac
         level = float(criteria.lowest_ratio(after, goal.criterion))
         rates = criteria.compared_rates(after, goal.criterion)
         excess = (goal.min_ratio * rates.max(axis=0) - rates).max()
-    found = {goal.wishes[0]: Reached(level, bool(excess <= ROUNDING))}
+    levels = {goal.wishes[0]: Reached(level, bool(excess <= ROUNDING))}
     for name in goal.wishes[1:]:
         wish, both = WISH[name], np.array([before, after])
         both = both.sum(axis=1, keepdims=True) if wish.pooled else both
@@ -81,15 +81,15 @@ def reached(goal: Goal, before: np.ndarray, after: np.ndarray) -> dict[str, Reac
         rates, limit = (rates - own, 0) if wish.relative else (rates, getattr(goal, name))
         level = float(rates.max() if wish.at_most else rates.min())
         excess = level - limit if wish.at_most else limit - level
-        found[name] = Reached(level, bool(excess <= ROUNDING))
-    return found
+        levels[name] = Reached(level, bool(excess <= ROUNDING))
+    return levels
 
 
 def are_met(goal: Goal, counts: np.ndarray, rule: np.ndarray, unadjusted: np.ndarray) -> bool:
     """Whether ``rule[group, cell, decision]`` is a rule, and keeps every wish on these counts."""
     before = counts @ np.eye(counts.shape[1])[unadjusted]
     is_rule = (rule >= 0).all() and np.allclose(rule.sum(axis=-1), 1)
-    return bool(is_rule) and all(kept for _, kept in reached(goal, before, counts @ rule).values())
+    return bool(is_rule) and all(r.kept for r in reached(goal, before, counts @ rule).values())
 
 
 def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:

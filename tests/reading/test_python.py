@@ -25,7 +25,7 @@ from sklearn.preprocessing import StandardScaler
 import fairens
 from fairens import FairClassifier, InputError, Note, ScorePostProcessor
 from fairens.command.cli import main
-from fairens.errors import as_entry_of, as_flag, option, spelling
+from fairens.errors import as_flag, option, spelling
 from fairens.intake import reader, values
 
 RANDOM = np.random.default_rng(0)
@@ -60,8 +60,6 @@ def test_each_front_end_spells_an_option_in_its_own_way():
             "--positive",
             "--drop-missing",
         ]
-        with spelling(as_entry_of("table_options")):
-            assert option("cuts", "age=40") == "table_options={'cuts': 'age=40'}"
         assert option("cuts", "age=40") == "--cut 'age=40'"
     assert option("threshold") == "threshold="
 
