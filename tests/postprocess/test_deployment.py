@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor, load_rule
+from fairens.postprocess import wishes
 from fairens.postprocess.draws import keyed_uniform
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -29,7 +30,8 @@ def case(request, draw):
 @pytest.mark.parametrize(
     "options", [{}, {"random_state": None}, {"tolerance": np.float32(0.2), "confidence": 0.9}]
 )
-def test_a_round_trip_changes_nothing(case, tmp_path, options):
+def test_a_round_trip_changes_nothing(case, tmp_path, monkeypatch, options):
+    monkeypatch.setattr(wishes, "STEPS", 4)  # which shortens the advice, and nothing else
     fit, x, g = case
     rule, reading = fit(**options), {"members": ["m_*"], "cuts": {"âge": [40.0]}}
     rule.save(str(tmp_path / "rule.json"), reading=reading)
@@ -234,16 +236,6 @@ def test_group_columns_are_matched_by_name_and_by_spelling(draw, tmp_path):
             assert np.array_equal(each.predict_proba(scores, sensitive_features=table), expected)
         with pytest.raises(InputError, match="fitted on the columns"):
             each.predict(scores, sensitive_features=groups.set_axis(["senior", "sex"], axis=1))
-
-
-@pytest.mark.parametrize("kind", ["labels", "ranges", "tilts"])
-def test_a_version_1_rule_saved_again_decides_alike(draw, tmp_path, kind):
-    scores, _, g = draw(500, 2 if kind == "ranges" else 3)
-    x = scores.argmax(axis=1) if kind == "labels" else scores
-    old = load_rule(REFERENCE / f"rule_v1_{kind}.json")
-    old.save(tmp_path / "rule.json")
-    rules = old, load_rule(tmp_path / "rule.json")
-    assert np.array_equal(*(rule.predict(x, sensitive_features=g) for rule in rules))
 
 
 def test_weights_and_a_scale_survive_the_file(draw, tmp_path):

@@ -18,6 +18,7 @@ CRITERIA = ["demographic_parity", "equal_opportunity", "equalized_odds", "averag
 
 def brute_force(decisions, y, g, w, own, wish):
     """The mean cost of each row of 0/1 decisions, or infinity if it breaks a wish."""
+    decisions = decisions.astype(float)
 
     def rates(decided, rows):
         shares = [w * (rows & (g == name)) for name in np.unique(g)]
@@ -136,13 +137,14 @@ def test_the_search_is_exact_when_one_group_has_a_wide_margin():
     rng, group, solved = np.random.default_rng(0), np.arange(4).repeat(6), 0
     picks = np.array(list(product(*np.arange(24).reshape(4, 6))))
     for _ in range(100):
-        worth, supply, terms = rng.random(24), rng.random(24), rng.random((24, 2))
+        gain, refused, terms = rng.random(24), rng.random(24), rng.random((24, 2))
         reach = np.where(group == 0, 0.3, 0.02)[:, None]
-        offers, asks = terms - reach, terms + reach - 0.55
-        clashes = (asks[picks, None] > offers[picks][:, None]).any(axis=-1) & ~np.eye(4, dtype=bool)
-        kept = ~clashes.any(axis=(1, 2)) & (supply[picks].sum(axis=1) >= 2.2)
-        found = cuts._Cuts(4, 2.2, group, worth, supply, offers, asks).search()
+        lower, required = terms - reach, terms + reach - 0.55
+        clashes = (required[picks, None] > lower[picks][:, None]).any(axis=-1)
+        clashes &= ~np.eye(4, dtype=bool)
+        kept = ~clashes.any(axis=(1, 2)) & (refused[picks].sum(axis=1) >= 2.2)
+        found = cuts._Cuts(4, 2.2, group, gain, refused, lower, required).search()
         solved += kept.any()
-        best = picks[kept][worth[picks[kept]].sum(axis=1).argmax()] if kept.any() else None
+        best = picks[kept][gain[picks[kept]].sum(axis=1).argmax()] if kept.any() else None
         assert np.array_equal(found, best)
     assert solved > 50
