@@ -86,10 +86,8 @@ def rates_at_size(rate_curves: pd.DataFrame, size: int) -> Figure:
 
 def changes(summary: pd.DataFrame, rows: str | None = None) -> Figure:
     """Each change with its bootstrap interval, with a row for each task or value of ``rows``."""
-    names = summary[rows] if rows else task_names(summary)
-    names = names.map(_row_name)
-    lines = 1 + names.str.count("\n").max()
-    size = (2.3, 0.7 + (0.1 + 0.15 * lines) * names.nunique())
+    names, height = _down_the_side(summary[rows] if rows else task_names(summary))
+    size = (2.3, 0.7 + height)
     figure, [axes] = style.panels(1, summary["metric"].nunique(), size, sharey=True)
     _intervals(axes, summary, names)
     return style.finish(figure, tested_on(summary) + _INTERVAL_NOTE, GAPS_NOTE)
@@ -97,8 +95,9 @@ def changes(summary: pd.DataFrame, rows: str | None = None) -> Figure:
 
 def networks(summaries: pd.DataFrame) -> Figure:
     """Each network's changes, with a row of panels for each task."""
-    tasks = summaries.groupby(task_names(summaries), sort=False)
-    size = (2.4, 0.65 + 0.18 * summaries["network"].nunique())
+    names, height = _down_the_side(summaries["network"])
+    tasks = summaries.assign(network=names).groupby(task_names(summaries), sort=False)
+    size = (2.4, 0.5 + 0.85 * height)
     figure, axes = style.panels(len(tasks), 4, size, sharex="col", sharey=True)
     for row, (name, task) in zip(axes, tasks, strict=True):
         _intervals(row, task, task["network"])
@@ -126,8 +125,11 @@ def against_paper(comparison: pd.DataFrame) -> Figure:
     return style.finish(figure, note, GAPS_NOTE, legend=ax)
 
 
-def _row_name(name: object) -> str:
-    return style.wrapped(name, 0.3 * (checked_width() or 8))
+def _down_the_side(names: pd.Series) -> tuple[pd.Series, float]:
+    """Names wrapped to a third of the figure, and the inches of height that they need."""
+    names = names.astype(str).map(lambda name: style.wrapped(name, (checked_width() or 8) / 3))
+    lines = 1 + names.str.count("\n").max()
+    return names, (0.12 + 0.13 * lines) * names.nunique()
 
 
 def _intervals(axes: np.ndarray, summary: pd.DataFrame, names: pd.Series) -> None:

@@ -25,7 +25,7 @@ def matrices(table: pd.DataFrame) -> Figure:
         "W": ("W = Z P, the result", "True class", "Decision", style.REPAIRED),
     }
     classes = table["row"].unique()
-    size = (3.1, max(2.0, 0.6 + 0.33 * len(classes)))
+    size = (3.1, max(2.1, 0.7 + 0.33 * len(classes)))
     figure, axes = style.panels(len(groups), 3, size)
     for group, row in zip(groups, axes, strict=True):
         for (matrix, (title, down, across, colour)), ax in zip(layouts.items(), row, strict=True):
@@ -35,7 +35,7 @@ def matrices(table: pd.DataFrame) -> Figure:
             ax.imshow(values, shades, vmin=0, vmax=1.4, aspect="auto")
             for (y, x), value in np.ndenumerate(values):
                 ax.text(x, y, f"{value:.2f}", ha="center", va="center")
-            style.name_panel(ax, f"{group}: {title}")
+            style.name_panel(ax, f"{group}\n{title}")
             style.name_columns(ax, classes)
             ax.set_yticks(range(len(classes)), [style.wrapped(name, 1) for name in classes])
             ax.set(xlabel=across, ylabel=down, frame_on=False)

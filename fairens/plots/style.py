@@ -166,7 +166,7 @@ def panels(
             ax.tick_params(labelbottom=False)
         if sharey in (True, "row") and place > 0:
             ax.tick_params(labelleft=False)
-        ax.locator_params(axis="x", nbins=min(round(2 * width / across), 8), steps=[1, 2, 5, 10])
+        ax.locator_params(axis="x", nbins=min(round(1.7 * width / across), 8), steps=[1, 2, 5, 10])
     return figure, axes
 
 
