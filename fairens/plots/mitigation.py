@@ -40,7 +40,7 @@ def rate_gaps(rates: pd.DataFrame, title: str) -> Figure:
         ax.plot(values, names, ls="", ms=7, label=style.legend_label(group), **look)
     ax.set_yticks(names, [style.NAMES[name] for name in names])
     ax.set(xlim=(0, 1), ylim=(3.5, -0.5), xlabel="Rate")
-    style.name_panel(ax, title)
+    figure.suptitle(title, wrap=True)
     style.legend_beside(ax)
     return figure
 

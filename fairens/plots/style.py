@@ -139,7 +139,8 @@ def panels(
     """Start a figure with a (rows, columns) array of axes, each about ``size`` inches.
 
     Under ``FAIRENS_FIGURE_WIDTH`` the figure has that width, and a row that does not fit goes on
-    to further lines. The array keeps its shape. Other ``options`` are for Matplotlib's GridSpec.
+    to further lines. The array keeps its shape. ``sharex`` and ``sharey`` are True, False, "row"
+    or "col". Other ``options`` are for Matplotlib's GridSpec.
     """
     _use_once()
     _set_sizes(width := checked_width())
@@ -159,9 +160,8 @@ def panels(
         line, place = divmod(column, across)
         first = {False: None, True: axes[0, 0], "row": axes[row, 0], "col": axes[0, column]}
         cell = grid[1 + row * (lines + 1) + line, place]
-        ax = axes[row, column] = figure.add_subplot(
-            cell, sharex=first[sharex], sharey=first[sharey]
-        )
+        ax = figure.add_subplot(cell, sharex=first[sharex], sharey=first[sharey])
+        axes[row, column] = ax
         if sharex in (True, "col") and lines == 1 and row < rows - 1:
             ax.tick_params(labelbottom=False)
         if sharey in (True, "row") and place > 0:

@@ -70,7 +70,7 @@ def test_users_text_stays_text(shown, tmp_path, monkeypatch):
     lesson.table("gaps", table)
     say(*HOSTILE)
 
-    assert [text.get_text().strip() for text in figure.legends[0].texts] == HOSTILE
+    assert [text.get_text().strip() for text in figure.axes[-1].get_legend().texts] == HOSTILE
     assert lesson.folder.parent == tmp_path / "figures"
     assert {path.suffix for path in lesson.folder.iterdir()} == {".png", ".pdf", ".csv", ".tex"}
     assert "'=1+1,-0.25" in (lesson.folder / "gaps.csv").read_text()
