@@ -137,6 +137,10 @@ def save_pair(notebook: NotebookNode, path: Path) -> None:
     script, config = path.with_suffix(".py"), load_jupytext_config(str(path.absolute()))
     if script.exists() and holds_other_edits(script, notebook):
         _keep_copy(script)
+    if config:  # jupytext records its options in the .ipynb, and so will have nothing to change
+        options: dict[str, object] = {}
+        config.set_default_format_options(options)
+        notebook.metadata.setdefault("jupytext", NotebookNode()).update(options)
     if script.exists() or config:
         notebook.metadata.setdefault("kernelspec", KERNELSPEC)
         _write(jupytext.writes(notebook, "py:percent", config=config), script)

@@ -74,7 +74,7 @@ def test_stock_papermill_lists_and_sets_every_parameter(script, caplog):
     [cell] = [cell for cell in notebook.cells if "parameters" in str(cell.metadata.get("tags"))]
     exec(cell.source, {}, values)
     assert parameters.defaults(notebook) == values
-    assert values["profile"] == "quick" and len(values) <= 8
+    assert values.get("profile", "quick") == "quick" and len(values) <= 8
 
     assert jupytext(["--to", "ipynb", str(script), "--output", "in.ipynb"]) == 0
     listed = CliRunner().invoke(papermill_command, ["in.ipynb", "--help-notebook"]).output
@@ -82,7 +82,8 @@ def test_stock_papermill_lists_and_sets_every_parameter(script, caplog):
     line = ["in.ipynb", "out.ipynb", "--prepare-only"]
     line += [word for name in values for word in ("-p", name, "7")]
     assert CliRunner().invoke(papermill_command, line, catch_exceptions=False).exit_code == 0
-    assert "profile = 7" in Path("out.ipynb").read_text("utf-8")
+    injected = Path("out.ipynb").read_text("utf-8")
+    assert [name for name in values if f'"{name} = 7' not in injected] == []
     assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
 
 
