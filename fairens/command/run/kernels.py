@@ -93,7 +93,6 @@ def outcomes(
         ThreadPoolExecutor(at_once) as pool,
     ):
         variables = {**_ENVIRONMENT, **environment, "FAIRENS_PROGRESS": progress.name}
-        variables["FAIRENS_SCRATCH"] = scratch  # a killed kernel cannot remove its own files
         waiting = list(jobs)
         running: dict[Future, tuple[Job, float]] = {}
         try:
