@@ -67,7 +67,7 @@ def build(network: Network, shape: tuple[int, ...], classes: int) -> nn.Module:
             layers.append(nn.ReLU(inplace=True))
             shape = *((side + 2 * padding - kernel) // stride + 1 for side in shape[:2]), channels
         layers.append(Permute(0, 2, 3, 1))
-    layers.append(nn.Flatten())
+    layers += [nn.Flatten()] if len(shape) > 1 else []
     width = math.prod(shape)
     for units in network.hidden:
         if network.family == "gated":
@@ -130,7 +130,8 @@ def _learn(
                 batch[: size // 2] = batch[: size // 2].flip(2)
             with torch.autocast(device.type, torch.bfloat16, precision != torch.float32):
                 logits = model(_scaled(batch, precision))
-            loss = nn.functional.cross_entropy(logits.float(), labels[step])
+            # Classes first, because torch's softmax is slow along a short last axis.
+            loss = nn.functional.cross_entropy(logits.float().T[None], labels[step, None])
             rate = learning_rate(recipe, epoch * steps + step, steps)
             optimiser.step(torch.autograd.grad(loss, parameters), rate)
         if not loss.isfinite():

@@ -103,10 +103,6 @@ def _cached(order: Order, fingerprint: Fingerprint) -> Members:
     members, _ = _served(order, place, key)
     if not (lacking := [seed for seed in order.seeds if seed not in members]):
         return members
-    try:
-        packed = fingerprint.pack((job, fingerprint.paths, fingerprint.sources))
-    except Exception as error:  # a user's object can raise anything when it is pickled
-        raise member.UnaccountedError(f"a value that cannot be copied ({error})") from None
 
     with ExitStack() as held:
         held.enter_context(cache.room(place.folder, len(lacking) * 4 * math.prod(job.shape)))
@@ -119,6 +115,10 @@ def _cached(order: Order, fingerprint: Fingerprint) -> Members:
                 stale.unlink(missing_ok=True)
         if not (missing := [seed for seed in order.seeds if seed not in members]):
             return members
+        try:
+            packed = fingerprint.pack((job, fingerprint.paths, fingerprint.sources))
+        except Exception as error:  # a user's object can raise anything when it is pickled
+            raise member.UnaccountedError(f"a value that cannot be copied ({error})") from None
         workers = held.enter_context(pool.connect(order.scheduler, len(missing)))
         progress = held.enter_context(pool.progress(order.name, len(missing), workers.count))
         for seed, record in held.enter_context(closing(_trained(order, missing, workers, packed))):

@@ -129,7 +129,8 @@ def test_a_fit_that_uses_the_network_is_never_served():
             f"def fetch(): return socket.create_connection({ours.getsockname()}).close() or 0.2"
         )
         train(lambda: vendor.fetch())
-        assert "the network" in train(lambda: vendor.fetch())[1] and trainings() == 2
+        assert "the network" in train(lambda: vendor.fetch())[1]
+    assert not list(Path("cache").rglob("*.npz"))
 
 
 @pytest.mark.parametrize(

@@ -180,9 +180,10 @@ def test_mistakes_are_reported_before_any_training(cache_root, arguments, messag
 
 def test_progress_in_a_notebook_is_shown_and_then_cleared(monkeypatch):
     monkeypatch.delenv("FAIRENS_PROGRESS", raising=False)
-    source = """print("before")
-with progress.display("adult") as show:
-    show("Trained 1 of 2")
+    source = """from fairens.training import pool
+print("before")
+with pool.progress("adult", 2, 1):
+    pass
 print("done")"""
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
     client, seen = nbclient.NotebookClient(notebook, kernel_name="python3"), []
