@@ -378,10 +378,6 @@ stored = published.stored("faces", "summary")
 by_target = stored.assign(study="faces (stored), " + stored["target"])
 both = [report.summary.assign(study="this study"), by_target]
 show(findings.compare_networks(pd.concat(both), "study"))
-is_live = lesson.study in ("faces", "paper")
-if not is_live:
-    cnn = findings.against_paper(stored)
-    lesson.figure("stored_faces_against_paper", benefits.against_paper(cnn), cnn, shown=False)
 performance = report.summary.query("metric in ['accuracy', 'auroc']")
 lesson.claim("In the study, averaging improves performance.", performance["change"] > 0)
 
@@ -467,6 +463,7 @@ if "mixed sizes" in networks:
 # the same table on faces, for the age target.
 
 # %% jupyter={"source_hidden": true}
+is_live = lesson.study in ("faces", "paper")
 on_faces = by_network if is_live and len(networks) > 1 else published.stored("faces", "networks")
 face_networks = findings.compare_networks(on_faces)
 show(face_networks)

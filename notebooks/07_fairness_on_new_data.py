@@ -94,14 +94,14 @@ lesson.claim(
 # networks trained on none of them.
 
 # %%
-attribute = attribute or predictions.attributes.columns[0]
-codes, names = predictions.groups(attribute)
+protected = attribute or predictions.attributes.columns[0]
+codes, names = predictions.groups(protected)
 group = pd.Categorical.from_codes(codes, names)
 truth, scores = predictions.labels, predictions.ensemble()[0]
 test = np.asarray(predictions.split == predictions.test_sets[0])
 fitting = np.asarray(predictions.split.isin(["validation", "fairness"]))
 base_rates = pd.crosstab(group, truth, normalize="index").set_axis(predictions.classes, axis=1)
-show(base_rates.rename_axis(attribute))
+show(base_rates.rename_axis(protected))
 
 # %% [markdown]
 # These are the base rates, which even a perfect model's decisions would show. Where they
@@ -373,14 +373,14 @@ lesson.claim(
 # practice, with the classes' names, and show any warning. First we offer the rule just 100 rows.
 
 # %%
-table = pd.DataFrame(scores, columns=predictions.classes)
+by_class = pd.DataFrame(scores, columns=predictions.classes)
 labels = np.array(predictions.classes)[truth]
 
 
 def fit_confidently(rows: np.ndarray) -> ScorePostProcessor:
     rule = ScorePostProcessor(criterion, tolerance, confidence=confidence)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        rule.fit(table.iloc[rows], labels[rows], sensitive_features=group[rows])
+        rule.fit(by_class.iloc[rows], labels[rows], sensitive_features=group[rows])
     for warning in caught:
         say(f"Warning: {warning.message}")
     if not caught:
@@ -499,9 +499,9 @@ with tempfile.TemporaryDirectory() as folder:
     rule.save(Path(folder) / "rule.json")
     loaded = fairens.load_rule(Path(folder) / "rule.json")
 ids = np.flatnonzero(test)
-today = rule.predict(table.iloc[ids], sensitive_features=group[ids], keys=ids)
+today = rule.predict(by_class.iloc[ids], sensitive_features=group[ids], keys=ids)
 back = ids[::-1]
-tomorrow = loaded.predict(table.iloc[back], sensitive_features=group[back], keys=back)
+tomorrow = loaded.predict(by_class.iloc[back], sensitive_features=group[back], keys=back)
 lesson.claim(f"All {len(ids):,} people get the same decision.", (today == tomorrow[::-1]).all())
 
 # %% [markdown]
