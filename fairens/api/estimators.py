@@ -280,7 +280,8 @@ def load_rule(path: str | os.PathLike) -> PostProcessor:
 def sample_for(rule: PostProcessor, *columns: Any, **changes: Any) -> Sample:
     """What a post-processor would be fitted to: `fit`'s columns, in order, and its own options."""
     options = {each.name: getattr(rule, each.name) for each in fields(Goal)}
-    goal = Goal(**options | {"threshold": threshold_of(rule)} | changes)
+    options["threshold"] = threshold_of(rule)
+    goal = Goal(**options | changes)
     rows = arguments.rows_to_fit(
         rule.takes, *columns, pos_label=rule.pos_label, threshold=rule.threshold
     )
