@@ -10,7 +10,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from fairens.api.estimators import LabelPostProcessor, PostProcessor, ScorePostProcessor, rule_input
+from fairens.api.estimators import (
+    LabelPostProcessor,
+    PostProcessor,
+    ScorePostProcessor,
+    rule_input,
+    threshold_of,
+)
 from fairens.api.frontier import frontier
 from fairens.command import recorded
 from fairens.command.report import verdicts
@@ -167,7 +173,7 @@ def repair(
 
     fitting = predictions.split == "validation"
     clusters = predictions.clusters if rule.confidence else None
-    own = one_hot(decide(ensemble[testing], rule.threshold), len(classes)).astype(float)
+    own = one_hot(decide(ensemble[testing], threshold_of(rule)), len(classes)).astype(float)
     with warnings.catch_warnings(action="ignore"):  # the frontier would repeat each fit's notes
         try:
             main = tried(rule, proxy)
@@ -208,7 +214,7 @@ def _leaves_threshold(rule: PostProcessor, predictions: Predictions) -> list[str
     before, after = (table[:, 1, 1].sum() / table[:, 1].sum() for table in tables)
     if not 0 < after < 0.75 * before:
         return []
-    cut, advice = rule.threshold, "--cost fn=9, say"
+    cut, advice = threshold_of(rule), "--cost fn=9, say"
     if predictions.has_probabilities and 0 < cut < 0.5:
         advice = f"--cost fn={(1 - cut) / cut:.2g}, as a threshold of {cut:g} implies"
     return [
