@@ -13,5 +13,5 @@ def test_a_network_with_its_channels_last_gives_a_feature_for_each_channel(cache
     block, activations, features, _ = pretrained.freeze("mambaout_femto", pixels)
     assert features.shape == (4, model.num_features)
     with torch.no_grad():
-        pooled = model.head.global_pool(block(torch.tensor(activations)))
-    np.testing.assert_allclose(features, pooled.flatten(1), atol=1e-5)
+        pooled = block(torch.tensor(activations)).mean(dim=(1, 2))
+    np.testing.assert_allclose(features, pooled, atol=1e-5)
