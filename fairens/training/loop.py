@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -114,6 +115,9 @@ def _learn(
     parameters = list(model.parameters())
     device, precision = parameters[0].device, _precision(parameters[0].device)
     optimiser = Optimiser(recipe.optimiser, parameters, precision)
+    autocast = (
+        nullcontext() if precision == torch.float32 else torch.autocast(device.type, precision)
+    )
     state = _weights(model) | {f"optimiser.{n}": each for n, each in enumerate(optimiser.state)}
     if saved := cache.read(checkpoint):
         _restore(state, saved)
@@ -128,10 +132,9 @@ def _learn(
             batch = torch.from_numpy(inputs.take(chosen, axis=0)).to(device)
             if recipe.flip:  # the rows are shuffled, so this is a random half
                 batch[: size // 2] = batch[: size // 2].flip(2)
-            with torch.autocast(device.type, torch.bfloat16, precision != torch.float32):
+            with autocast:
                 logits = model(_scaled(batch, precision))
-            # Classes first, because torch's softmax is slow along a short last axis.
-            loss = nn.functional.cross_entropy(logits.float().T[None], labels[step, None])
+            loss = nn.functional.cross_entropy(logits.float(), labels[step])
             rate = learning_rate(recipe, epoch * steps + step, steps)
             optimiser.step(torch.autograd.grad(loss, parameters), rate)
         if not loss.isfinite():
