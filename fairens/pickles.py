@@ -8,6 +8,7 @@ from types import ModuleType
 
 MOVED = {
     "fairens.predictions": "fairens.core.predictions",
+    "fairens.postprocess.cells": "fairens.postprocess.grid",
     "fairens.postprocess.classifier": "fairens.api.classifier",
     "fairens.postprocess.estimators": "fairens.api.estimators",
     "fairens.training.custom": "fairens.training",

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fairens.measure.audit import Audit
-from fairens.measure.gaps import GAPS, SIGNED
 from fairens.measure.layout import TITLES, metric_name, signed, task_names
 from fairens.measure.layout import paper_table as paper_table
 from fairens.measure.layout import title as title
-from fairens.measure.task import FEW_ROWS, KEYS, Task
+from fairens.measure.task import FEW_ROWS, GAPS, KEYS, SIGNED, Task
 
 REPAIR_CASES = {
     ("member", "none"): "members",

@@ -21,12 +21,12 @@ from fairens.errors import InputError, note, option
 from fairens.intake import rules as arguments
 from fairens.intake.goal import goal_for
 from fairens.intake.values import check_aligned
-from fairens.postprocess import doubts, draws, rulefile
+from fairens.postprocess import draws, rulefile
 from fairens.postprocess.explanation import Explanation
 from fairens.postprocess.goal import Goal, Options
 from fairens.postprocess.grid import Rows
 from fairens.postprocess.rule import Rule
-from fairens.postprocess.sample import Sample
+from fairens.postprocess.sample import Sample, review
 
 FEW_DRAWS = 100  # in a call, which then looks like one request of many
 
@@ -96,7 +96,7 @@ class PostProcessor(Options, BaseEstimator):
         columns = (predictions, y_true, sensitive_features, sample_weight, proxy, clusters)
         sample = sample_for(self, *columns)
         rule = sample.fit()
-        doubts.review(rule, sample)
+        review(rule, sample)
         return self._adopt(rule)
 
     @property

@@ -92,7 +92,7 @@ def frontier(
     )
     if tolerances is None:
         # Costs and floors can lead to a far wider gap than the model's own.
-        has_aims = rule.costs is not None or sample.goal.wishes[1:]
+        has_aims = rule.costs is not None or sample.goal.constraints[1:]
         widest = max(before, reached if has_aims else 0, 0.02)
         tolerances = np.linspace(0, widest, 21)[1 if rule.confidence else 0 :].tolist()
     # With fixed cells and no margin, a tolerance that the unconstrained rule meets needs no fit.

@@ -10,7 +10,7 @@ import pandas as pd
 from fairens.core.counts import count
 from fairens.errors import listed, note
 from fairens.intake import truth, values
-from fairens.measure.gaps import rate_table, widest_gaps
+from fairens.measure.task import rate_table, widest_gaps
 
 
 def group_rates(

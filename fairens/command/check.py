@@ -16,7 +16,7 @@ from fairens.errors import InputError
 from fairens.files import write_csv
 from fairens.intake import reader
 from fairens.intake.options import Reading
-from fairens.postprocess import words
+from fairens.postprocess import explanation
 from fairens.postprocess.monitor import Check
 
 TABLE, CHART = "check.csv", "check.png"
@@ -77,5 +77,8 @@ def write(rule: PostProcessor, result: Check, out: Path) -> None:
             f"{out} holds a {TABLE} or {CHART} that no check wrote. Choose another --out."
         )
     write_csv(result.history, table)
-    promises = {wish: words.wish(rule.rule_, wish) for wish in rule.rule_.goal.wishes}
+    promises = {
+        wish: explanation.describe_constraint(rule.rule_, wish)
+        for wish in rule.rule_.goal.constraints
+    }
     saving.save(new_data.over_time(result.history, promises), chart)

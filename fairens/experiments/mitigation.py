@@ -12,10 +12,9 @@ import pandas as pd
 from fairens.api.estimators import ScorePostProcessor
 from fairens.core.predictions import Predictions
 from fairens.errors import InputError, listed, note, summarised_notes, unknown
-from fairens.measure.calibration import Models
-from fairens.measure.gaps import GAPS, widest_gaps
-from fairens.measure.task import KEYS, Task, tasks_of
-from fairens.measure.thresholds import decision_score, threshold_sweep
+from fairens.measure.curves import decision_score, threshold_sweep
+from fairens.measure.scores import Models
+from fairens.measure.task import GAPS, KEYS, Task, tasks_of, widest_gaps
 
 _CLOSED_BY = {"spd": "demographic_parity", "eod": "equal_opportunity", "aod": "average_odds"}
 

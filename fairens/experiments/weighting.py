@@ -9,9 +9,8 @@ from scipy.special import logit, softmax
 
 from fairens.core.predictions import Predictions
 from fairens.experiments.mitigation import judge, over_models, widest, with_validation
-from fairens.measure.gaps import GAPS
-from fairens.measure.task import Task
-from fairens.measure.thresholds import decision_score
+from fairens.measure.curves import decision_score
+from fairens.measure.task import GAPS, Task
 
 TEMPERATURES = np.geomspace(1e-4, 1, 17)
 

@@ -25,11 +25,11 @@ _HOMES = {
     **dict.fromkeys(("accuracy", "mean_tdr", "rates"), "core.counts"),
     **dict.fromkeys(("KEYS", "Task"), "measure.task"),
     **dict.fromkeys(("forecast_rate", "shared_part"), "measure.forecast"),
-    **dict.fromkeys(("calibration_tables", "temperature_scaled"), "measure.calibration"),
+    **dict.fromkeys(("calibration_tables", "temperature_scaled"), "measure.scores"),
     **dict.fromkeys(("Goal", "gap", "objective"), "postprocess.criteria"),
-    "decision_metric": "measure.thresholds",
-    "log_likelihoods": "measure.diversity",
-    "rate_table": "measure.gaps",
+    "decision_metric": "measure.curves",
+    "log_likelihoods": "measure.scores",
+    "rate_table": "measure.task",
     "solve": "postprocess.program",
 }
 

@@ -10,8 +10,7 @@ from fairens.core.counts import THRESHOLD
 from fairens.core.predictions import Predictions
 from fairens.datasets import published
 from fairens.errors import InputError, note
-from fairens.measure.gaps import GAPS
-from fairens.measure.task import FEW_ROWS, KEYS
+from fairens.measure.task import FEW_ROWS, GAPS, KEYS
 from fairens.wording import joined, metric_name, signed, task_names, title
 
 _SOURCES = {

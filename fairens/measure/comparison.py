@@ -8,10 +8,10 @@ import pandas as pd
 
 from fairens.core.predictions import Predictions
 from fairens.errors import InputError
-from fairens.measure import doubts
+from fairens.measure import audit
 from fairens.measure.audit import Audit, as_study
 from fairens.measure.bootstrap import Bootstrap
-from fairens.measure.change import summary_table
+from fairens.measure.tables import summary_table
 from fairens.measure.task import Decisions, Task, tasks_of
 
 
@@ -34,7 +34,7 @@ def compare(
     firsts, seconds = _tasks(first), _tasks(second)
     if len(firsts) != len(seconds):
         raise InputError("The two ensembles need the same test sets, targets and attributes.")
-    resamples = doubts.checked_resamples(firsts, resamples)
+    resamples = audit.checked_resamples(firsts, resamples)
     shared: dict[Decisions, Decisions] = {}
     tasks: list[Task] = []
     widest: list[Any] = []
@@ -42,7 +42,7 @@ def compare(
         _check_same_rows(one, other)
         pair = shared.setdefault(one.decisions, _paired(one.predictions, other.predictions))
         tasks.append(task := Task(pair.predictions, one.attribute, pair))
-        doubts.note_groups(task, "")
+        audit.note_groups(task, "")
         if task.predictions.has_labels:
             widest.append((np.nan, np.nan))  # the row for performance
         widest += [gaps.mean(axis=0) for gaps in task.widest(task.confusions).values()]

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.spatial import ConvexHull, QhullError
 
-from fairens.measure.gaps import GAPS
+from fairens.measure.task import GAPS
 from fairens.plots import style
 from fairens.plots.style import ENSEMBLE, MEMBER, NAMES, REPAIRED
 from fairens.wording import task_names, tested_on

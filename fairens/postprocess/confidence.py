@@ -23,7 +23,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from fairens.errors import Note, listed
-from fairens.postprocess import criteria, program, wishes
+from fairens.postprocess import criteria, program
 from fairens.postprocess.goal import Goal
 from fairens.postprocess.grid import Grid, Tally
 from fairens.postprocess.rule import Rule
@@ -98,7 +98,7 @@ def solve(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray 
     else:
         data["radius"] = np.minimum(_radius(sizes, goal, n_classes), 1)
     stated, further = _program(program.Shape.of(counts, goal, grid.run), goal.bound), []
-    for floor in wishes.floors(goal, n_classes):
+    for floor in criteria.floors(goal, n_classes):
         further += _above(floor, stated.rule, tally, goal, grid)
     # Of Clarabel's factorisations, this one is single-threaded, and much the quickest here.
     rule = program.execute(stated, further, data, solver=cp.CLARABEL, direct_solve_method="qdldl")
@@ -107,7 +107,7 @@ def solve(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray 
     return program.tidy(rule.reshape(gain.shape).round(6), crumb=min(1e-4, _slack(goal) / 1000))
 
 
-def margin(floor: wishes.Floor, rule: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> Any:
+def margin(floor: criteria.Floor, rule: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> Any:
     """What a given rule's shares must have to spare, by (group, rate), as in `_above`.
 
     A gap's margin is split between its two groups, in proportion to their standard errors.
@@ -120,7 +120,7 @@ def margin(floor: wishes.Floor, rule: np.ndarray, tally: Tally, goal: Goal, grid
     if goal.bound == "distribution_free":
         return _radius(sizes, goal, n_classes) * spread
     z = _floor_critical_values(sizes, goal, grid, n_classes)
-    if floor.wish == goal.wishes[0]:
+    if floor.wish == goal.constraints[0]:
         pairs, z = _pairs(len(sizes), goal.band[0]), np.zeros(sizes.shape)
         errors = goal.band[0] * sizes[pairs[0]] ** -0.5, sizes[pairs[1]] ** -0.5
         split = _critical_values(sizes, goal, grid, n_classes)[0] * np.hypot(*errors) / sum(errors)
@@ -153,7 +153,7 @@ def warn_if_near_constant(rule: Rule) -> None:
     among = np.flatnonzero(criteria.terms(goal.criterion, rule.n_classes).among[rate])
     rarest = int(among[by_class[among].argmin()])
     needed = float(f"{rows.sum() * (widest / _slack(goal)) ** 2:.2g}")
-    wish = goal.wishes[0]
+    wish = goal.constraints[0]
     warnings.warn(
         f"Too few rows for {wish} {getattr(goal, wish):g} with confidence {goal.confidence:g}: the "
         f"rule is nearly constant for {listed(compress(rule.groups, flat))}. The limit is group "
@@ -166,7 +166,7 @@ def warn_if_near_constant(rule: Rule) -> None:
 
 
 def _above(
-    floor: wishes.Floor, rule: cp.Expression, tally: Tally, goal: Goal, grid: Grid
+    floor: criteria.Floor, rule: cp.Expression, tally: Tally, goal: Goal, grid: Grid
 ) -> list[cp.Constraint]:
     """Keep the lower end of each share's interval, which is close to Wilson's, above its floor."""
     rows, squares = floor.rows(tally.counts), floor.rows(tally.squares)
@@ -220,7 +220,7 @@ def _sizes(tally: Tally, goal: Goal) -> np.ndarray:
 def _risk(goal: Goal) -> float:
     """The chance of failure that each wish is allowed."""
     assert goal.confidence
-    return (1 - goal.confidence) / len(goal.wishes)
+    return (1 - goal.confidence) / len(goal.constraints)
 
 
 def _trusted(rows: np.ndarray, grid: Grid, n_classes: int) -> np.ndarray:

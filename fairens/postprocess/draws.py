@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from fairens import errors
 from fairens.errors import InputError, note, option
-from fairens.postprocess import wishes, words
+from fairens.postprocess import criteria, explanation
 from fairens.postprocess.grid import Rows, positions
 from fairens.postprocess.rule import Rule
 
@@ -77,13 +77,15 @@ def cap(rule: Rule, rows: Rows, decided: np.ndarray, draws: np.ndarray, places: 
 
 def _promises(rule: Rule) -> str:
     """Refusals only grow, and every group's share of positive decisions shrinks in proportion."""
-    compared = wishes.compared(rule.goal, 2)
+    compared = criteria.compared(rule.goal, 2)
     stands = {compared.wish: compared.among.all() and not rule.grid.blind}
-    stands |= {floor.wish: not floor.decision.any() for floor in wishes.floors(rule.goal, 2)}
+    stands |= {floor.wish: not floor.decision.any() for floor in criteria.floors(rule.goal, 2)}
     sentences = []
     for verdict, lead in _LEADS.items():
         if names := [name for name in stands if stands[name] == verdict]:
-            clauses = "; ".join(f"“{words.wish(rule, name)}”" for name in names)
+            clauses = "; ".join(
+                f"“{explanation.describe_constraint(rule, name)}”" for name in names
+            )
             sentences.append(f"{lead}: {clauses}.")
     return " ".join(sentences)
 

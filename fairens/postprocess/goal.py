@@ -82,7 +82,7 @@ BOUNDS = ("normal", "distribution_free")
 
 
 @dataclass(frozen=True)
-class Wish:
+class Constraint:
     """A limit on some rates, which the rule then promises.
 
     Attributes:
@@ -103,7 +103,9 @@ class Wish:
     relative: bool = False
 
 
-def _option(default: Any, flag: str, text: str, wish: Wish | None = None, kind: Any = float) -> Any:
+def _option(
+    default: Any, flag: str, text: str, wish: Constraint | None = None, kind: Any = float
+) -> Any:
     """A field with a flag, given as "--name METAVAR". With no metavar, it flips the default."""
     name, _, metavar = flag.partition(" ")
     switch = dict(action="store_const", const=not default)
@@ -120,7 +122,7 @@ class Options:
         0.0,
         "--tolerance X",
         "the widest gap allowed",
-        Wish("no two groups differ by more than {value:g} in {rates}", loosest=1),
+        Constraint("no two groups differ by more than {value:g} in {rates}", loosest=1),
     )
     loss: str = _option("unweighted", "--loss NAME", ", ".join(LOSSES), kind=str)
     confidence: float | None = _option(
@@ -132,13 +134,13 @@ class Options:
         None,
         "--min-ratio R",
         "of the lowest group's rate to the highest's",
-        Wish("no group is below {percent} of the highest in {rates}", loosest=0),
+        Constraint("no group is below {percent} of the highest in {rates}", loosest=0),
     )
     budget: float | None = _option(
         None,
         "--budget SHARE",
         "at most this share is decided positive",
-        Wish(
+        Constraint(
             "at most {percent} of cases get {yes}",
             loosest=1,
             limits="demographic_parity",
@@ -150,13 +152,13 @@ class Options:
         None,
         "--min-recall R",
         "the least true positive rate of any group",
-        Wish("no group is below {percent} in {rates}", loosest=0, limits="equal_opportunity"),
+        Constraint("no group is below {percent} in {rates}", loosest=0, limits="equal_opportunity"),
     )
     no_harm: bool = _option(
         False,
         "--no-harm",
         "no group's true positive rate falls",
-        Wish(
+        Constraint(
             "no group falls below the model's own level in {rates}",
             loosest=False,
             limits="equal_opportunity",
@@ -169,7 +171,9 @@ class Options:
     favourable: Hashable | None = None
 
 
-WISH: dict[str, Wish] = {f.name: wish for f in fields(Options) if (wish := f.metadata.get("wish"))}
+CONSTRAINT: dict[str, Constraint] = {
+    f.name: wish for f in fields(Options) if (wish := f.metadata.get("wish"))
+}
 
 
 @dataclass
@@ -194,7 +198,7 @@ class Goal(Options):
             if isinstance(each.default, bool):
                 if not isinstance(value, bool | np.bool_):
                     raise InputError(f"{name} must be True or False, not {value!r}.")
-            elif name in WISH and value is not each.default and not _is_within(value, 0, 1):
+            elif name in CONSTRAINT and value is not each.default and not _is_within(value, 0, 1):
                 raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
         if not (_is_within(self.threshold, -np.inf, np.inf) and np.isfinite(self.threshold)):
             raise InputError(f"threshold must be a number, not {self.threshold!r}.")
@@ -221,7 +225,7 @@ class Goal(Options):
                 f"{option('shrink', True)} trusts the model where rows are few, so no confidence "
                 f"can be given for it. Choose one or the other."
             )
-        unproved = [*self.wishes[1:], "blind"] if self.blind else self.wishes[1:]
+        unproved = [*self.constraints[1:], "blind"] if self.blind else self.constraints[1:]
         if self.bound == "distribution_free" and unproved:
             raise InputError(
                 f"The distribution_free bound is not proved for {unproved[0]}. Use bound='normal'."
@@ -233,9 +237,9 @@ class Goal(Options):
         return (1, self.tolerance) if self.min_ratio is None else (self.min_ratio, 0)
 
     @property
-    def wishes(self) -> list[str]:
+    def constraints(self) -> list[str]:
         """The options that constrain the rule. The first is the one that compares groups."""
-        given = {name: getattr(self, name) for name, wish in WISH.items() if wish.limits}
+        given = {name: getattr(self, name) for name, wish in CONSTRAINT.items() if wish.limits}
         asked = [name for name, value in given.items() if value or _is_within(value, 0, 1)]
         return ["tolerance" if self.min_ratio is None else "min_ratio", *asked]
 

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from fairens.errors import counted, listed, option
-from fairens.postprocess import drift, promises, words
+from fairens.postprocess import explanation, violations
 from fairens.postprocess.grid import Rows
-from fairens.postprocess.promises import Cases, Record
 from fairens.postprocess.rule import Rule
+from fairens.postprocess.violations import Cases, Record
 
 RISK = 0.05  # of ever raising a false alarm
 FIRST_RISK = 0.035  # of that, for the first look, which is often the only one
@@ -52,7 +52,7 @@ class Check:
 
     passed: bool
     tests: pd.DataFrame
-    words: list[str]
+    explanation: list[str]
     unjudged: list[str]
     differing: int | None
     history: pd.DataFrame
@@ -104,7 +104,7 @@ def examine(rule: Rule, seen: Seen, batch: np.ndarray, names: Sequence[Hashable]
             history += tests
 
     unjudged = {str(test["test"]): str(test["unjudged"]) for test in tests if "unjudged" in test}
-    for wish in rule.goal.wishes:
+    for wish in rule.goal.constraints:
         if skipped := _having(history, test=wish, scope="alone", verdict="not judged"):
             batches = listed(test["name"] for test in skipped)
             unjudged.setdefault(wish, f"in {batches} {skipped[0]['unjudged']}")
@@ -136,20 +136,20 @@ def _having(tests: list[Record], **values: Any) -> list[Record]:
 def _look(rule: Rule, seen: Seen, risk: float, *, may_be_suspect: bool) -> list[Record]:
     """Drift is an alarm only where a promise cannot be tested, and then shares the risk."""
     cases = seen.cases()
-    untested = promises.obstacles(rule, cases)
-    tested = 1 - len(untested) / len(rule.goal.wishes)
-    tests = list(promises.judge(rule, cases, risk * tested, untested))
+    untested = violations.obstacles(rule, cases)
+    tested = 1 - len(untested) / len(rule.goal.constraints)
+    tests = list(violations.judge(rule, cases, risk * tested, untested))
     if may_be_suspect and _having(tests, verdict="within noise"):
-        lone = promises.judge(rule, cases, FIRST_RISK * tested, untested)
+        lone = violations.judge(rule, cases, FIRST_RISK * tested, untested)
         for test, alone in zip(tests, lone, strict=True):
             if alone["verdict"] == "broken" and test["verdict"] != "broken":
                 test.update(alone, verdict="suspect")
     drift_risk = risk * (1 - tested if untested else 0.5)
     if seen.made is None:
-        tests += drift.of_rows(rule, seen.rows, drift_risk)
+        tests += violations.row_drift(rule, seen.rows, drift_risk)
     else:
-        tests += drift.of_rows(rule, seen.rows, drift_risk / 2)
-        tests += drift.of_decisions(rule, cases, seen.chances, drift_risk / 2)
+        tests += violations.row_drift(rule, seen.rows, drift_risk / 2)
+        tests += violations.decision_drift(rule, cases, seen.chances, drift_risk / 2)
     for test in tests:
         has_moved = test["verdict"] == "drifted" and test["test"] != "group share"
         test["alarm"] = test["verdict"] == "broken" or (has_moved and bool(untested))
@@ -209,7 +209,7 @@ def _finding(rule: Rule, test: Record) -> str:
         return f"Drift in {test['group']!r}: {about}."
     holds = "holds as far as judged" if "unjudged" in test else "holds"
     state = {"within noise": "missed, but within noise", "holds": holds}.get(verdict, str(verdict))
-    return f"{state.capitalize()}: “{words.wish(rule, kind)}”. Here {about}."
+    return f"{state.capitalize()}: “{explanation.describe_constraint(rule, kind)}”. Here {about}."
 
 
 def _departures(seen: Seen) -> tuple[int | None, list[str]]:

@@ -23,7 +23,7 @@ import numpy as np
 from scipy import sparse
 
 from fairens.errors import InputError
-from fairens.postprocess import criteria, wishes
+from fairens.postprocess import criteria
 from fairens.postprocess.goal import Goal
 
 # Leaving every prediction alone is worth this much accuracy: enough to break ties, and no more.
@@ -77,7 +77,9 @@ def compared_rates(rule: cp.Expression, shape: Shape) -> cp.Expression:
     return _by_group(shape.n_groups, rule.shape[0]) @ cp.multiply(share, rule[:, decision])
 
 
-def averages_of(floor: wishes.Floor, rule: Any, counts: np.ndarray, unadjusted: np.ndarray) -> Any:
+def averages_of(
+    floor: criteria.Floor, rule: Any, counts: np.ndarray, unadjusted: np.ndarray
+) -> Any:
     """A floor's shares by (group, rate), under a rule of numbers or unknowns."""
     values, rows = floor.values(rule, unadjusted), floor.rows(counts)
     share = (rows / rows.sum(axis=1, keepdims=True)).reshape(values.shape)
@@ -137,7 +139,7 @@ def solve(counts: np.ndarray, **options: Any) -> np.ndarray:
         return optimum(gain, counts, wished, own, run=0)
 
     if (rule := attempt(goal)) is None:
-        raise wishes.conflict(goal, lambda wished: attempt(wished) is not None)
+        raise criteria.conflict(goal, lambda wished: attempt(wished) is not None)
     return rule
 
 
@@ -157,10 +159,10 @@ def optimum(
     program, further = _program(shape), []
     if also_fair_on is not None:
         rates = averages_of(
-            wishes.compared(goal, n_classes), program.rule, also_fair_on, unadjusted
+            criteria.compared(goal, n_classes), program.rule, also_fair_on, unadjusted
         )
         further += _band(rates, shape, goal.band[1])
-    for floor in wishes.floors(goal, n_classes):
+    for floor in criteria.floors(goal, n_classes):
         further.append(averages_of(floor, program.rule, counts, unadjusted) >= floor.level)
 
     # The gains are scaled up until the tie-break stands clear of the solver's tolerance.
@@ -170,7 +172,7 @@ def optimum(
     if (rule := execute(program, further, data, solver=cp.HIGHS, **exact)) is None:
         return None
     rule = tidy(rule.reshape(gain.shape), crumb=1e-11)
-    return rule if wishes.are_met(goal, counts, rule, unadjusted) else None
+    return rule if criteria.are_met(goal, counts, rule, unadjusted) else None
 
 
 def with_tie_break(gain: np.ndarray, counts: np.ndarray, unadjusted: np.ndarray) -> np.ndarray:
@@ -210,7 +212,7 @@ def execute(
             return None
         # A solver that stopped early hands back its last guess, which may break any constraint.
         faults = (np.max(constraint.violation()) for constraint in problem.constraints)
-        is_sound = problem.status == cp.OPTIMAL or all(f <= wishes.ROUNDING for f in faults)
+        is_sound = problem.status == cp.OPTIMAL or all(f <= criteria.ROUNDING for f in faults)
         return np.array(program.rule.value) if is_sound else None
 
 

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fairens.core.counts import accuracy, ratio
-from fairens.postprocess import criteria, wishes
-from fairens.postprocess.cells import Cells
+from fairens.postprocess import criteria
 from fairens.postprocess.goal import Goal
-from fairens.postprocess.grid import Grid, Rows, Tally, positions
+from fairens.postprocess.grid import Cells, Grid, Rows, Tally, positions
 
 VERSION = 3  # of the rule file
 
@@ -105,9 +104,9 @@ class Rule:
         """The counts of (group, true class, decision) under the model's own decisions."""
         return self.tally.counts @ self.table_before
 
-    def reached(self) -> dict[str, wishes.Reached]:
+    def reached(self) -> dict[str, criteria.Reached]:
         """How each wish fares on the tally's rows."""
-        return wishes.reached(self.goal, self.confusion_before(), self.confusion())
+        return criteria.reached(self.goal, self.confusion_before(), self.confusion())
 
     def changed(self) -> dict[str, np.ndarray]:
         """By group, the rows that are expected to be changed, and those left to chance."""

@@ -11,10 +11,9 @@ import numpy as np
 
 from fairens import files
 from fairens.errors import InputError, unknown
-from fairens.postprocess.cells import Cells, Labels, Ranges, Tilts
 from fairens.postprocess.explanation import Explanation
 from fairens.postprocess.goal import Goal
-from fairens.postprocess.grid import Bands, Grid, Tally
+from fairens.postprocess.grid import Bands, Cells, Grid, Labels, Ranges, Tally, Tilts
 from fairens.postprocess.rule import VERSION, Rule
 
 FORMAT = "fairens rule"

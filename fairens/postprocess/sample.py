@@ -1,19 +1,29 @@
-"""From checked rows to a rule: cut each part into cells, count, and solve."""
+"""From checked rows to a rule: divide each part into cells, count, solve, and review the result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fairens.core.counts import count
-from fairens.errors import InputError
-from fairens.postprocess import criteria, smoothing, tilt, wishes
-from fairens.postprocess.cells import Cells, Labels, Ranges, Tilts
+from fairens.core.counts import accuracy, count, ratio
+from fairens.errors import InputError, listed, note, option
+from fairens.postprocess import criteria, smoothing, tilt
 from fairens.postprocess.goal import Goal
-from fairens.postprocess.grid import Bands, Grid, Rows, Tally, positions
+from fairens.postprocess.grid import (
+    Bands,
+    Cells,
+    Grid,
+    Labels,
+    Ranges,
+    Rows,
+    Tally,
+    Tilts,
+    positions,
+)
 from fairens.postprocess.rule import Rule
 
 # Where a binary score is cut, as shares of the rows: under confidence; for a blind rule, whose
@@ -31,6 +41,9 @@ MOST_BANDS = 8  # for each group, up to four groups
 
 Counted = tuple[Grid, Tally]
 
+# A rule is constant if, of the rows that its usual decision is wrong for, it could reach no more.
+CONSTANT = 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -44,7 +57,7 @@ class Sample:
     def fit(self, **changes: Any) -> Rule:
         """Find the best rule that meets the goal, or explain why there is none."""
         if (rule := self.attempt(**changes)) is None:
-            raise wishes.conflict(replace(self.goal, **changes), self._can_meet)
+            raise criteria.conflict(replace(self.goal, **changes), self._can_meet)
         return rule
 
     def attempt(self, **changes: Any) -> Rule | None:
@@ -67,14 +80,15 @@ class Sample:
             grid, tally, chances = self._recorded(grid, chances, goal.chance)
         parts = (goal, rows.classes, rows.groups, grid, chances, tally)
         rule = Rule(*parts, self._any_scale, rows.columns, clustered=rows.clusters is not None)
-        return rule if wishes.are_met(goal, tally.counts, rule.table, grid.unadjusted) else None
+        return rule if criteria.are_met(goal, tally.counts, rule.table, grid.unadjusted) else None
 
     def _solve(self, goal: Goal, grid: Grid, tally: Tally) -> np.ndarray | None:
-        from fairens.postprocess import confidence, cuts, program  # applying a rule needs no solver
+        # Imported late, since applying a rule needs no solver.
+        from fairens.postprocess import confidence, deterministic, program
 
         gain = criteria.gains(self._likely_labels(goal, grid, tally), goal)
         if not goal.chance:
-            return cuts.best(gain, tally, goal, grid)
+            return deterministic.best(gain, tally, goal, grid)
         if goal.confidence:
             return confidence.solve(gain, tally, goal, grid)
         problem = (gain, tally.counts, goal, grid.unadjusted, grid.run)
@@ -150,9 +164,7 @@ class Sample:
 
     @cached_property
     def _shrunk(self) -> "Sample":
-        from fairens.postprocess.shrinking import shrunk  # applying a rule needs no calibration
-
-        return Sample(shrunk(self.rows), self.goal)
+        return Sample(smoothing.shrunk(self.rows), self.goal)
 
     @cached_property
     def _calibrations(self) -> list[tilt.Calibration]:
@@ -253,4 +265,82 @@ def _by_score(rows: Rows) -> Rows:
     packed = np.sort(rows.predictions.view(np.uint64) << 1 | rows.labels.view(np.uint64))
     return replace(
         rows, predictions=(packed >> 1).view(np.float64), labels=(packed & 1).view(np.int64)
+    )
+
+
+def review(rule: Rule, sample: Sample) -> None:
+    """Give a note for each doubt about a rule that was fitted to this sample."""
+    from fairens.postprocess import confidence, deterministic  # applying a rule needs no solver
+
+    if rule.grid.run:
+        _backward_scores(rule)
+        if rule.any_scale and not rule.confusion_before().sum(axis=(0, 1)).all():
+            note(
+                f"Every score is on one side of the threshold, {rule.goal.threshold:g}. Is it on "
+                f"the scale of the scores?"
+            )
+    useful = None
+    if not rule.goal.chance:
+        useful = deterministic.nearest_useful(rule, lambda goal: sample.attempt(**vars(goal)))
+    if useful:
+        _of_little_use(rule, useful)
+    else:
+        _constant_decisions(rule)
+    if rule.goal.confidence:
+        confidence.warn_if_near_constant(rule)
+
+
+def _of_little_use(rule: Rule, useful: Rule) -> None:
+    measure = "accuracy" if rule.goal.costs is None else "cost"
+    own, other = (each.summary()[f"{measure}_after"] for each in (rule, useful))
+    note(
+        f"Without chance, only a useless rule was found to meet the wishes: it is nearer to one "
+        f"answer for everybody than to the best cuts, and its {measure} is {own:.3f} on the "
+        f"fitted rows. The nearest that gives a useful one is "
+        f"{criteria.stated(useful.goal, rule.goal.constraints[0])}, where it is {other:.3f}."
+    )
+
+
+def _backward_scores(rule: Rule) -> None:
+    """Name the groups whose AUROC is below one half by more than noise."""
+    counts = rule.tally.counts.reshape(len(rule.groups), 2, -1, rule.grid.width).sum(axis=2)
+    negative, positive = ratio(counts, counts.sum(axis=2, keepdims=True)).transpose(1, 0, 2)
+    auroc = (positive * (negative.cumsum(axis=1) - negative / 2)).sum(axis=1)
+    inverse_sizes = ratio(rule.tally.squares.sum(axis=2), counts.sum(axis=2) ** 2)
+    backward = auroc < 0.5 - 2.5 * np.sqrt(inverse_sizes.sum(axis=1) / 12)
+    if backward.any():
+        remedy = f"Check {option('pos_label')}" if backward.all() else "Check how they were coded"
+        note(
+            f"The scores run backwards in group {listed(compress(rule.groups, backward))}: a "
+            f"higher score makes {rule.classes[1]!r} less likely (AUROC {auroc[backward].min():.2f}"
+            f"). A rule never favours a lower score, so it will do badly there. {remedy}, and "
+            f"turn them round."
+        )
+
+
+def _constant_decisions(rule: Rule) -> None:
+    """Say so if the gap is closed by giving nearly everybody one decision."""
+    confusion = rule.confusion()
+    pooled = confusion.sum(axis=0) / confusion.sum()
+    usual = int(pooled.sum(axis=0).argmax())
+    others, constant = max(0, 1 - pooled[:, usual].sum()), pooled[usual].sum()
+    allowed = 1 if rule.goal.budget is None or usual else rule.goal.budget
+    if others >= CONSTANT * min(1 - constant, allowed):
+        return
+    nearly = "almost " if others > 1e-6 else ""
+    deed = f"gives {nearly}everybody the decision {rule.classes[usual]!r}"
+    costs, balanced = option("costs"), option("loss", "balanced")
+    ways = (
+        f"give {costs} (such as fn=9, if a miss costs nine false alarms), "
+        f"{option('min_recall')} or {balanced}"
+    )
+    if rule.n_classes == 2 and usual == 0:
+        deed = f"flags {nearly}nobody"
+    elif rule.n_classes == 2:
+        ways = f"give {option('budget')}, {costs} with dearer false alarms (fp), or {balanced}"
+    note(
+        f"The rule {deed}, so its small gap means nothing. Its accuracy is "
+        f"{accuracy(confusion):.3f}, and always answering {rule.classes[usual]!r} has "
+        f"{constant:.3f}. For a rule that tells cases apart, {ways}; or loosen "
+        f"{option(rule.goal.constraints[0])}."
     )

@@ -1,16 +1,23 @@
-"""Steadier estimates of counts, for grids whose cells are so small that a rule would fit noise.
+"""Steadier estimates of counts and labels, so that a rule does not fit their noise.
 
-They shape the gains, and may add constraints. A promise always rests on the true counts.
+Smoothed counts shape the gains where cells are small, and may add constraints; the guarantee still
+rests on the true counts. `shrunk` serves the option ``shrink``, and replaces the labels themselves.
+Notebook 07 builds it by hand. Its constants were chosen on a census split that no benchmark uses.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
-from fairens.postprocess.grid import Bands, Grid, Rows, Tally
-from fairens.postprocess.tilt import Calibration
+from fairens.postprocess.grid import Bands, Grid, Rows, Tally, positions
+from fairens.postprocess.tilt import Calibration, evenly
+
+HALF_TRUSTED = 10_000  # a group of this many rows keeps half of its own labels
+# In the calibration, how far a group's level and its slopes are expected to lie from the others'.
+OWN_LEVEL, OWN_SLOPE = 3, 0.03
 
 
 def labels_by_curve(grid: Grid, tally: Tally) -> np.ndarray:
@@ -70,3 +77,45 @@ def _regress(counts: np.ndarray, features: np.ndarray) -> np.ndarray:
             model = LogisticRegression(max_iter=1000).fit(features[cell], group, table[group, cell])
             table[model.classes_] = model.predict_proba(features).T * table.sum(axis=0)
     return expected
+
+
+def shrunk(rows: Rows) -> Rows:
+    """Each row once for each class, weighted by that class's share of its shrunk label."""
+    sizes = np.bincount(rows.codes, rows.mass) ** 2 / np.bincount(rows.codes, rows.mass**2)
+    trust = (sizes / (sizes + HALF_TRUSTED))[rows.codes, None]
+    soft = trust * np.eye(len(rows.classes))[rows.labels] + (1 - trust) * _calibrated(rows)
+    row, label = np.nonzero(soft)
+    return replace(rows.take(row), labels=label, weights=rows.mass[row] * soft[row, label])
+
+
+def _calibrated(rows: Rows) -> np.ndarray:
+    """Each row's chance of each class, from one logistic model of its prediction and its group."""
+    from sklearn.linear_model import LogisticRegression  # late: applying a rule needs none
+
+    shared, groups = _features(rows), positions(rows, blind=False, bands=None)
+
+    def features(at: np.ndarray) -> np.ndarray:
+        own = np.column_stack([np.full(len(at), OWN_LEVEL), OWN_SLOPE * shared[at]])
+        by_group = np.eye(len(groups))[rows.codes[at], :, None] * own[:, None]
+        return np.hstack([shared[at], by_group.reshape(len(at), -1)])
+
+    some = np.hstack([at[evenly(rows.take(at))] for at in groups])
+    model = LogisticRegression(max_iter=300).fit(features(some), rows.labels[some])
+    chances = np.zeros((len(shared), len(rows.classes)))
+    for at in np.array_split(np.arange(len(shared)), len(shared) // 20_000 + 1):  # to bound memory
+        chances[np.ix_(at, model.classes_)] = model.predict_proba(features(at))
+    return chances
+
+
+def _features(rows: Rows) -> np.ndarray:
+    from scipy.stats import rankdata
+    from sklearn.preprocessing import SplineTransformer
+
+    predictions = rows.predictions
+    if predictions.dtype.kind == "i":
+        return OWN_LEVEL * np.eye(len(rows.classes))[predictions]
+    if predictions.ndim == 1:  # a curve in the rank suits any scale
+        rank = logit(rankdata(predictions) / (len(predictions) + 1))[:, None]
+        return np.hstack([rank, OWN_LEVEL * SplineTransformer(n_knots=5).fit_transform(rank)])
+    logs = np.log(np.maximum(predictions, 1e-6))
+    return logs - logs.mean(axis=1, keepdims=True)

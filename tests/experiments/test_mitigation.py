@@ -9,9 +9,9 @@ from scipy.special import expit, logit
 
 from fairens import InputError, Note, Predictions, ScorePostProcessor, fairness_gaps
 from fairens.experiments import mitigation, weighting
-from fairens.measure.calibration import temperature_scaled
+from fairens.measure.curves import threshold_sweep
+from fairens.measure.scores import temperature_scaled
 from fairens.measure.task import Task
-from fairens.measure.thresholds import threshold_sweep
 
 N = 6000
 

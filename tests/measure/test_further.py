@@ -9,7 +9,7 @@ from fairlearn.metrics import demographic_parity_ratio
 from sklearn.metrics import precision_score, roc_auc_score
 
 from fairens import audit
-from fairens.measure.auroc import auroc
+from fairens.measure.scores import auroc
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.errors.Note")
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor, load_rule
-from fairens.postprocess import wishes
+from fairens.postprocess import criteria
 from fairens.postprocess.draws import keyed_uniform
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -31,7 +31,7 @@ def case(request, draw):
     "options", [{}, {"random_state": None}, {"tolerance": np.float32(0.2), "confidence": 0.9}]
 )
 def test_a_round_trip_changes_nothing(case, tmp_path, monkeypatch, options):
-    monkeypatch.setattr(wishes, "STEPS", 4)  # which shortens the advice, and nothing else
+    monkeypatch.setattr(criteria, "STEPS", 4)  # which shortens the advice, and nothing else
     fit, x, g = case
     rule, reading = fit(**options), {"members": ["m_*"], "cuts": {"âge": [40.0]}}
     rule.save(str(tmp_path / "rule.json"), reading=reading)

@@ -8,9 +8,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor
-from fairens.postprocess.cells import Ranges
 from fairens.postprocess.criteria import gap
 from fairens.postprocess.goal import CRITERION
+from fairens.postprocess.grid import Ranges
 
 
 @pytest.fixture(params=[LabelPostProcessor, ScorePostProcessor])

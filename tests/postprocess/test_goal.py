@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fairens
-from fairens.postprocess import words
-from fairens.postprocess.goal import CRITERION, WISH, Criterion, Goal
+from fairens.postprocess import explanation
+from fairens.postprocess.goal import CONSTRAINT, CRITERION, Criterion, Goal
 
 NEW = Criterion(
     among=lambda decision, every: [{min(every)}],
@@ -33,7 +33,11 @@ def test_a_new_criterion_is_one_record(draw, monkeypatch, tmp_path, classes, opt
 
     checked = fairens.check(rule, scores, y, sensitive_features=g)
     own = "the fate of the truly 0" if classes == 2 else NEW.meaning
-    others = [words.rates(name, range(classes)) for name in CRITERION if name != "lowest_class"]
+    others = [
+        explanation.describe_rates(name, range(classes))
+        for name in CRITERION
+        if name != "lowest_class"
+    ]
     for text in map(" ".join, (rule.explain().words, checked.words)):
         assert own in text and not any(f"0.05 in {phrase}" in text for phrase in others)
 
@@ -46,7 +50,7 @@ def test_a_criterion_cannot_leave_out_its_terms_or_its_words(part):
 
 def test_a_wish_limits_what_its_record_says(draw, monkeypatch):
     changed = dict(words="{rates} is under {percent}", limits="predictive_equality", pooled=False)
-    monkeypatch.setitem(WISH, "budget", replace(WISH["budget"], **changed))
+    monkeypatch.setitem(CONSTRAINT, "budget", replace(CONSTRAINT["budget"], **changed))
     scores, y, g = draw()
     rule = fairens.ScorePostProcessor(tolerance=1, budget=0.05)
     told = rule.fit(scores, y, sensitive_features=g).explain()
@@ -60,6 +64,6 @@ def test_flags_and_parameters_come_from_the_goal():
         parser.parse_args(["--no-harm", "--min-recall", "0", "--loss", "balanced"])
     )
     assert given == dict(tolerance=0.05, no_harm=True, min_recall=0, loss="balanced")
-    assert Goal(**given).wishes == ["tolerance", "min_recall", "no_harm"]
-    assert all(f"--{name.replace('_', '-')}" in parser.format_help() for name in WISH)
+    assert Goal(**given).constraints == ["tolerance", "min_recall", "no_harm"]
+    assert all(f"--{name.replace('_', '-')}" in parser.format_help() for name in CONSTRAINT)
     assert {f.name for f in fields(Goal)} < set(fairens.ScorePostProcessor().get_params())

@@ -9,7 +9,7 @@ from scipy.stats import binom, binomtest, norm
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor, load_rule
 from fairens.api.check import check
 from fairens.command.cli import main
-from fairens.postprocess.promises import Rates
+from fairens.postprocess.violations import Rates
 
 REFERENCE = Path(__file__).parent / "reference"
 
@@ -204,7 +204,7 @@ def test_a_missing_decision_is_refused():
 def test_a_shift_in_one_group_raises_the_alarm(draw, options, judged_without_labels):
     (scores, y, g), (new, new_y, new_g) = draw(6000), draw(6000, seed=1)
     rule = ScorePostProcessor(**options).fit(scores, y, sensitive_features=g)
-    wish = rule.rule_.goal.wishes[-1]
+    wish = rule.rule_.goal.constraints[-1]
     assert check(rule, new, new_y, sensitive_features=new_g).passed
     assert check(rule, new, sensitive_features=new_g).passed
     labelled = check(rule, lowered(new, new_g), new_y, sensitive_features=new_g)

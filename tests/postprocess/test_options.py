@@ -19,7 +19,7 @@ from fairens import (
     load_rule,
     plot_frontier,
 )
-from fairens.postprocess import program, wishes
+from fairens.postprocess import criteria, program
 
 pytestmark = pytest.mark.filterwarnings("ignore:The rule (flags|gives)")
 
@@ -195,7 +195,7 @@ def test_a_conflict_worked_by_hand():
 
 @pytest.mark.parametrize("confidence", [None, 0.9])
 def test_each_nearest_value_can_be_met_and_no_nearer_one(draw, monkeypatch, confidence):
-    monkeypatch.setattr(wishes, "STEPS", 1000)  # as fine as the step that is tried below
+    monkeypatch.setattr(criteria, "STEPS", 1000)  # as fine as the step that is tried below
     scores, y, g = draw(3000)
     wish = dict(min_ratio=0.9, budget=0.65, min_recall=0.85, confidence=confidence)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fairens import InputError, LabelPostProcessor, Note, ScorePostProcessor, check, load_rule
-from fairens.postprocess import cuts, wishes
+from fairens.postprocess import criteria, deterministic
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.Note")
 
@@ -53,7 +53,7 @@ def random_wish(rng):
     ("kind", "cases"), [("aware", 40), ("blind", 10), ("proxy", 6), ("labels", 6)]
 )
 def test_it_is_the_best_of_all_cuts(draw, monkeypatch, kind, cases):
-    monkeypatch.setattr(wishes, "STEPS", 4)  # which shortens the advice, and nothing else
+    monkeypatch.setattr(criteria, "STEPS", 4)  # which shortens the advice, and nothing else
     rng, refused = np.random.default_rng(0), 0
     for seed in range(cases):
         scores, y, g = draw(240, groups=rng.integers(2, 5), seed=seed)
@@ -143,7 +143,7 @@ def test_the_search_is_exact_when_one_group_has_a_wide_margin():
         clashes = (required[picks, None] > lower[picks][:, None]).any(axis=-1)
         clashes &= ~np.eye(4, dtype=bool)
         kept = ~clashes.any(axis=(1, 2)) & (refused[picks].sum(axis=1) >= 2.2)
-        found = cuts._Cuts(4, 2.2, group, gain, refused, lower, required).search()
+        found = deterministic._Cuts(4, 2.2, group, gain, refused, lower, required).search()
         solved += kept.any()
         best = picks[kept][gain[picks[kept]].sum(axis=1).argmax()] if kept.any() else None
         assert np.array_equal(found, best)

@@ -82,7 +82,7 @@ def _audit(arguments: Namespace) -> int:
             print(*(f"Failed: {line}" for line in failures), sep="\n", file=sys.stderr)
             return 3
         print(f"Passed: no gap in {options.goal.criterion} is above {limit:g}.")
-    if facts.refusals and options.goal.wishes[1:]:
+    if facts.refusals and options.goal.constraints[1:]:
         raise InputError("The audit is written, but lacks a rule that you asked for: see the note.")
     return 0
 

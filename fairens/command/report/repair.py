@@ -30,7 +30,7 @@ from fairens.files import safe_name
 from fairens.intake.reader import Contents
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.task import Task
-from fairens.postprocess import words
+from fairens.postprocess import explanation
 from fairens.postprocess.explanation import Explanation
 
 MOST_TERMS = 5_000  # groups × classes², beyond which a frontier takes many minutes
@@ -96,7 +96,7 @@ class Repair:
     @property
     def prize(self) -> Hashable | None:
         """The decision that people are said to gain and lose. With None, it is the right one."""
-        index = words.prized(self.rule.rule_)
+        index = explanation.favourable_class(self.rule.rule_)
         return None if index is None else self.rule.rule_.classes[index]
 
     @property
@@ -115,7 +115,7 @@ class Repair:
         """A rule's promise and its cuts, with each class named beside its column."""
         rule, target = self.trials[trial].rule.rule_, self.task.predictions.target
         rule = replace(rule, classes=[f"{target} = {name}" for name in rule.classes])
-        return [words.promise(rule), *words.cuts(rule)]
+        return [explanation.describe_guarantee(rule), *explanation.describe_parts(rule)]
 
     def save_rules(self, folder: Path, contents: Contents) -> None:
         """Write each rule, with how the audited file was read."""

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fairens.measure.bootstrap import Bootstrap
-from fairens.measure.impact import ratio_interval
-from fairens.measure.intervals import Evidence, interval
+from fairens.measure.bootstrap import Bootstrap, Evidence, interval
+from fairens.measure.tables import ratio_interval
 from fairens.measure.task import FEW_ROWS
 from fairens.postprocess.criteria import terms
 from fairens.postprocess.goal import Goal

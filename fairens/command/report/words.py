@@ -14,7 +14,7 @@ from fairens import wording
 from fairens.command.report import verdicts
 from fairens.errors import as_flag, listed, option, spelling
 from fairens.measure.task import FEW_ROWS
-from fairens.postprocess.goal import CRITERION, WISH
+from fairens.postprocess.goal import CONSTRAINT, CRITERION
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -23,7 +23,7 @@ _TEMPLATES = jinja2.Environment(
     finalize=lambda value: _one_line(str(value)),  # so only the template starts a line
 )
 _TEMPLATES.globals.update(
-    np=np, wording=wording, option=option, FEW=FEW_ROWS, CRITERION=CRITERION, WISH=WISH
+    np=np, wording=wording, option=option, FEW=FEW_ROWS, CRITERION=CRITERION, CONSTRAINT=CONSTRAINT
 )
 _TEMPLATES.filters.update(
     count="{:,.0f}".format,

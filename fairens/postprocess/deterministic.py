@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 
 from fairens.errors import InputError, option
-from fairens.postprocess import confidence, criteria, program, wishes
+from fairens.postprocess import confidence, criteria, program
 from fairens.postprocess.goal import Goal
 from fairens.postprocess.grid import Grid, Tally
 from fairens.postprocess.rule import Rule
@@ -34,7 +34,7 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
             f"{grid.n_groups} groups of {n_classes} classes are too many for "
             f"{option('chance', False)}. Allow chance, or merge some groups or classes."
         )
-    limits = [wishes.compared(goal, n_classes), *wishes.floors(goal, n_classes)]
+    limits = [criteria.compared(goal, n_classes), *criteria.floors(goal, n_classes)]
     is_separable = grid.run and not grid.bands and sum(limit.pooled for limit in limits) <= 1
     search = _by_group if is_separable else _in_whole_numbers
 
@@ -63,12 +63,12 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
 
 def nearest_useful(rule: Rule, attempt: Callable[[Goal], Rule | None]) -> Rule | None:
     """If a rule is little better than a constant answer, the useful one at the nearest limit."""
-    goal, counts, wish = rule.goal, rule.basis, rule.goal.wishes[0]
+    goal, counts, wish = rule.goal, rule.basis, rule.goal.constraints[0]
     gain = criteria.gains(counts, goal)
     constants = [
         (gain * constant).sum()
         for constant in _constants(gain.shape)
-        if wishes.are_met(goal, counts, constant, rule.grid.unadjusted)
+        if criteria.are_met(goal, counts, constant, rule.grid.unadjusted)
     ]
 
     def advantage(other: Rule | None) -> float:
@@ -78,17 +78,17 @@ def nearest_useful(rule: Rule, attempt: Callable[[Goal], Rule | None]) -> Rule |
 
     if not constants:
         return None
-    enough = USEFUL * advantage(attempt(wishes.loosened(goal, wish))) - SLACK
+    enough = USEFUL * advantage(attempt(criteria.loosened(goal, wish))) - SLACK
     if advantage(rule) >= enough:
         return None
-    return attempt(wishes.nearest(goal, wish, lambda other: advantage(attempt(other)) >= enough))
+    return attempt(criteria.nearest(goal, wish, lambda other: advantage(attempt(other)) >= enough))
 
 
 def _constants(shape: tuple[int, ...]) -> list[np.ndarray]:
     return [np.broadcast_to(decision, shape) for decision in np.eye(shape[2])]
 
 
-def _surpluses(goal: Goal, limits: list[wishes.Floor], rates: list, margins: list) -> Iterator:
+def _surpluses(goal: Goal, limits: list[criteria.Floor], rates: list, margins: list) -> Iterator:
     """What each wish has to spare, for rates by (group, rate) that are numbers or unknowns."""
     ratio, tolerance = goal.band
     mix = criteria.terms(goal.criterion, limits[0].among.shape[1]).mix
@@ -122,7 +122,7 @@ def _by_group(
         switched = np.insert((if_refused - if_chosen).cumsum(axis=1), 0, 0, axis=1)
         return if_chosen.sum(axis=1, keepdims=True) + switched
 
-    def rates(limit: wishes.Floor) -> np.ndarray:
+    def rates(limit: criteria.Floor) -> np.ndarray:
         rows = limit.rows(counts)
         share = (rows / rows.sum(axis=1, keepdims=True)).reshape(*gain.shape[:2], -1)
         rules = (rule.reshape(-1, 2) for rule in _constants(gain.shape))

@@ -1,11 +1,16 @@
-"""Is a rule's promise broken on some new rows? Only those rows' own noise has a say.
+"""The statistical tests of a deployed rule on new rows: for violated constraints, and for drift.
 
-Every pair of groups is tested, so that a tiny group with an extreme rate hides nothing. Each rate
-gets Wilson's margin, a comparison combines them as Newcombe does, and Bonferroni's inequality
-shares the risk of a false alarm among the comparisons.
+A constraint is tested against the new rows' own noise alone. Every pair of groups is tested, so
+that a tiny group with an extreme rate hides nothing. Each rate gets Wilson's margin, a comparison
+combines them as Newcombe does, and Bonferroni's inequality shares the risk of a false alarm among
+the comparisons.
+
+A test for drift compares the mean of some value of a cell between the new rows and the fitted
+ones, whose counts the rule keeps. There the fitted rows' noise counts too.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,9 +18,10 @@ from scipy.special import ndtr, ndtri
 
 from fairens.core.counts import ratio
 from fairens.errors import listed
-from fairens.measure.task import FEW_ROWS
-from fairens.postprocess import criteria, wishes
-from fairens.postprocess.goal import CRITERION, WISH
+from fairens.measure.task import FEW_ROWS, judged_classes
+from fairens.postprocess import criteria, explanation
+from fairens.postprocess.goal import CONSTRAINT, CRITERION
+from fairens.postprocess.grid import Ranges, Rows, Tally
 from fairens.postprocess.rule import Rule
 
 Record = dict[str, Any]
@@ -93,7 +99,7 @@ def obstacles(rule: Rule, cases: Cases) -> dict[str, str]:
             reasons[floor.wish] = without_labels
         else:
             present = (_rates(rule, floor, cases).size > 0).sum(axis=0).max()
-            if present < (1 if WISH[floor.wish].limits else 2):
+            if present < (1 if CONSTRAINT[floor.wish].limits else 2):
                 reasons[floor.wish] = "the rows lack a group, or a class in one"
     return reasons
 
@@ -104,14 +110,14 @@ def judge(rule: Rule, cases: Cases, risk: float, untested: dict[str, str]) -> It
     now = {f.wish: _rates(rule, f, cases) for f in floors if f.wish not in untested}
     present = {wish: (rates.size > 0).sum(axis=0) for wish, rates in now.items()}
     n_tests = sum(
-        (n if WISH[wish].limits else n * (n - 1) / 2).sum() for wish, n in present.items()
+        (n if CONSTRAINT[wish].limits else n * (n - 1) / 2).sum() for wish, n in present.items()
     )
     for floor in floors:
         if reason := untested.get(floor.wish):
             yield dict(test=floor.wish, about=reason, verdict="not judged", unjudged=reason)
             continue
         rates, before = now[floor.wish], _rates(rule, floor, Cases.fitted(rule))
-        test = _above_floor if WISH[floor.wish].limits else _between_groups
+        test = _above_floor if CONSTRAINT[floor.wish].limits else _between_groups
         record = {"test": floor.wish} | test(rule, floor, before, rates, risk / n_tests)
         if (is_few := (rates.size < FEW_ROWS).any(axis=1)).any():
             names = [name for name, few in zip(rule.groups, is_few, strict=False) if few]
@@ -120,11 +126,14 @@ def judge(rule: Rule, cases: Cases, risk: float, untested: dict[str, str]) -> It
         yield record
 
 
-def _floors(rule: Rule) -> list[wishes.Floor]:
-    return [wishes.compared(rule.goal, rule.n_classes), *wishes.floors(rule.goal, rule.n_classes)]
+def _floors(rule: Rule) -> list[criteria.Floor]:
+    return [
+        criteria.compared(rule.goal, rule.n_classes),
+        *criteria.floors(rule.goal, rule.n_classes),
+    ]
 
 
-def _rates(rule: Rule, floor: wishes.Floor, cases: Cases) -> Rates:
+def _rates(rule: Rule, floor: criteria.Floor, cases: Cases) -> Rates:
     """Each of a wish's rates, on all the rows that have what it needs."""
     is_among = np.vstack([floor.among.T, floor.among.all(axis=1)])[cases.labels] > 0
     parts = np.where(is_among, 0 if floor.pooled else cases.groups[:, None], -1)
@@ -148,7 +157,7 @@ def _without_labels(rule: Rule, cases: Cases) -> str:
 
 
 def _between_groups(
-    rule: Rule, floor: wishes.Floor, before: Rates, now: Rates, risk: float
+    rule: Rule, floor: criteria.Floor, before: Rates, now: Rates, risk: float
 ) -> Record:
     goal, (share, tolerance) = rule.goal, rule.goal.band
     mix = criteria.terms(goal.criterion, rule.n_classes).mix
@@ -191,9 +200,11 @@ def _between_groups(
     return record | _change(rise, margin(before, 2)[worst])
 
 
-def _above_floor(rule: Rule, floor: wishes.Floor, before: Rates, now: Rates, risk: float) -> Record:
+def _above_floor(
+    rule: Rule, floor: criteria.Floor, before: Rates, now: Rates, risk: float
+) -> Record:
     verdict, worst = _verdict(floor.level - now.value, now.margin(-ndtri(risk), 1))
-    wish, (group, rate) = WISH[floor.wish], worst
+    wish, (group, rate) = CONSTRAINT[floor.wish], worst
     shown, limit, decision = np.array([before.value[worst], now.value[worst]]), floor.level, None
     if wish.at_most:  # which is held as a floor under the other decision
         shown, limit = (0 if wish.relative else 1) - shown, getattr(rule.goal, floor.wish)
@@ -208,7 +219,7 @@ def _above_floor(rule: Rule, floor: wishes.Floor, before: Rates, now: Rates, ris
 
 def _verdict(excess: np.ndarray, margin: np.ndarray) -> tuple[str, tuple[Any, ...]]:
     """Judge some excesses over a limit. The worst is the surest, or else the nearest to it."""
-    excess = np.nan_to_num(excess - wishes.ROUNDING, nan=-np.inf)
+    excess = np.nan_to_num(excess - criteria.ROUNDING, nan=-np.inf)
     surety = excess / np.nan_to_num(margin + 1e-12, nan=1)
     worst = np.unravel_index((surety if excess.max() > 0 else excess).argmax(), excess.shape)
     if excess[worst] <= 0:
@@ -221,7 +232,7 @@ def _change(worsening: float, margin: float) -> Record:
     return {"changed": bool(worsening > np.sqrt(FLATTERY) * margin)}
 
 
-def _rate(rule: Rule, floor: wishes.Floor, index: int, decision: int | None = None) -> str:
+def _rate(rule: Rule, floor: criteria.Floor, index: int, decision: int | None = None) -> str:
     among = [name for name, counts in zip(rule.classes, floor.among[index], strict=True) if counts]
     whose = "" if len(among) == rule.n_classes else f" of truly {listed(among)} cases"
     given = rule.classes[floor.decision[index] if decision is None else decision]
@@ -231,3 +242,112 @@ def _rate(rule: Rule, floor: wishes.Floor, index: int, decision: int | None = No
 def _record(group: Any, about: str, shown: Any, limit: Any, verdict: str) -> Record:
     fitted, batch = map(float, shown)
     return dict(group=group, about=about, fitted=fitted, batch=batch, limit=limit, verdict=verdict)
+
+
+class Means(NamedTuple):
+    """Means and their variances, by (fitted rows or batch, group, column)."""
+
+    value: np.ndarray
+    variance: np.ndarray
+
+
+def row_drift(rule: Rule, rows: Rows, risk: float) -> Iterator[Record]:
+    """Each group's scores and its share of the rows. Unless all have a group, they are as one."""
+    known = replace(rows, labels=rows.labels.clip(0), codes=rows.codes.clip(0))
+    fitted, new = rule.tally, rule.grid.count(known)
+    if rows.clusters is not None and not rule.clustered:  # then cautiously take them to be as much
+        fitted = Tally(fitted.counts, fitted.squares * new.squares.sum() / (rows.mass @ rows.mass))
+    both, has_groups = Tally(*np.stack([fitted, new], axis=1)), (rows.codes >= 0).all()
+    if not has_groups:
+        both = Tally(*(table.sum(axis=1, keepdims=True) for table in both))
+        rule = replace(rule, groups=["everybody"], grid=replace(rule.grid, n_groups=1))
+    yield from _score_drift(rule, both, risk)
+    if has_groups:
+        yield from _share_drift(rule, both, risk / 2)
+
+
+def _means(values: np.ndarray, rows: np.ndarray, squares: np.ndarray, z: float) -> Means:
+    """Average ``values[group, cell, column]`` over ``rows[fitted or batch, group, cell, column]``.
+
+    Few rows understate their own scatter, so both samples get the larger one, and Wilson's term.
+    """
+    total, total_square = rows.sum(axis=2), squares.sum(axis=2)
+    mean = ratio((rows * values).sum(axis=2), total)
+    scatter = ratio((squares * (values - mean[:, :, None]) ** 2).sum(axis=2), total_square)
+    size = ratio(total**2, total_square)
+    return Means(mean, scatter.max(axis=0) / size + (z * np.ptp(values, axis=1) / 2 / size) ** 2)
+
+
+def _has_risen(means: Means, z: float) -> np.ndarray:
+    """By how many margins of error the batch is above the fitted rows."""
+    margin = z * np.sqrt(FLATTERY * means.variance[0] + means.variance[1])
+    return (means.value[1] - means.value[0]) / (margin + 1e-9)
+
+
+def _score_drift(rule: Rule, both: Tally, risk: float) -> Iterator[Record]:
+    """For each group, the feature of its predictions that has moved the most."""
+    for group, name in enumerate(rule.groups):
+        rows, squares = (table[:, group].sum(axis=1)[:, None, :, None] for table in both)
+        if rows[1].any():
+            features = _features(rule, group, rows[0].ravel())
+            z = -ndtri(risk / len(rule.groups) / len(features) / 2)
+            values = np.column_stack([*features.values()]).astype(float)
+            means = _means(values[None], rows, squares, z)
+            moved = np.abs(_has_risen(means, z))[0]
+            about, shown = [*features][moved.argmax()], means.value[:, 0, moved.argmax()]
+            yield _drift_record("scores", name, about, shown, moved.max())
+
+
+def _features(rule: Rule, group: int, fitted: np.ndarray) -> dict[str, np.ndarray]:
+    """Values of a group's cells whose means would show drift, by what each mean is."""
+    grid, features = rule.grid, {}
+    for c in judged_classes(rule.n_classes):
+        features[f"the share that the model calls {rule.classes[c]!r}"] = (
+            grid.unadjusted[group] == c
+        )
+        features[f"the share that the rule gives {rule.classes[c]!r}"] = rule.table[group, :, c]
+    part, cell = np.divmod(np.arange(len(fitted)), grid.width)
+    if isinstance(cells := grid.cells[0 if grid.blind else group], Ranges):
+        below = np.bincount(cell, fitted).cumsum() / fitted.sum()
+        for edge in below.searchsorted(np.arange(1, 10) / 10).clip(max=len(cells.edges) - 1):
+            features[f"the share of scores up to {cells.edges[edge]:.4g}"] = cell <= edge
+    if grid.bands:
+        features |= {
+            f"the share in {band}": part == i for i, band in enumerate(explanation.band_names(rule))
+        }
+    return features
+
+
+def _share_drift(rule: Rule, both: Tally, risk: float) -> Iterator[Record]:
+    rows, squares = (table.sum(axis=(2, 3))[:, None, :, None] for table in both)
+    z = -ndtri(risk / len(rule.groups) / 2)
+    means = _means(np.eye(len(rule.groups))[None], rows, squares, z)
+    for group, moved in enumerate(np.abs(_has_risen(means, z))[0]):
+        shown = means.value[:, 0, group]
+        yield _drift_record(
+            "group share", rule.groups[group], "its share of the rows", shown, moved
+        )
+
+
+def decision_drift(rule: Rule, cases: Cases, chances: np.ndarray, risk: float) -> Iterator[Record]:
+    """In each group, whether some decision was made more or less often than the rule would."""
+    judged, names = judged_classes(rule.n_classes), [None, *rule.groups]
+    parts = np.repeat(cases.groups[:, None] + 1, len(judged), axis=1)
+    expected = Rates.of(chances[:, judged], parts, len(names), cases)
+    surplus = Rates.of((cases.decided - chances)[:, judged], parts, len(names), cases)
+    z = -ndtri(risk / (expected.size > 0).sum() / 2)
+    moved = np.abs(surplus.value) / surplus.margin(z, np.where(surplus.value > 0, -1, 1))
+    for part in np.flatnonzero(expected.size[:, 0]):
+        at = part, moved[part].argmax()
+        about = f"the share that really got {rule.classes[judged[at[1]]]!r}"
+        shown = expected.value[at] + np.array([0, surplus.value[at]])
+        yield _drift_record(
+            "decisions", names[part] if part else "no known group", about, shown, moved[at]
+        )
+
+
+def _drift_record(test: str, group: Any, about: str, shown: np.ndarray, moved: float) -> Record:
+    verdict = "drifted" if moved > 1 else "steady"
+    return dict(
+        test=test, group=group, about=about, fitted=shown[0], batch=shown[1], verdict=verdict
+    )

@@ -1,0 +1,208 @@
+"""Measures of the scores themselves, before any threshold: AUROC, calibration and diversity.
+
+The ensembles paper judges its X-ray models by AUROC. Calibration asks whether scores of 0.8 come
+true four times in five (notebook 04). Predictive diversity is how much likelier the ensemble finds
+the truth than its members do (notebook 02). Equation numbers are the ensembles paper's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from fairens.core.counts import rates, ratio
+from fairens.core.predictions import Predictions
+from fairens.errors import InputError
+from fairens.measure.bootstrap import Bootstrap, spread
+from fairens.measure.task import Task
+
+BINS = 10
+
+Models = dict[str, dict[str, np.ndarray]]  # by target and name: probabilities on all of its rows
+
+FLOOR = 1e-7  # stands in for a probability of exactly 0; about the spacing of float32 below 1
+
+
+def placements(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each row, the share of the other class that it is ranked correctly against.
+
+    Ties count half. The mean over either class is the AUROC, so resampling these values
+    bootstraps it to first order (DeLong's method) with no further sorting.
+    """
+    order, ranked = _sorted(scores)
+    is_positive, weights = truth.take(order), weights.take(order)
+    is_last = np.append(ranked[1:] != ranked[:-1], True)  # of the rows that tie with it
+    of_positives = weights * is_positive
+    above = 1 - _share_below(of_positives, is_last)
+    below = _share_below(weights - of_positives, is_last)
+    shares = np.empty(len(scores))
+    shares[order] = above + is_positive * (below - above)
+    return shares
+
+
+def _sorted(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order of the scores, and the scores in it.
+
+    NumPy sorts values far faster than positions, so each score carries its position in its last
+    bits. That leaves a few out of place, which is the case that a stable sort is quick at.
+    """
+    last_bits = (1 << len(scores).bit_length()) - 1
+    keys = scores.astype(float, copy=False).view(np.int64) & ~last_bits | np.arange(len(scores))
+    order = np.sort(keys) & last_bits
+    ranked = scores.take(order)
+    if (ranked[1:] >= ranked[:-1]).all():
+        return order, ranked
+    mended = ranked.argsort(kind="stable")
+    return order.take(mended), ranked.take(mended)
+
+
+def _share_below(weights: np.ndarray, is_last: np.ndarray) -> np.ndarray:
+    """The share of one class's weights that lies below each row of the other class."""
+    passed = weights.cumsum()
+    passed /= passed[-1] or 1  # a class with no rows has no mean, so its AUROC will be NaN
+    if is_last.all():
+        return passed
+    ends = np.flatnonzero(is_last)
+    halfway = passed[ends] - np.diff(passed[ends], prepend=0) / 2
+    return halfway.repeat(np.diff(ends, prepend=-1))
+
+
+def auroc(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
+    """The AUROC of one model's scores for the rows where ``truth`` holds."""
+    right = (placements(scores, truth, weights) * weights)[truth].sum()
+    return float(ratio(right, weights[truth].sum() * weights[~truth].any()))
+
+
+def auroc_versions(sample: Bootstrap, groups: np.ndarray, c: int) -> np.ndarray:
+    """The AUROC of class ``c`` against the rest within each group, by (version, side, group)."""
+    task, n_groups = sample.task, groups.max() + 1
+    truth, n_runs = task.predictions.labels == c, task.predictions.n_runs
+    shares = np.zeros((n_runs, 2, len(groups)))
+    scores = task.decisions.scores()
+    for group in range(n_groups):
+        rows = np.flatnonzero(groups == group)
+        known = truth[rows], task.weights[rows]
+        for run, side in np.ndindex(n_runs, 2):
+            models = scores[side][run, :, :, c]
+            total = sum(placements(model.take(rows), *known) for model in models)
+            shares[run, side, rows] = total / len(models)
+    means = sample.means(shares, 2 * groups + truth, 2 * n_groups)
+    negatives, positives = means[..., 0::2], means[..., 1::2]
+    negatives[n_runs:] -= negatives[:n_runs].mean(axis=0)
+    negatives[:n_runs] *= 0  # which leaves an undefined one NaN
+    return positives + negatives
+
+
+def binned(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Rows, summed scores and hits in each of ten equal bins, for one model: shape (3, bin).
+
+    With two classes the score is the positive class's. With more, it is the likeliest class's.
+    """
+    if probabilities.shape[-1] == 2:
+        scores, hits = probabilities[:, 1], labels == 1
+    else:
+        scores, hits = probabilities.max(axis=-1), labels == probabilities.argmax(axis=-1)
+    bins = np.clip(np.ceil(scores * BINS).astype(np.intp) - 1, 0, BINS - 1)
+    misses, hits = np.bincount(bins + BINS * hits, weights, 2 * BINS).reshape(2, BINS)
+    summed = np.bincount(bins, scores if weights is None else scores * weights, BINS)
+    return np.array([misses + hits, summed, hits])
+
+
+def calibration_tables(
+    study: Sequence[Predictions], models: Models
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Fig. 6a: each kind of model's calibration error and reliability diagram, on each test set.
+
+    Each kind's probabilities have the axes (..., row, class). The error's ``std`` is over those
+    leading axes, and the diagram pools them.
+    """
+    errors, diagrams = [], []
+    for target, test_set in [(each, name) for each in study for name in each.test_sets]:
+        _refuse_other_scales(target)
+        chosen = np.asarray(target.split == test_set)
+        rows = slice(None) if chosen.all() else chosen
+        known = target.labels[rows], None if target.weights is None else target.weights[rows]
+        key = {"test_set": test_set, "target": target.target}
+        for name, probabilities in models[target.target].items():
+            each = np.ndindex(probabilities.shape[:-2])
+            tables = np.array([binned(probabilities[model][rows], *known) for model in each])
+            n, scores, hits = tables.mean(axis=0)
+            ece = pd.Series(np.abs(tables[:, 1] - tables[:, 2]).sum(axis=1) / n.sum())
+            errors.append({"model": name, "ece": ece.mean(), "std": ece.std(), **key})
+            curve = {"n": n, "score": ratio(scores, n), "observed": ratio(hits, n)}
+            diagrams.append(pd.DataFrame({"model": name, **curve, **key}).dropna())
+    return pd.DataFrame(errors), pd.concat(diagrams, ignore_index=True)
+
+
+def temperature_scaled(predictions: Predictions) -> Predictions:
+    """Divide each member's logits by the temperature that best fits its validation rows.
+
+    This calibrates a member without changing its likeliest class or, for two, its ROC curve.
+    """
+    from scipy.optimize import minimize_scalar
+
+    _refuse_other_scales(predictions)
+    validation, rows = np.asarray(predictions.split == "validation"), predictions.only("validation")
+    truth = np.arange(validation.sum()), rows.labels
+
+    def loss(log_temperature: float, logits: np.ndarray) -> float:
+        scaled = softmax(logits / np.exp(log_temperature), axis=-1)
+        return -np.average(np.log(np.maximum(scaled[truth], 1e-300)), weights=rows.weights)
+
+    scaled = np.empty(predictions.probabilities.shape)
+    for member in np.ndindex(scaled.shape[:2]):
+        logits = np.log(floored(predictions.probabilities[member]))
+        best = minimize_scalar(loss, bounds=(-3, 3), args=(logits[validation],), method="bounded")
+        scaled[member] = softmax(logits / np.exp(best.x), axis=-1)
+    return replace(predictions, probabilities=scaled)
+
+
+def _refuse_other_scales(predictions: Predictions) -> None:
+    if predictions.has_scores and not predictions.has_probabilities:
+        raise InputError(
+            "Calibration needs probabilities, and these scores do not lie from 0 to 1."
+        )
+
+
+def log_likelihoods(predictions: Predictions) -> np.ndarray:
+    """Each member's log-probability of the true class, by (run, member, row)."""
+    rows = np.arange(len(predictions.labels))
+    return np.log(floored(predictions.probabilities[:, :, rows, predictions.labels]))
+
+
+def floored(probabilities: np.ndarray) -> np.ndarray:
+    """These probabilities, with `FLOOR` in place of 0."""
+    return np.where(probabilities == 0, FLOOR, probabilities.astype(float, copy=False))
+
+
+def row_diversity(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """The term of Eq. 8 for each (run, row), and how many of each row's probabilities were 0.
+
+    The term is the log of the mean minus the mean of the logs.
+    """
+    n_runs, n_members, n_rows, _ = predictions.probabilities.shape
+    of_true_class = predictions.labels.astype(np.intp) * n_rows + np.arange(n_rows)
+    (sums, logs), clipped = np.zeros((2, n_runs, n_rows)), np.zeros(n_rows)
+    for run, member in np.ndindex(n_runs, n_members):
+        truth = predictions.probabilities[run, member].T.take(of_true_class)
+        clipped += truth == 0
+        truth = floored(truth)
+        sums[run] += truth
+        logs[run] += np.log(truth)
+    return np.log(sums / n_members) - logs / n_members, clipped
+
+
+def diversity_table(task: Task, by_row: np.ndarray, clipped: np.ndarray) -> pd.DataFrame:
+    """Average `row_diversity` by group and class, beside the ``gain`` in accuracy there."""
+    runs = np.array([ratio(task.total(run * task.weights), task.totals).ravel() for run in by_row])
+    correct = rates(task.confusions).tpr.mean(axis=0)
+    cells = [(group, c) for group in task.group_names for c in task.predictions.classes]
+    return pd.DataFrame(cells, columns=["group", "class"]).assign(
+        n=task.sizes.ravel(),
+        mean=runs.mean(axis=0),
+        std=spread(runs),
+        gain=(correct[-1] - correct[:-1].mean(axis=0)).ravel(),
+        clipped=task.total(clipped).ravel().astype(int),
+    )
