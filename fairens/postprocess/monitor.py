@@ -52,7 +52,7 @@ class Check:
 
     passed: bool
     tests: pd.DataFrame
-    explanation: list[str]
+    words: list[str]
     unjudged: list[str]
     differing: int | None
     history: pd.DataFrame
