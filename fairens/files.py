@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,11 +14,19 @@ import pandas as pd
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces ``path`` only if the block succeeds."""
+    """Yield a scratch path that replaces ``path`` only if the block succeeds.
+
+    A file that is replaced keeps its mode, and is never more widely readable in the meantime.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    mode = stat.S_IMODE(path.stat().st_mode) if path.is_file() else None
     try:
+        if mode is not None:
+            scratch.touch(0o600)
         yield scratch
+        if mode is not None:
+            scratch.chmod(mode)
         os.replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
