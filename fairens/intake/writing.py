@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from fairens.errors import InputError, note
 from fairens.files import atomic, defuse
-from fairens.intake.columns import plain, texts
+from fairens.intake.cells import as_text, plain
 
 # Narrower than files.defuse: ids such as "-x3" or "+44 20" must pass through unchanged.
 _FORMULA = r"\s*(=|[-+@].*[(|!])"
@@ -56,7 +56,7 @@ def _text(chunks: Iterable[pd.DataFrame], path: Path) -> None:
 def _defused(column: pd.Series) -> pd.Series:
     if column.dtype.kind in "biufmM":
         return plain(column)
-    text = texts(column)
+    text = as_text(column)
     if (risky := text.str.match(_FORMULA).to_numpy(bool)).any():
         note(
             f"Column {column.name!r} has text that a spreadsheet would run as a formula. It is "
@@ -71,7 +71,7 @@ def _parquet(chunks: Iterable[pd.DataFrame], path: Path) -> None:
 
     tables = (
         pa.table(
-            [pa.array(texts(c) if c.dtype == object else c) for _, c in chunk.items()],
+            [pa.array(as_text(c) if c.dtype == object else c) for _, c in chunk.items()],
             names=list(chunk.columns),
         )
         for chunk in chunks
@@ -120,8 +120,9 @@ def _xlsx(chunks: Iterable[pd.DataFrame], path: Path) -> None:
 def _cells(column: pd.Series) -> pd.Series:
     """A column's values if a sheet has their type, or else their text."""
     kind = getattr(column.dtype, "pyarrow_dtype", pa.null())
-    is_held = pa.types.is_decimal(kind) or pa.types.is_time(kind)
-    return (column if is_held else plain(column)).astype(object)
+    if pa.types.is_decimal(kind) or pa.types.is_time(kind):
+        return column.astype(object)
+    return (as_text(column) if pa.types.is_nested(kind) else plain(column)).astype(object)
 
 
 def _for_sheet(value: Any) -> Any:
