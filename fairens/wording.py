@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fairens.measure.audit import Audit
-from fairens.measure.layout import TITLES, metric_name, signed, task_names
-from fairens.measure.layout import paper_table as paper_table
-from fairens.measure.layout import title as title
 from fairens.measure.task import FEW_ROWS, GAPS, KEYS, SIGNED, Task
+from fairens.publication import TITLES, metric_name, signed, task_names
+from fairens.publication import paper_table as paper_table
+from fairens.publication import title as title
 
 REPAIR_CASES = {
     ("member", "none"): "members",

@@ -68,7 +68,7 @@ def check_files(
 
 def write(rule: PostProcessor, result: Check, out: Path) -> None:
     """Write the history and its chart. Only those of an earlier check are replaced."""
-    from fairens.plots import new_data, saving
+    from fairens.plots import new_data, style
 
     table, chart, header = out / TABLE, out / CHART, ",".join(result.history.columns).encode()
     is_ours = table.is_file() and table.read_bytes().startswith(header)
@@ -81,4 +81,4 @@ def write(rule: PostProcessor, result: Check, out: Path) -> None:
         wish: explanation.describe_constraint(rule.rule_, wish)
         for wish in rule.rule_.goal.constraints
     }
-    saving.save(new_data.over_time(result.history, promises), chart)
+    style.save(new_data.over_time(result.history, promises), chart)

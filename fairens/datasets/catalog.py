@@ -1,13 +1,152 @@
-"""Which data sets there are, on what terms, and how to get those that do not ship with fairens."""
+"""Which data sets there are, on what terms, and how to get those that do not ship with fairens.
+
+Each file that fairens can download is pinned by its checksum.
+"""
 
 import os
+import sys
+import tempfile
 import textwrap
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairens.datasets.download import FILES, fetch, is_whole
-from fairens.errors import InputError, unknown
+from fairens.errors import InputError, note, unknown
+from fairens.files import sha256
 from fairens.paths import data_dir
+
+
+@dataclass(frozen=True)
+class File:
+    """A file's place in the data folder, its address (or its zip's), and its checksum.
+
+    ``lines`` is given for text files, so that a copy that was saved again can be told from one
+    that was cut short.
+    """
+
+    name: str
+    url: str
+    sha256: str
+    lines: int | None = None
+
+    @property
+    def path(self) -> Path:
+        return data_dir() / self.name
+
+
+_UCI = "https://archive.ics.uci.edu/static/public"
+_FAIRFACE = (
+    "https://huggingface.co/datasets/HuggingFaceM4/FairFace/resolve/"
+    "54d573cdb8b5af490ba8da9da2799628f6e5c496/0.25"
+)
+_SHARDS = {
+    "train-00000-of-00002-d405faba4f4b9b85.parquet": (
+        "acebfc4a735050d0ee618b3c690ad91e1b11bcc25151f398f06990bc15e99d06"
+    ),
+    "train-00001-of-00002-dd3cb68164727418.parquet": (
+        "e8ec1fb27f0745c166b218708bf4923811cd41d85cb998f09f8f624b0eb40326"
+    ),
+    "validation-00000-of-00001-951dbd63c8724ee1.parquet": (
+        "d0cfac2888356b3d3fa3d837bc30961d8c860934e4c5df862e8cb87812bfa137"
+    ),
+}
+
+FILES = {
+    "fairface": [File(f"fairface/{n}", f"{_FAIRFACE}/{n}", sha) for n, sha in _SHARDS.items()],
+    "cannabis": [
+        File(
+            "uci/drug_consumption.data",
+            f"{_UCI}/373/drug+consumption+quantified.zip",
+            "90b8cf500b07ad455baf9fe1dc519998c75a1df6d87f6bd7069176f0826ea8c1",
+            lines=1_885,
+        )
+    ],
+    "obesity": [
+        File(
+            "uci/ObesityDataSet_raw_and_data_sinthetic.csv",
+            f"{_UCI}/544/estimation+of+obesity+levels+based+on+eating+habits+and+physical"
+            "+condition.zip",
+            "28b6991062855d3d15642e38b1aa9d1b32fb7abbb5abf5b096f1868cd706154b",
+            lines=2_112,
+        )
+    ],
+    "parkinsons": [
+        File(
+            "uci/parkinsons_updrs.data",
+            f"{_UCI}/189/parkinsons+telemonitoring.zip",
+            "f2c7d5025dec4e92e7feae367a5f7ccf58789a10ac6b54bdf15976c599f9dd39",
+            lines=5_876,
+        )
+    ],
+    "bar": [
+        File(
+            "lsac/bar_pass_prediction.csv",
+            "https://storage.googleapis.com/lawschool_dataset/bar_pass_prediction.csv",
+            "c9a1d27b932bd697641c1c848d7e965232910285307e2edeb01c71edaeef11a2",
+            lines=22_408,
+        )
+    ],
+}
+
+
+def locate(name: str) -> Path:
+    """The checked raw file of a data set that has just one. This never downloads."""
+    [file] = FILES[name]
+    advice = f"Run `fairens data download {name}`"
+    if not file.path.is_file():
+        raise InputError(
+            f"The {name} data set is missing: there is no {file.path}. {advice}, or set "
+            f"FAIRENS_DATA to the folder that holds {file.name}."
+        )
+    if not is_whole(file):
+        raise InputError(f"{file.path} is cut short, or is another file. {advice} to replace it.")
+    if sha256(file.path) != file.sha256:
+        note(f"{file.name} has all its rows, but not the publisher's checksum.")
+    return file.path
+
+
+def is_whole(file: File) -> bool:
+    """Whether the file is there, and either the publisher's or a text copy with every row."""
+    if not file.path.is_file():
+        return False
+    if sha256(file.path) == file.sha256:
+        return True
+    if file.lines is None:
+        return False
+    lines = [line for line in file.path.read_bytes().splitlines() if line.strip()]
+    return len(lines) == file.lines and lines[-1].count(b",") == lines[0].count(b",")
+
+
+def _fetch_file(file: File) -> None:
+    """Download beside the file's place, and move it there only once its checksum is right."""
+    import pooch  # slow to import, and seldom needed
+
+    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 16)
+    try:
+        file.path.parent.mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(prefix=".partial-", dir=file.path.parent)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {file.path.parent} ({error.strerror}). Set FAIRENS_DATA to a "
+            f"folder that you can write to."
+        ) from error
+    with folder as scratch:
+        received = Path(scratch) / "download"
+        try:
+            downloader(file.url, str(received), None)
+            if file.url.endswith(".zip"):
+                with zipfile.ZipFile(received) as archive:
+                    members = {Path(member).name: member for member in archive.namelist()}
+                    content = archive.read(members[file.path.name])
+                received.write_bytes(content)
+            if (checksum := sha256(received)) != file.sha256:
+                raise ValueError(f"its checksum is {checksum}, not {file.sha256}")
+        except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"Could not download {file.path.name} from {file.url}: {error}. Try again, or "
+                f"fetch it by hand and save it as {file.path}."
+            ) from error
+        received.replace(file.path)
 
 
 @dataclass(frozen=True)
@@ -88,14 +227,17 @@ def advice(name: str) -> str:
 
 
 def download(name: str) -> list[Path]:
-    """Do ``fairens data download NAME``, and return the files."""
+    """Download whichever of a data set's files are missing or damaged. Return all their paths."""
     if name not in LISTINGS:
         raise unknown("data set", name, LISTINGS)
     if LISTINGS[name].embedded:
         raise InputError(f"{name} ships with fairens, so there is nothing to download.")
     if name not in FILES:
         raise InputError(f"{name} has to be fetched by hand. {advice(name)}")
-    return fetch(name)
+    for file in FILES[name]:
+        if not is_whole(file):
+            _fetch_file(file)
+    return [file.path for file in FILES[name]]
 
 
 def require(name: str, place: Path | str | None = None) -> Path:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairens.datasets import catalog
+from fairens.datasets import catalog, images
 from fairens.datasets.dataset import Dataset, binary
-from fairens.datasets.images import pixels
-from fairens.datasets.images.sources import Entry, match, scan
+from fairens.datasets.images import Entry, match, scan
 from fairens.datasets.labels import attributes, check_values, random_split, read_labels
 from fairens.errors import InputError, listed, note
 
@@ -52,7 +51,7 @@ def load(size: int, grey: bool, old_from: int = 41, *, folder: Path | str | None
     held_out = ["chexpert", "validation", "fairness"]
     table["split"] = pd.Categorical(random_split(known["patient"], held_out))
     files = match(known["file"], entries, place)
-    return pixels.prepare("chexpert", files, table, size, grey, known["patient"])
+    return images.prepare("chexpert", files, table, size, grey, known["patient"])
 
 
 def _find(name: str, entries: list[Entry], place: Path) -> Entry:

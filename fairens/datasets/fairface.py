@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from fairens.datasets import catalog
+from fairens.datasets import catalog, images
 from fairens.datasets.dataset import Dataset
-from fairens.datasets.images import pixels
-from fairens.datasets.images.sources import Entry, match, naming_damage, scan
+from fairens.datasets.images import Entry, match, naming_damage, scan
 from fairens.datasets.labels import (
     attributes,
     check_columns,
@@ -62,17 +61,17 @@ def load(
 
     tables, files = [], []
     for part in parts:
-        labels, found = read_part(part, entries, place)
+        labels, faces = read_part(part, entries, place)
         drawn = random_split(np.arange(len(labels)), ["validation", "fairness"])
         tables.append(labels.assign(split=drawn if part == "train" else "fairface"))
-        files += found
+        files += faces
     labels = pd.concat(tables, ignore_index=True)
 
     band = pd.Categorical(labels["age"], LEVELS["age"])
     old = band.codes >= first_old
     table = attributes(old, labels["gender"] == "Male", labels["race"] == "White")
     table = table.assign(age_band=band, split=pd.Categorical(labels["split"].tolist()))
-    return pixels.prepare("fairface", files, table, size, grey)
+    return images.prepare("fairface", files, table, size, grey)
 
 
 def first_old_band(old_from: int) -> int:
@@ -107,7 +106,7 @@ def _from_label_file(
     faces = [entry for entry in entries if entry.name.endswith(".jpg")]
     files = match(labels["file"], faces, place)
     pattern = re.compile(rf"(?:^|[/\\]){part}[/\\](\d+)\.jpg$")
-    present = {found[1] for entry in faces if (found := pattern.search(entry.name))}
+    present = {hit[1] for entry in faces if (hit := pattern.search(entry.name))}
     if unlabelled := sorted(present - set(number), key=int):
         raise InputError(
             f"{source} has no row for {len(unlabelled):,} of the images, such as "
@@ -121,8 +120,8 @@ def _from_parquet(part: str, entries: list[Entry], place: Path) -> tuple[pd.Data
     pattern = re.compile(rf"{part}[a-z]*-(\d+)-of-(\d+).*\.parquet")
     shards, expected = {}, 1
     for entry in entries:
-        if entry.member is None and (found := pattern.fullmatch(entry.container.name)):
-            shards[int(found[1])], expected = entry.container, int(found[2])
+        if entry.member is None and (hit := pattern.fullmatch(entry.container.name)):
+            shards[int(hit[1])], expected = entry.container, int(hit[2])
     if len(shards) < expected:
         raise InputError(
             f"{place} has {len(shards)} of the {expected} Parquet files of FairFace's {part!r} "

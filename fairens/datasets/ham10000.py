@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairens.datasets import catalog
+from fairens.datasets import catalog, images
 from fairens.datasets.dataset import Dataset, binary
-from fairens.datasets.images import pixels
-from fairens.datasets.images.sources import match, scan
+from fairens.datasets.images import match, scan
 from fairens.datasets.labels import check_values, random_split, read_labels
 from fairens.errors import InputError, listed, note
 
@@ -62,4 +61,4 @@ def load(size: int, grey: bool, old_from: int = 60, *, folder: Path | str | None
         }
     )
     files = match(known["image_id"] + ".jpg", entries, place)
-    return pixels.prepare("ham10000", files, table, size, grey, lesions)
+    return images.prepare("ham10000", files, table, size, grey, lesions)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairens.core.names import name_key
 from fairens.datasets.dataset import binary
-from fairens.datasets.images.sources import Entry, read
+from fairens.datasets.images import Entry, read
 from fairens.errors import InputError, listed, rows
 from fairens.intake.cells import as_text
 from fairens.intake.files import open_table

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fairens.datasets import adult, download
+from fairens.datasets import adult, catalog
 from fairens.errors import InputError, unknown
 
 
@@ -93,15 +93,15 @@ def load(name: str) -> Records:
     """Read one of the four from its raw file, which `fairens data download` fetches."""
     if name not in READERS:
         raise unknown("data set", name, READERS)
-    return READERS[name](download.locate(name))
+    return READERS[name](catalog.locate(name))
 
 
 def marital_status(rows: int | None = None) -> Records:
     """A stand-in that needs no download: marital status by sex, in Adult's test file."""
     features, table = adult.features("marital_status")
-    kept = np.flatnonzero(table["split"] == "adult")[:rows]
-    labels, groups = (pd.Categorical(table[name])[kept] for name in ("marital_status", "sex"))
-    return Records(features.to_numpy()[kept], labels, groups)
+    tested = np.flatnonzero(table["split"] == "adult")[:rows]
+    labels, groups = (pd.Categorical(table[name])[tested] for name in ("marital_status", "sex"))
+    return Records(features.to_numpy()[tested], labels, groups)
 
 
 def otsu_cuts(values: np.ndarray | list[float]) -> tuple[float, float]:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairens.datasets import catalog
+from fairens.datasets import catalog, images
 from fairens.datasets.dataset import Dataset
-from fairens.datasets.images import pixels
-from fairens.datasets.images.sources import match, scan
+from fairens.datasets.images import match, scan
 from fairens.datasets.labels import attributes
 from fairens.errors import InputError, listed, note
 
@@ -40,4 +39,4 @@ def load(size: int, grey: bool, old_from: int = 30, *, folder: Path | str | None
         labels["age"] >= old_from, labels["gender"] == _MALE, labels["race"] == _WHITE
     )
     table["split"] = pd.Categorical(["utkface"] * len(table))
-    return pixels.prepare("utkface", match(names[labels.index], entries, place), table, size, grey)
+    return images.prepare("utkface", match(names[labels.index], entries, place), table, size, grey)

@@ -11,8 +11,7 @@ from fairens import paths, wording
 from fairens.errors import Note
 from fairens.lesson.exercises import check_answer
 from fairens.lesson.opening import Lesson, start
-from fairens.lesson.outputs import feedback, say, show
-from fairens.lesson.sliders import explore
+from fairens.lesson.outputs import explore, feedback, say, show
 from fairens.plots import style
 
 __all__ = ["Lesson", "example_file", "explore", "feedback", "say", "show", "start"]

@@ -78,11 +78,11 @@ def _wrong_form(answer: Any, shape: tuple | None, within: tuple | None) -> str |
         if within and not within[0] <= part <= within[1]:
             return f"Each number must be from {within[0]:g} to {within[1]:g}, and {part:g} is not."
     if shape is not None:
-        found = np.array(answer, dtype=object).shape
-        fits = [wanted in (None, length) for wanted, length in zip(shape, found, strict=False)]
-        if len(found) != len(shape) or not all(fits) or np.prod(found) != len(parts):
-            ragged = np.prod(found) != len(parts)
-            given = "lists of unequal lengths" if ragged else _in_words(found)
+        actual = np.array(answer, dtype=object).shape
+        fits = [wanted in (None, length) for wanted, length in zip(shape, actual, strict=False)]
+        if len(actual) != len(shape) or not all(fits) or np.prod(actual) != len(parts):
+            ragged = np.prod(actual) != len(parts)
+            given = "lists of unequal lengths" if ragged else _in_words(actual)
             return f"Give {_in_words(shape)}. The answer is {given}."
     return None
 

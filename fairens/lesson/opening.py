@@ -1,6 +1,7 @@
 """A lesson: what its notebook's parameters ask for, and where its results are saved."""
 
 import os
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,17 +9,22 @@ from types import SimpleNamespace
 from typing import Any, Self
 
 import pandas as pd
+from IPython.core.inputtransformer2 import TransformerManager
 
-from fairens import studies
+from fairens import pairs, studies
 from fairens.core.predictions import Predictions
 from fairens.errors import InputError
 from fairens.files import safe_name, write_csv
 from fairens.intake import reader
-from fairens.latex import write_tex
-from fairens.lesson import findings, first_notebook, outputs
-from fairens.plots import saving
+from fairens.lesson import findings, outputs
+from fairens.paths import bundled
+from fairens.plots import style
+from fairens.publication import write_tex
 
 SMOKE_RUNS, SMOKE_MEMBERS = 2, 4
+
+NOTEBOOK_01 = "01_disparate_benefits"
+_TIMING = re.compile(r"(?m)^%%?time\b *")  # would run its code among the other notebook's names
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Lesson:
 
     def notebook_01(self) -> SimpleNamespace:
         """What notebook 01 defines, as it was last saved, down to its ensemble of faces."""
-        return first_notebook.run(profile=self.profile, study="eigenfaces", **self._chosen_size)
+        return _run_notebook_01(profile=self.profile, study="eigenfaces", **self._chosen_size)
 
     @property
     def study(self) -> str:
@@ -101,11 +107,11 @@ class Lesson:
         It may be any Matplotlib figure, one of its axes, or a seaborn grid. The ``description``
         is for readers who cannot see it, and by default is made of its titles and caption.
         """
-        path, width = self._path(name, "png"), saving.checked_width()
-        saving.save(figure, path, width, _is_wanted("pdf"))
+        path, width = self._path(name, "png"), style.checked_width()
+        style.save(figure, path, width, _is_wanted("pdf"))
         write_csv(table, self._path(name, "csv"))
         if shown:
-            picture = saving.render(figure.figure) if width else path.read_bytes()
+            picture = style.render(figure.figure) if width else path.read_bytes()
             outputs.show(picture, description or _in_words(figure.figure) or name.replace("_", " "))
 
     def table(
@@ -190,3 +196,40 @@ def _in_words(figure: Any) -> str:
     panels = "; ".join(dict.fromkeys(filter(None, names)))
     parts = [figure.get_suptitle(), panels and f"Chart of {panels}.", figure.get_supxlabel()]
     return " ".join(" ".join(parts).split())
+
+
+def _run_notebook_01(**parameters: Any) -> SimpleNamespace:
+    """Run notebook 01 with these parameters, as far as its cell tagged "ensemble".
+
+    Every cell on the way runs, so that one which a reader has added counts too. Only those tagged
+    "illustration" are left out.
+    """
+    path = _find_notebook_01()
+    names: dict[str, Any] = {"__name__": "__main__"}
+    for number, cell in enumerate(_cells_to_ensemble(path), start=1):
+        tags = cell.metadata.get("tags", [])
+        if cell.cell_type != "code" or {"illustration", "injected-parameters"} & set(tags):
+            continue
+        source = TransformerManager().transform_cell(_TIMING.sub("", cell.source))
+        exec(compile(source, f"<{NOTEBOOK_01}, cell {number}>", "exec"), names)
+        if "parameters" in tags:
+            names |= parameters | {"options": {}}
+    return SimpleNamespace(**names)
+
+
+def _find_notebook_01() -> Path:
+    """The copy that lies beside the running notebook, or else the one that came with fairens."""
+    for folder in (Path(), Path("notebooks"), Path("..")):
+        if any((folder / NOTEBOOK_01).with_suffix(suffix).exists() for suffix in (".py", ".ipynb")):
+            return folder / NOTEBOOK_01
+    return bundled("notebooks", NOTEBOOK_01)
+
+
+def _cells_to_ensemble(path: Path) -> list[Any]:
+    cells = pairs.read(path).cells
+    ends = [n for n, cell in enumerate(cells) if "ensemble" in cell.metadata.get("tags", [])]
+    if not ends:
+        raise InputError(
+            f'No cell of {path} is tagged "ensemble". Give that tag to the one that sets of_age.'
+        )
+    return cells[: ends[-1] + 1]

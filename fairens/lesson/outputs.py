@@ -1,4 +1,4 @@
-"""What a cell shows: sentences, tables, pictures, and the verdicts on claims and exercises."""
+"""What a cell shows: sentences, tables, pictures, sliders, and verdicts on claims and exercises."""
 
 import base64
 import re
@@ -7,11 +7,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from fairens.latex import has_index
 from fairens.lesson.exercises import RIGHT, mark
-from fairens.plots import saving
+from fairens.plots import style
+from fairens.plots.style import render
+from fairens.publication import has_index
+
+# Under a new kernel, JupyterLab puts an error where saved sliders were. This hides that line.
+_HIDE_DEAD = "<style>.jp-OutputArea-output.jupyter-widgets:not(:has(*)) { display: none }</style>"
+# A page that was reloaded no longer knows which output to update, but its widgets still work. So
+# there, one of them shows the picture, and hides the output below it.
+_AFTER_RELOAD = (
+    "<style>.jp-OutputArea-child:has(.fairens-live) + * {{ display: none }}</style>"
+    '<img class="fairens-live" style="max-width: 100%" alt="{}" src="data:image/png;base64,{}">'
+)
 
 
 def say(*paragraphs: str, lead: str = "") -> None:
@@ -26,14 +37,9 @@ def show(result: Any, description: str = "figure") -> None:
     if isinstance(result, pd.DataFrame):
         display(_table_bundle(result), raw=True)
     else:
-        picture = result if isinstance(result, bytes) else saving.render(result)
+        picture = result if isinstance(result, bytes) else style.render(result)
         bundle = picture_bundle(picture, description)
         display(bundle, metadata={"image/png": {"alt": description}}, raw=True)
-
-
-def png(figure: Any) -> bytes:
-    """Render a figure, with nothing in the file that changes from run to run."""
-    return saving.render(figure)
 
 
 def picture_bundle(picture: bytes, description: str) -> dict[str, str]:
@@ -88,3 +94,48 @@ def _prose(text: str, lead: str) -> dict[str, str]:
 def _literal(text: str) -> str:
     text = re.sub(r"[&<>\\`*_\[\]#|~]", lambda mark: f"&#{ord(mark[0])};", text)
     return text.replace("$", "<span>&#36;</span>")  # the span keeps MathJax from pairing them
+
+
+def explore(draw: Callable[..., Any], **sliders: tuple[float, float, float, float]) -> None:
+    """Redraw a figure as sliders move. Each slider is (lowest, highest, step, start).
+
+    The picture is an ordinary output, so it is saved with the notebook. Run headless, this leaves
+    the figure at the sliders' starting values.
+    """
+    first = render(draw(**{name: start for name, (*_, start) in sliders.items()}))
+    if not (page := _readers_page()):
+        show(first, "the figure at the sliders' starting values")
+        return
+    import ipywidgets
+
+    controls: dict[str, Any] = {}
+    description, spare = "the figure at the sliders' values", ipywidgets.HTML()
+
+    def redraw(_: object) -> None:
+        figure = draw(**{name: control.value for name, control in controls.items()})
+        bundle = picture_bundle(render(figure), description)
+        handle.update(bundle, raw=True)
+        if _request()["header"]["session"] != page:
+            spare.value = _AFTER_RELOAD.format(description, bundle["image/png"])
+
+    for name, (low, high, step, start) in sliders.items():
+        kind = ipywidgets.IntSlider if isinstance(step, int) else ipywidgets.FloatSlider
+        controls[name] = kind(
+            value=start, min=low, max=high, step=step, continuous_update=False,
+            description=name.replace("_", " "), style={"description_width": "initial"},
+        )  # fmt: skip
+        controls[name].observe(redraw, "value")
+    display({"text/html": _HIDE_DEAD}, raw=True)
+    display(ipywidgets.VBox([*controls.values(), spare]))
+    handle = display(picture_bundle(first, description), raw=True, display_id=True)
+
+
+def _readers_page() -> str | None:
+    # JupyterLab offers the kernel a keyboard; papermill and nbconvert do not.
+    request = _request()
+    return request["header"]["session"] if request.get("content", {}).get("allow_stdin") else None
+
+
+def _request() -> dict[str, Any]:
+    kernel = getattr(get_ipython(), "kernel", None)
+    return kernel.get_parent() if kernel else {}

@@ -16,9 +16,9 @@ from fairens.errors import InputError, listed, note, option, unknown
 from fairens.measure import forecast, tables
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.curves import size_curves, threshold_curves
-from fairens.measure.layout import paper_latex
 from fairens.measure.scores import calibration_tables, diversity_table, row_diversity
 from fairens.measure.task import FEW_ROWS, KEYS, Task, tasks_of
+from fairens.publication import paper_latex
 
 _LABELS, _SCORES, _PROBABILITIES = "true labels", "scores, not hard votes", "scores from 0 to 1"
 _TABLES = {  # each table, and what it needs

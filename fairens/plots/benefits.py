@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fairens.plots import style
-from fairens.plots.saving import checked_width
-from fairens.plots.style import ENSEMBLE, GAPS_NOTE, MEMBER, NAMES
+from fairens.plots.style import ENSEMBLE, GAPS_NOTE, MEMBER, NAMES, checked_width
 from fairens.wording import task_names, tested_on
 
 _INTERVAL_NOTE = (

@@ -5,27 +5,32 @@ grey, blue and green; groups get the other colours, with a marker each.
 
 A figure's size and labels are decided as it is made, and Matplotlib's constrained layout does the
 rest. Nothing is moved afterwards, so whatever a reader changes stands.
+It is saved as a file that is the same from run to run.
 """
 
+import io
 import math
+import os
 import textwrap
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 from unicodedata import east_asian_width
 
 import matplotlib
 import numpy as np
-from matplotlib import rcsetup
+from matplotlib import pyplot, rcsetup
 from matplotlib.axes import Axes
 from matplotlib.colors import get_named_colors_mapping, to_hex
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
+from matplotlib.ticker import LogFormatter, LogFormatterSciNotation
 from matplotlib.transforms import blended_transform_factory
 
-from fairens.errors import unknown
-from fairens.plots.saving import checked_width
+from fairens.errors import InputError, unknown
+from fairens.files import atomic
 
 _COLOURS = {
     "member": "#808080",
@@ -92,6 +97,10 @@ _TYPE = {
 }
 _NARROWEST = 0.65  # the share of its width that a panel may shrink to, before its row wraps
 _LEGEND_LINE = 0.001  # the height of the line above and below each row, until a legend hangs on it
+
+SCREEN_DPI, PRINT_DPI = 110, 300
+WIDTHS = (2, 20)  # in inches
+_NO_STAMP = {"png": {"Software": None}, "pdf": {"CreationDate": None}}
 
 
 def use() -> None:
@@ -265,3 +274,44 @@ def _inches(ax: Any) -> tuple[float, float]:
 
 def _lengthen(figure: Any, pixels: float) -> None:
     figure.set_figheight(figure.get_figheight() + pixels / figure.dpi)
+
+
+def save(drawing: Any, path: Path, width: float | None = None, pdf: bool = False) -> list[Path]:
+    """Save a PNG, and a PDF beside it if asked. With a ``width``, it is sharp enough to print."""
+    dpi = PRINT_DPI if checked_width(width) else SCREEN_DPI
+    paths = {"png": path, "pdf": path.with_suffix(".pdf")} if pdf else {"png": path}
+    for kind, target in paths.items():
+        with atomic(target) as scratch:
+            scratch.write_bytes(render(drawing, dpi, kind))
+    return list(paths.values())
+
+
+def render(drawing: Any, dpi: int = SCREEN_DPI, kind: str = "png") -> bytes:
+    """A figure, an axes or a seaborn grid as a file's bytes, laid out as its author left it."""
+    figure = drawing.figure
+    pyplot.close(figure)  # or a notebook would show a figure of pyplot's a second time
+    for ax in figure.axes:
+        for axis in (ax.xaxis, ax.yaxis):
+            # A log axis writes mathtext by default, and here dollar signs are text.
+            if isinstance(axis.get_major_formatter(), LogFormatterSciNotation):
+                axis.set_major_formatter("{x:g}")
+            if isinstance(axis.get_minor_formatter(), LogFormatterSciNotation):
+                axis.set_minor_formatter(LogFormatter())
+    # Where no layout makes room for the labels, the picture is cropped around them, as in Jupyter.
+    crop = None if figure.get_constrained_layout() else "tight"
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=dpi, bbox_inches=crop, metadata=_NO_STAMP[kind])
+    return buffer.getvalue()
+
+
+def checked_width(width: Any = None) -> float | None:
+    """A width in inches: the one given, or else that of ``FAIRENS_FIGURE_WIDTH``, if any."""
+    if width is None and not (width := os.environ.get("FAIRENS_FIGURE_WIDTH")):
+        return None
+    low, high = WIDTHS
+    if not (str(width).replace(".", "", 1).isdecimal() and low <= float(width) <= high):
+        raise InputError(
+            f"A figure's width is a number of inches from {low} to {high}, such as 3.25 for one "
+            f"column of a journal, but it is {width!r}."
+        )
+    return float(width)

@@ -17,12 +17,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from fairens.datasets.images import pixels, sources
+from fairens.datasets import images
 
 
 def fairens(path):
-    entries = sources.scan(path)
-    pixels.prepare("bench", entries, pd.DataFrame(index=range(len(entries))), 224, grey=False)
+    entries = images.scan(path)
+    images.prepare("bench", entries, pd.DataFrame(index=range(len(entries))), 224, grey=False)
 
 
 def baseline(path):

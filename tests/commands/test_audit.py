@@ -15,7 +15,7 @@ from fairlearn.metrics import demographic_parity_difference, equalized_odds_diff
 
 import fairens
 from fairens.command.cli import main
-from fairens.command.report import folder, page, repair
+from fairens.command.report import build, page, repair
 from fairens.command.report.options import Options
 from fairens.intake import Reading, reader
 
@@ -114,8 +114,8 @@ def test_the_flags_alone_decide_and_no_notebook_tool_is_loaded(scores):
     scores.drop(columns=["model_1", "model_2"]).to_csv("in.csv")
     line = "audit in.csv --label outcome --group sex --members m* --threshold 0.5 --out out"
     script = (
-        "import sys; from fairens.command.cli import main; from fairens.plots import saving;"
-        "saving.render = lambda *figure: b'';"
+        "import sys; from fairens.command.cli import main; from fairens.plots import style;"
+        "style.render = lambda *figure: b'';"
         f"assert main({line.split()}) == 0; print(*sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
@@ -383,7 +383,7 @@ def test_only_a_different_audit_clears_away_the_last_ones_files():
         Path(stage).mkdir()
         for name in names:
             Path(stage, name).write_text(name)
-        folder.publish(Path(stage), OUT, {"seed": seed})
+        build.publish(Path(stage), OUT, {"seed": seed})
         return {path.name for path in OUT.iterdir()} - {"audit.json"}
 
     publish("first", ["summary.csv", "report.html", "rule.json"], seed=0)

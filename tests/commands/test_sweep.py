@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairens.command.cli import main
-from fairens.command.run.sweep import grid
+from fairens.command.run.batch import grid
 
 TINY = """\
 # %% tags=["parameters"]

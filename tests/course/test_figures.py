@@ -10,7 +10,7 @@ import seaborn
 from matplotlib import pyplot
 from PIL import Image
 
-from fairens.plots import benefits, diversity, saving, style
+from fairens.plots import benefits, diversity, style
 
 NAMES = [f"Native Hawaiian or other islander {n}" for n in range(10)] + ["$a_$ to $5", "_other"]
 TASK = {"test_set": "test", "target": "income", "attribute": "origin"}
@@ -66,7 +66,7 @@ def drawn_texts(figure, monkeypatch):
             texts[text] = box.transformed(figure.transFigure.inverted())
 
     monkeypatch.setattr(pyplot.Text, "draw", record)
-    saving.render(figure)
+    style.render(figure)
     return texts
 
 
@@ -100,7 +100,7 @@ def test_a_row_that_is_too_wide_wraps_and_still_shares_its_axis(monkeypatch):
     monkeypatch.setenv("FAIRENS_FIGURE_WIDTH", "3.25")
     figure, axes = style.panels(2, 4, (2.2, 2), sharey="row")
     axes[1, 0].set_ylim(3, 7)
-    saving.render(figure)
+    style.render(figure)
     first, second, third, _ = axes[1]
     assert third.bbox.x0 == pytest.approx(first.bbox.x0) and third.bbox.y1 < first.bbox.y0
     assert third.get_ylim() == (3, 7) != axes[0, 2].get_ylim()
@@ -113,7 +113,7 @@ def test_a_readers_layout_stands():
     left.set_xticks(range(12), NAMES)
     right.plot([0, 1], label=NAMES[0])
     legend = right.legend(loc="lower left")
-    saving.render(left)
+    style.render(left)
     assert left.get_position().x0 == 0.3 and left.get_position().x1 == right.get_position().x0
     assert [label.get_text() for label in left.get_xticklabels()] == NAMES
     assert right.get_legend() is legend and pyplot.get_fignums() == []
@@ -121,7 +121,7 @@ def test_a_readers_layout_stands():
 
 def test_nothing_is_cut_from_a_figure_that_has_no_layout():
     ax = seaborn.barplot(x=range(len(NAMES)), y=NAMES)
-    pixels = np.asarray(Image.open(io.BytesIO(saving.render(ax))).convert("L"))
+    pixels = np.asarray(Image.open(io.BytesIO(style.render(ax))).convert("L"))
     assert pixels[:, 0].min() == pixels[:, -1].min() == 255 > pixels.min()
 
 

@@ -6,7 +6,7 @@ import subprocess
 import pandas as pd
 import pytest
 
-from fairens.latex import write_tex
+from fairens.publication import write_tex
 
 TEXTS = ["[0, 30)", "* all", "<50K", ">50K", "a\n\nb", "$_^&%#{}~\\|", "Zürich", "中文", "Ωμέγα 🙂"]
 

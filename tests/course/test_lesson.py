@@ -14,7 +14,7 @@ from fairens.errors import InputError
 from fairens.files import atomic, safe_name
 from fairens.lesson import Lesson, feedback, findings, say, start
 from fairens.lesson import outputs as module
-from fairens.plots import benefits, saving, style, thresholds
+from fairens.plots import benefits, style, thresholds
 
 HOSTILE = ["<b>x</b>", "$a_$", "=1+1", "../x", "_x"]
 
@@ -176,7 +176,7 @@ def test_one_setting_gives_the_saved_figure_its_width(shown, monkeypatch):
 @pytest.mark.parametrize("width", [85, 0, "wide", True])
 def test_a_width_that_is_not_in_inches_is_refused(width):
     with pytest.raises(InputError, match="inches"):
-        saving.checked_width(width)
+        style.checked_width(width)
 
 
 def test_a_threshold_curve_breaks_where_the_other_group_takes_the_lead():

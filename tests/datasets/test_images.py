@@ -15,8 +15,8 @@ from miniatures import pack, picture, write
 from PIL import Image
 
 from fairens import InputError
-from fairens.datasets.images import pixels
-from fairens.datasets.images.sources import match, scan
+from fairens.datasets import images
+from fairens.datasets.images import match, scan
 from fairens.datasets.labels import random_split
 
 SHADES = {"a/1.png": 10, "a/2.png": 20, "b/1.png": 30}
@@ -38,14 +38,14 @@ def folder(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The images decoded so far."""
-    seen, decode = [], pixels.decode
-    monkeypatch.setattr(pixels, "decode", lambda *given: seen.append(given) or decode(*given))
+    seen, decode = [], images.decode
+    monkeypatch.setattr(images, "decode", lambda *given: seen.append(given) or decode(*given))
     return seen
 
 
 def prepare(place, names=tuple(SHADES), size=4, grey=True):
     table = pd.DataFrame({"file": names})
-    return pixels.prepare("test", match(names, scan(place), place), table, size, grey)
+    return images.prepare("test", match(names, scan(place), place), table, size, grey)
 
 
 def shades(dataset):
@@ -149,8 +149,8 @@ def test_an_image_decodes_alike_however_it_was_saved():
         saved(Image.fromarray(np.rot90(values)), "PNG", exif=turned),
     ]
     for content in copies:
-        assert np.array_equal(pixels.decode(content, 4, True), values[..., None])
-        assert np.array_equal(pixels.decode(content, 4, False), np.dstack([values] * 3))
+        assert np.array_equal(images.decode(content, 4, True), values[..., None])
+        assert np.array_equal(images.decode(content, 4, False), np.dstack([values] * 3))
 
 
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=80), st.randoms())

@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 import fairens
 from fairens.intake import reader
 from fairens.lesson import Lesson
-from fairens.plots import saving
+from fairens.plots import style
 
 N = 2400
 CHECKS_OF_THE_PACKAGE = ("Our function", "On the validation rows", "By hand", "The package's")
@@ -79,7 +79,7 @@ def test_notebook_04_runs_to_its_end_and_agrees_with_the_package(make, root, tmp
     page = tmp_path / "page.py"
     page.write_text(source.replace('profile = "quick"', 'profile = "smoke"'), encoding="utf-8")
     monkeypatch.setenv("FAIRENS_FIGURES", str(tmp_path))
-    monkeypatch.setattr(saving, "render", lambda *figure: b"")  # much of the time
+    monkeypatch.setattr(style, "render", lambda *figure: b"")  # much of the time
     monkeypatch.setattr(Lesson, "claim", lambda _, words, holds: claims.update({words: holds}))
 
     names = runpy.run_path(str(page), {"own": own}, "__main__")

@@ -63,7 +63,7 @@ def test_groups_and_classes_are_the_papers(shared, monkeypatch, name, sizes):
 @pytest.mark.parametrize("name", datasets.READERS)
 def test_a_file_saved_on_windows_reads_the_same(shared, monkeypatch, tmp_path, name):
     monkeypatch.setenv("FAIRENS_DATA", str(shared / "data"))
-    path, copy = datasets.download.locate(name), tmp_path / "copy"
+    path, copy = datasets.catalog.locate(name), tmp_path / "copy"
     copy.write_text("\r\n".join(path.read_text().splitlines()) + "\r\n\r\n", encoding="utf-8-sig")
     clean, saved = datasets.load(name), datasets.READERS[name](copy)
     assert np.array_equal(clean.features, saved.features)

@@ -10,7 +10,7 @@ from fairens.command.report.facts import examine
 from fairens.command.report.options import Options
 from fairens.intake import Reading
 from fairens.lesson import example_file
-from fairens.plots import saving
+from fairens.plots import style
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.Note")
 
@@ -20,7 +20,7 @@ def run_on(root, tmp_path, monkeypatch):
     """Run the notebook on a table, always under the same file name. Give its folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FAIRENS_FIGURES", str(tmp_path))
-    monkeypatch.setattr(saving, "save", lambda figure, path, *formats: path.write_bytes(b""))
+    monkeypatch.setattr(style, "save", lambda figure, path, *formats: path.write_bytes(b""))
     source = (root / "notebooks" / "08_audit_your_ensemble.py").read_text(encoding="utf-8")
     assert "fairens.command" not in source
     edited = source.replace('file = ""', 'file = "mine.csv"')

@@ -15,7 +15,7 @@ from sklearn.base import clone
 
 import fairens
 from fairens.command.cli import main
-from fairens.datasets.images import pixels, sources
+from fairens.datasets import images
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.name for path in HERE.glob("release*"))
@@ -166,10 +166,10 @@ def test_kept_members_give_the_predictions_that_they_gave(kind):
 def test_prepared_images_are_served_without_decoding(release, tmp_path, monkeypatch):
     """Format 1 finds an array by a stamp of the images' paths and times, so that is made here."""
     monkeypatch.setenv("FAIRENS_CACHE", str(tmp_path))
-    monkeypatch.setattr(pixels, "decode", lambda *_: pytest.fail("an image was decoded"))
+    monkeypatch.setattr(images, "decode", lambda *_: pytest.fail("an image was decoded"))
     [array] = (HERE / release).glob("*.npy")
-    images, stamp = (HERE / "images").resolve(), "(4, 4, 4, 3)"
-    for image in sorted(images.iterdir()):
+    pictures, stamp = (HERE / "images").resolve(), "(4, 4, 4, 3)"
+    for image in sorted(pictures.iterdir()):
         status = image.stat()
         stamp += ascii((str(image), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         stamp += "None"
@@ -177,6 +177,6 @@ def test_prepared_images_are_served_without_decoding(release, tmp_path, monkeypa
     (folder / f"{hashlib.sha256(stamp.encode()).hexdigest()}.txt").write_text(array.stem)
     shutil.copy(array, folder)
 
-    entries = sorted(sources.scan(images), key=str)
-    served = pixels.prepare("toy", entries, pd.DataFrame(index=range(4)), size=4, grey=False)
+    entries = sorted(images.scan(pictures), key=str)
+    served = images.prepare("toy", entries, pd.DataFrame(index=range(4)), size=4, grey=False)
     assert served.fingerprint == array.stem

@@ -15,7 +15,7 @@ import fairens
 from fairens import wording
 from fairens.command.report import layout
 from fairens.command.report.facts import Facts
-from fairens.plots import benefits, calibration, diversity, saving, style, thresholds
+from fairens.plots import benefits, calibration, diversity, style, thresholds
 
 _HERE = Path(__file__).parent
 _FLAG = re.compile(r"(?<![^ (])--[a-z-]{2,20}\b")
@@ -29,7 +29,7 @@ def write(facts: Facts, folder: Path) -> None:
     pictures = {}
     for name, figure in figures(facts):
         path = folder / f"{name}.png"
-        saving.save(figure, path, pdf="pdf" in facts.options.formats)
+        style.save(figure, path, pdf="pdf" in facts.options.formats)
         pictures[name] = base64.b64encode(path.read_bytes()).decode()
     page = _TEMPLATES.get_template("page.html").render(
         f=facts, pictures=pictures, layout=layout, wording=wording, version=fairens.__version__

@@ -1,15 +1,27 @@
-"""The students' copy of the notebooks and labs: the same source, without solutions or outputs."""
+"""The students' copy of the notebooks and labs: the same source, without solutions or outputs.
 
+It can carry a wheel of this very copy of fairens. A build tool would need the clone and a network,
+and would pack the solutions too.
+"""
+
+import base64
+import hashlib
 import os
 import re
 import shutil
+import tomllib
+from collections.abc import Mapping
+from importlib.metadata import distribution
 from itertools import count, takewhile
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
+import jupytext
+from jupytext.config import load_jupytext_configuration_file
 from nbformat import NotebookNode, v4
 
+import fairens
 from fairens import pairs
-from fairens.command.run import wheel
 from fairens.errors import InputError
 from fairens.files import atomic
 from fairens.lesson.exercises import packed
@@ -57,6 +69,9 @@ With no Jupyter yet, run these in this folder, with Python 3.11 or newer:
     python -m pip install -r requirements.txt
     python -m jupyterlab
 """
+
+_BUNDLED = "fairens/_bundled"
+_WHEEL = "Wheel-Version: 1.0\nGenerator: fairens\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def write_copy(out: Path, install: bool = False, package: str | None = None) -> dict[Path, bool]:
@@ -146,7 +161,7 @@ def _make_installable(out: Path, package: str | None) -> NotebookNode:
     """Put in ``out`` what installing needs, and return the cell that does it."""
     is_file = not package or os.path.isfile(package)
     if not package:
-        package = wheel.write(out, _blanked_folder(bundled("notebooks"))).name
+        package = write_wheel(out, _blanked_folder(bundled("notebooks"))).name
     elif is_file:
         with atomic(out / Path(package).name) as scratch:
             shutil.copyfile(package, scratch)
@@ -159,3 +174,49 @@ def _make_installable(out: Path, package: str | None) -> NotebookNode:
         if not (out / name).exists():
             (out / name).write_text(text, encoding="utf-8")
     return v4.new_code_cell(_FIRST_CELL.format(package=package, locate=_LOCATE if is_file else ""))
+
+
+def write_wheel(folder: Path, notebooks: Mapping[Path, NotebookNode]) -> Path:
+    """Write the wheel into a folder, with these notebooks in place of the packaged ones."""
+    name, installed = f"fairens-{fairens.__version__}", distribution("fairens")
+    info, home = f"{name}.dist-info", f"{_BUNDLED}/notebooks"
+    config = load_jupytext_configuration_file(str(bundled("notebooks", "jupytext.toml")))
+    texts = {f"{info}/WHEEL": _WHEEL}
+    for file in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
+        texts[f"{info}/{file}"] = installed.read_text(file) or ""
+    for path, notebook in notebooks.items():
+        place = f"{home}/{path.with_suffix('.py').as_posix()}"
+        texts[place] = jupytext.writes(notebook, "py:percent", config=config)
+    contents = {
+        place: file.read_bytes()
+        for place, file in _packaged_files().items()
+        if not (place.startswith(home) and place.endswith(".py"))
+    }
+    contents |= {place: text.encode() for place, text in texts.items()}
+
+    record = []
+    path = folder / f"{name}-py3-none-any.whl"
+    with atomic(path) as scratch, ZipFile(scratch, "w", ZIP_DEFLATED) as archive:
+        for place, content in contents.items():
+            archive.writestr(place, content)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode()
+            record.append(f"{place},sha256={digest.rstrip('=')},{len(content)}\n")
+        archive.writestr(f"{info}/RECORD", "".join([*record, f"{info}/RECORD,,\n"]))
+    return path
+
+
+def _packaged_files() -> dict[str, Path]:
+    """All that pyproject.toml puts in a wheel, by its place there."""
+    package, root = Path(fairens.__file__).resolve().parent, bundled()
+    paths = list(package.rglob("*"))  # an installed copy holds everything
+    if root == package.parent:
+        settings = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))
+        patterns = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["include"]
+        matches = [match for pattern in patterns for match in root.glob(pattern.lstrip("/"))]
+        paths = [path for match in matches for path in [match, *match.rglob("*")]]
+    files = {}
+    for path in sorted(paths):
+        if path.is_file() and "__pycache__" not in path.parts:
+            place = path.relative_to(package.parent).as_posix()
+            files[place if path.is_relative_to(package) else f"{_BUNDLED}/{place}"] = path
+    return files

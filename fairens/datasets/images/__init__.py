@@ -1,1 +1,0 @@
-"""What image data sets share: finding their ``sources``, their ``labels``, and ``pixels``."""
