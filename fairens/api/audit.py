@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fairens.errors import listed, note
-from fairens.intake import models, saved
+from fairens.intake import saved
 from fairens.intake.arguments import gather, with_setting
 from fairens.measure.audit import Audit, as_study
 
@@ -89,16 +89,7 @@ def audit(
         if form:
             note(f"Predictions hold their own labels and groups, so {listed(form)} had no effect.")
     else:
-        runs = models.runs_of(scores, X)
-        are_modules = bool(runs) and models.is_module(runs[0][0]) and not unpack
-        if are_modules:
-            from fairens.training.outputs import of_modules
-
-            scores, are_logits = of_modules(runs, X)
-            form["logits"] = logits or are_logits
         study = [gather(scores, **form, **setting).predictions]
-        if are_modules and classes is None and scores.shape[-1] > 1:
-            models.note_order(study[0].classes)
     return Audit.of(study, resamples, random_state, reference)
 
 

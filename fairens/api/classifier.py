@@ -57,8 +57,14 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """
 
     # These are requested by default.
-    __metadata_request__fit: ClassVar = {"sensitive_features": True, "sample_weight": True}
-    __metadata_request__predict: ClassVar = {"sensitive_features": True, "keys": True}
+    __metadata_request__fit: ClassVar = dict(
+        sensitive_features=True, sample_weight=True, clusters=True
+    )
+    __metadata_request__predict: ClassVar = {
+        "sensitive_features": True,
+        "keys": True,
+        "places": True,
+    }
     __metadata_request__predict_proba: ClassVar = {"sensitive_features": True}
     __metadata_request__score: ClassVar = {"sensitive_features": True, "sample_weight": True}
 
@@ -71,12 +77,23 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     proxy_estimator: Any = None
 
     def fit(
-        self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
+        clusters: Any = None,
     ) -> Self:
-        """Train the classifiers that need it, and fit the rule on rows that they have not seen."""
+        """Train the classifiers that need it, and fit the rule on rows that they have not seen.
+
+        ``clusters`` names each row's person or household. Each is held out whole or not at all.
+        """
         if sensitive_features is None:
             raise InputError(f"sensitive_features is needed.{_how_to_route()}")
-        index = _check_rows(X, sensitive_features, y=y, sample_weight=sample_weight)
+        index = _check_rows(
+            X, sensitive_features, y=y, sample_weight=sample_weight, clusters=clusters
+        )
         has_scores = hasattr(self.estimator, "predict_proba")
         default = ScorePostProcessor() if has_scores else LabelPostProcessor()
         rule = default if self.rule is None else clone(self.rule)
@@ -88,12 +105,17 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if rule.blind or not (self.prefit or is_frozen):
             true = truth.labels(y, "y")
             classes = truth.ordered(truth.classes_of(true), rule.pos_label)
-            known = truth.read(index, true, classes, sensitive_features, sample_weight)
+            known = truth.read(index, true, classes, sensitive_features, sample_weight, clusters)
             codes, y = truth.compared(known)[0], np.asarray(true)  # one spelling for each class
-            out = hold_out(codes, true.cat.codes.to_numpy(), self.held_out, rule.random_state)
-            columns = (*indexable(X, y), sensitive_features, known.weights)
-            seen, labels, _, weights = (values.take(column, ~out) for column in columns)
-            X, y, sensitive_features, sample_weight = (values.take(c, out) for c in columns)
+            people = np.arange(len(index)) if known.clusters is None else known.clusters
+            _, first, person = np.unique(people, return_index=True, return_inverse=True)
+            strata = codes[first], true.cat.codes.to_numpy()[first]
+            out = hold_out(*strata, self.held_out, rule.random_state)[person]
+            columns = (*indexable(X, y), known.weights, sensitive_features, known.clusters)
+            seen, labels, weights = (values.take(column, ~out) for column in columns[:3])
+            X, y, sample_weight, sensitive_features, clusters = (
+                values.take(c, out) for c in columns
+            )
             if not (self.prefit or is_frozen):
                 self.estimator_ = _train(self.estimator, seen, labels, weights)
             if rule.blind:
@@ -103,7 +125,9 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if rule.takes == "scores" and rule.threshold is None:
             rule.threshold = self._own_threshold(X, rule)
         given = dict(sensitive_features=sensitive_features, sample_weight=sample_weight)
-        self.rule_ = rule.fit(self._output(X, rule), y, proxy=self._proxy(X), **given)
+        self.rule_ = rule.fit(
+            self._output(X, rule), y, proxy=self._proxy(X), clusters=clusters, **given
+        )
         self.classes_ = self.rule_.classes_
         return self
 
@@ -120,10 +144,12 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         given = self._to_decide(X, sensitive_features)
         return self.rule_.predict_proba(**given)
 
-    def predict(self, X: Any, *, sensitive_features: Any = None, keys: Any = None) -> np.ndarray:
+    def predict(
+        self, X: Any, *, sensitive_features: Any = None, keys: Any = None, places: int | None = None
+    ) -> np.ndarray:
         """Draw a decision for each row, as the post-processor's ``predict`` does."""
         given = self._to_decide(X, sensitive_features, keys=keys)
-        return self.rule_.predict(**given, keys=keys)
+        return self.rule_.predict(**given, keys=keys, places=places)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
@@ -171,24 +197,26 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             return self.estimator_.predict(X)
         if not hasattr(self.estimator_, "predict_proba"):
             raise InputError("A threshold needs a classifier with predict_proba.")
-        own = np.asarray(self.estimator_.classes_).tolist()
-        classes = sorted(own, key=sort_key)
+        classes = sorted(models.class_names(self.estimator_), key=sort_key)
         if rule.takes == "labels" and len(classes) == 2:
             classes = truth.ordered(classes, rule.pos_label)
-        scores = self.estimator_.predict_proba(X)[:, list(map(own.index, classes))]
+        scores = models.outputs(self.estimator_, X, classes, decisions=False).probabilities
         return scores if rule.takes == "scores" else rule_input(rule, scores, classes)
 
     def _own_threshold(self, X: Any, rule: PostProcessor) -> float:
         """Where the classifier decides: what the rule measures its changes and any harm from."""
-        model = self.estimator_
-        said = [model.predict_proba(X)], [model.predict(X)]
-        threshold = models.own_threshold(*said, np.asarray(model.classes_).tolist(), rule.pos_label)
-        if threshold is None:
-            note(
-                "No one threshold on predict_proba gives the decisions of predict, so the rule "
-                "starts from the likeliest class. A LabelPostProcessor starts from predict."
+        classes = truth.ordered(models.class_names(self.estimator_), rule.pos_label)
+        threshold = models.own_threshold([models.outputs(self.estimator_, X, classes)])
+        if threshold is not None:
+            return threshold
+        cause = "No one threshold on predict_proba gives the decisions of predict"
+        if rule.no_harm:
+            raise InputError(
+                f"{cause}, so no_harm cannot start from them. Use a LabelPostProcessor, which "
+                f"does, or give the rule a threshold to start from."
             )
-        return THRESHOLD if threshold is None else threshold
+        note(f"{cause}, so the rule describes its changes from the likeliest class.")
+        return THRESHOLD
 
     def _train_proxy(self, X: Any, groups: np.ndarray) -> Any:
         if self.proxy_estimator is not None:

@@ -2,8 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -44,14 +42,7 @@ def gather(
     scores, names = _without_dict(scores)
     parts = list(scores) if isinstance(scores, list | tuple) else [scores]
     beside = {f"scores[{i}]": part for i, part in enumerate(parts) if hasattr(part, "iloc")}
-    soft = False
-    if (runs := models.runs_of(parts, X)) or unpack:
-        asked = models.unpacked if unpack else partial(models.ask, y_true=y_true, classes=classes)
-        scores, classes, threshold, soft = asked(
-            list(chain(*runs)) or parts, X, pos_label, threshold
-        )
-        if len(runs) > 1 and not unpack:
-            scores = np.reshape(scores, (len(runs), -1, *np.shape(scores)[1:]))
+    are_models = models.are_models(parts) or unpack
     given = {"y_true": y_true, "sample_weight": sample_weight, "clusters": clusters}
     scores, made_of = values.in_pandas(scores), dict[str, list[str]]()
     if isinstance(scores, pd.Series) and vectors.first_vectors(scores):
@@ -87,11 +78,18 @@ def gather(
     true = decoder.labels(singles.get("y_true"), slots, reading, truth.categories, most)
     # Unless it is given, the classes' order is that of the sorted labels, as in scikit-learn.
     order = reading.declared() or ([] if true is None else truth.classes_of(true))
-    if slots:
+    if are_models:
+        how = dict(pos_label=pos_label, threshold=threshold, logits=reading.logits, unpack=unpack)
+        said = models.ask(parts, X, true, classes=classes, **how)
+        reading = replace(reading, threshold=said.threshold, logits=False)
+        scored = decoder.Scored(
+            said.probabilities, said.classes, names or said.member_names, said.soft
+        )
+    elif slots:
         slots, found = decoder.layout(scores, slots, true, reading, order)
         scored = decoder.of_table(scores, slots, true, found, reading)
     else:
-        scored = replace(arrays.decode(scores, names, index, true, order, reading), soft=soft)
+        scored = arrays.decode(scores, names, index, true, order, reading)
 
     groups = {name: _groups(column, reading) for name, column in people.items()}
     attributes = {n: intersection({p: groups[p] for p in each}) for n, each in made_of.items()}
@@ -129,7 +127,7 @@ def _without_dict(scores: Any) -> tuple[Any, list[str]]:
     """A dict of columns is a table. Any other gives a list of members, and their names."""
     if not isinstance(scores, Mapping):
         return scores, []
-    if any(models.is_model(part) or np.ndim(part) != 1 for part in scores.values()):
+    if any(models.are_models(part) or np.ndim(part) != 1 for part in scores.values()):
         return list(scores.values()), list(map(str, scores))
     index = values.check_aligned(scores=scores)
     return pd.DataFrame(
