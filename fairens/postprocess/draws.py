@@ -92,6 +92,9 @@ def _promises(rule: Rule) -> str:
 
 def _as_text(keys: Any) -> pa.LargeStringArray:
     """Spell keys alike however a file was read: 7, 7.0, "7", "007" and " 7" are all "7"."""
+    arrow_type = getattr(getattr(keys, "dtype", None), "pyarrow_dtype", getattr(keys, "type", None))
+    if getattr(arrow_type, "extension_name", None) == "arrow.uuid":  # which pandas takes for bytes
+        keys = pa.array(keys).to_pylist()
     array = np.array(keys, dtype=object) if isinstance(keys, list | tuple) else keys
     if np.shape(array)[1:] == (1,):
         array = np.ravel(array)
@@ -109,7 +112,13 @@ def _as_text(keys: Any) -> pa.LargeStringArray:
             )
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
         return pa.array(column.to_numpy()).cast(pa.large_string())
-    text = pc.utf8_trim_whitespace(pa.array(column.astype("string"), pa.large_string()))
+    try:
+        text = pc.utf8_trim_whitespace(pa.array(column.astype("string"), pa.large_string()))
+    except (UnicodeError, pa.ArrowInvalid):
+        raise InputError(
+            "keys holds bytes that are not text. To get the decisions that `fairens apply` gives, "
+            "pass uuid.UUID(bytes=key) for a UUID, and key.hex() for other bytes."
+        ) from None
     text = pc.replace_substring_regex(text, r"^(?:\+|(-))?0*(\d+)(?:\.0*)?$", r"\1\2")
     missing = np.asarray(pc.fill_null(pc.equal(text, ""), True))
     if missing.any():

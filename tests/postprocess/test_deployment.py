@@ -3,10 +3,12 @@ import pickle
 import re
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -202,6 +204,15 @@ def test_an_id_is_one_key_however_it_was_read(keys):
 def test_a_date_is_the_same_key_in_any_batch():
     times = pd.Series([pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-01 12:30")])
     assert keyed_uniform(times[:1], 0)[0] == keyed_uniform(times, 0)[0]
+
+
+def test_a_uuid_draws_as_its_text_does():
+    ids = [uuid.uuid5(uuid.NAMESPACE_OID, name) for name in "abc"]
+    stored = pa.array([key.bytes for key in ids], pa.uuid())
+    for keys in (ids, stored, pd.Series(stored, dtype=pd.ArrowDtype(pa.uuid()))):
+        assert keyed_uniform(keys, 0).tolist() == keyed_uniform(list(map(str, ids)), 0).tolist()
+    with pytest.raises(InputError, match=r"uuid.UUID\(bytes=key\)"):
+        keyed_uniform([key.bytes for key in ids], 0)
 
 
 def test_consecutive_ids_and_seeds_get_unrelated_uniform_numbers():
