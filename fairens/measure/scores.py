@@ -19,6 +19,7 @@ from fairens.measure.bootstrap import Bootstrap, spread
 from fairens.measure.task import Task
 
 BINS = 10
+ROUNDING = 2.0**-23  # of float32, in which a score may have been made, whatever its type now
 
 Models = dict[str, dict[str, np.ndarray]]  # by target and name: probabilities on all of its rows
 
@@ -99,12 +100,14 @@ def binned(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray | 
     """Rows, summed scores and hits in each of ten equal bins, for one model: shape (3, bin).
 
     With two classes the score is the positive class's. With more, it is the likeliest class's.
+    A score on an edge is in the bin below, and so is one that is only `ROUNDING` above it.
     """
     if probabilities.shape[-1] == 2:
         scores, hits = probabilities[:, 1], labels == 1
     else:
         scores, hits = probabilities.max(axis=-1), labels == probabilities.argmax(axis=-1)
-    bins = np.clip(np.ceil(scores * BINS).astype(np.intp) - 1, 0, BINS - 1)
+    scaled = np.subtract(scores, ROUNDING, dtype=float) * BINS
+    bins = np.clip(np.ceil(scaled).astype(np.intp) - 1, 0, BINS - 1)
     misses, hits = np.bincount(bins + BINS * hits, weights, 2 * BINS).reshape(2, BINS)
     summed = np.bincount(bins, scores if weights is None else scores * weights, BINS)
     return np.array([misses + hits, summed, hits])
@@ -127,7 +130,7 @@ def calibration_tables(
         key = {"test_set": test_set, "target": target.target}
         for name, probabilities in models[target.target].items():
             each = np.ndindex(probabilities.shape[:-2])
-            tables = np.array([binned(probabilities[model][rows], *known) for model in each])
+            tables = np.array([binned(probabilities[i][rows], *known) for i in each])
             n, scores, hits = tables.mean(axis=0)
             ece = pd.Series(np.abs(tables[:, 1] - tables[:, 2]).sum(axis=1) / n.sum())
             errors.append({"model": name, "ece": ece.mean(), "std": ece.std(), **key})

@@ -139,3 +139,22 @@ def test_instabilitys_intervals_cover_a_known_truth(build):
         covered = [(t[f"{name}_low"].le(value) & t[f"{name}_high"].ge(value)).all() for t in tables]
         assert np.mean(covered) >= 0.88
         assert np.mean([t[f"{name}_high"] - t[f"{name}_low"] for t in tables]) < 0.25
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("types", [["f8"], ["f4"], ["f4", "f8"]], ids=str)
+def test_a_score_on_the_edge_of_a_bin_is_in_the_bin_below(classes, types):
+    """Trees and neighbours give tenths. Their means are binned here in whole numbers."""
+    rng = np.random.default_rng(0)
+    truth, group = rng.integers(0, classes, 900), rng.integers(0, 2, 900)
+    likely = 0.4 / classes + 0.6 * np.eye(classes)[truth]
+    tenths = rng.multinomial(10, likely, (2, 900))
+    scores = tenths / 10
+    for kind in types:
+        scores = scores.astype(kind)
+    report = audit(scores, truth, sensitive_features=group, resamples=20)
+
+    twentieths = tenths.sum(axis=0)
+    judged = twentieths[:, 1] if classes == 2 else twentieths.max(axis=1)
+    rows = np.bincount(np.maximum((judged + 1) // 2, 1))
+    assert report.reliability.query("model == 'ensemble'")["n"].tolist() == rows[rows > 0].tolist()
