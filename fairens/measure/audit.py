@@ -328,8 +328,6 @@ def note_decisions(task: Task, where: str) -> None:
                 f" The scores run from {scores.min():.3g} to {scores.max():.3g}: give the "
                 f"threshold at which you decide (--threshold, or threshold= in Python)."
             )
-    elif predictions.threshold != THRESHOLD:
-        note(f"{where}The members cast hard votes, so the threshold has no scores to cut.")
     if given in (0, 1):
         note(
             f"{where}{'Everybody' if given else 'Nobody'} is predicted positive ({positive}){at}, "
@@ -387,6 +385,13 @@ def _check_rows(task: Task) -> None:
         )
     if np.count_nonzero(task.totals.sum(axis=1)) < 2:
         raise InputError(f"At least two groups of {task.attribute!r} need a weight above 0.")
+    is_averaged = predictions.n_members > 1 and predictions.combine != "vote"
+    if is_averaged and not predictions.has_scores and predictions.threshold != THRESHOLD:
+        raise InputError(
+            f"The members cast hard votes, which the majority decides, so a threshold of "
+            f"{predictions.threshold:g} would be ignored. Leave out {option('threshold')}; or, to "
+            f"apply it to the share of votes, give the members' mean as one model's score."
+        )
     if predictions.clusters is not None and np.ptp(predictions.clusters) == 0:
         raise InputError("Every row is in the same cluster, so there is nothing to resample.")
     if predictions.favourable is not None and predictions.favourable not in predictions.classes:

@@ -180,7 +180,16 @@ def test_no_option_is_silently_ignored(simulate):
         audit(simulate(classes=3), threshold=0.3)
     with pytest.warns(Note, match="'logits' had no effect"):
         audit(rows, logits=True)
-    with pytest.warns(Note, match="hard votes"):
-        audit(replace(rows, probabilities=rows.probabilities.round()), threshold=0.3)
     assert audit(replace(rows, threshold=0.2)).tasks[0].predictions.threshold == 0.2
     assert audit(replace(rows, threshold=0.2), threshold=0.5).summary.equals(audit(rows).summary)
+
+
+def test_a_threshold_on_hard_votes_is_refused_with_advice_that_works():
+    rng = np.random.default_rng(0)
+    truth, group = rng.integers(0, 2, (2, 400))
+    votes = (rng.random((5, 400)) < 0.2 + 0.5 * truth).astype(int)
+    given = dict(sensitive_features=group, threshold=0.3, resamples=20)
+    with pytest.raises(InputError, match=r"hard votes.*members' mean"):
+        audit(votes, truth, **given)
+    summary = audit(votes.mean(axis=0)[None], truth, **given).summary
+    assert summary["ensemble"][0] == pytest.approx(np.mean((votes.sum(axis=0) >= 2) == truth))
