@@ -46,11 +46,12 @@ def ready(target: Predictions, seed: int = 0, against_rest: Hashable | None = No
     elif not target.has_probabilities:
         scores = target.probabilities[..., 1].astype(float)
         low, high = min(scores.min(), target.threshold), max(scores.max(), target.threshold)
-        cut = (target.threshold - low) / (high - low) + 1e-9  # so that rounding lifts no tie above
-        target = _with_scores(target, (scores - low) / (high - low), threshold=cut)
+        threshold = (target.threshold - low) / (high - low) + 1e-9  # so that rounding lifts no tie
+        target = _with_scores(target, (scores - low) / (high - low), threshold=threshold)
         note(
             f"Scores from {low:g} to {high:g} are rescaled to run from 0 to 1, and the threshold "
-            f"with them, to {cut:.3f}. They are not probabilities, so ignore their calibration."
+            f"with them, to {threshold:.3f}. They are not probabilities, so ignore their "
+            "calibration."
         )
     target = target.with_tuning_rows(fairness=True, seed=seed)
     for attribute in target.attributes:
@@ -103,7 +104,7 @@ def repair_table(study: Sequence[Predictions], tolerance: float) -> pd.DataFrame
         members_gap = validation.gaps(validation.confusions[:, :-1])
         scores = {task: _model_scores(task.predictions) for task in (validation, *tests)}
         models = {"member": range(fitting.n_members), "ensemble": [-1]}
-        cuts = {"member": fitting.threshold, "ensemble": fitting.ensemble_threshold}
+        thresholds = {"member": fitting.threshold, "ensemble": fitting.ensemble_threshold}
         for metric, run in product(GAPS, range(fitting.n_runs)):
             cases = [
                 ("member", "none", np.nan),
@@ -113,7 +114,9 @@ def repair_table(study: Sequence[Predictions], tolerance: float) -> pd.DataFrame
                 ("member", "tolerance", tolerance),
             ]
             for model, kind, limit in cases:
-                rule = ScorePostProcessor(_CLOSED_BY[metric], limit, loss, threshold=cuts[model])
+                rule = ScorePostProcessor(
+                    _CLOSED_BY[metric], limit, loss, threshold=thresholds[model]
+                )
                 case = {"metric": metric, "model": model, "rule": kind, "limit": limit}
                 for m in models[model]:
                     counts = [test.confusions[run, m] for test in tests]

@@ -79,13 +79,13 @@ def _sums(
 
 
 def _addends(predictions: Predictions, members: np.ndarray) -> tuple[np.ndarray, float]:
-    """What the members add up. Of two classes, one number each, with the cut for its mean."""
-    addends, cut = predictions.addends(members), predictions.ensemble_threshold
+    """What the members add up. Of two classes, one number each, with the threshold for its mean."""
+    addends, threshold = predictions.addends(members), predictions.ensemble_threshold
     if len(predictions.classes) > 2:
         return addends, np.nan
     if predictions.combine == "logit" and not predictions.votes:
-        return addends[..., 1] - addends[..., 0], logit(cut)
-    return np.ascontiguousarray(addends[..., 1]), cut
+        return addends[..., 1] - addends[..., 0], logit(threshold)
+    return np.ascontiguousarray(addends[..., 1]), threshold
 
 
 def _subset_confusions(
@@ -112,12 +112,12 @@ def _subset_confusions(
 
     whole = counted(np.ones(len(rows)))
     agreed = ensemble - counted(task.decisions.after[run, rows].T)
-    addends, cut = _addends(predictions, predictions.probabilities[run].take(rows, axis=1))
+    addends, threshold = _addends(predictions, predictions.probabilities[run].take(rows, axis=1))
     votes = predictions.votes
     for size, total in _sums(addends, orders, sizes):
         if total.ndim == 1:
-            positive = counted(total > size * cut)
-            positive += counted(total == size * cut) / 2 if votes else 0
+            positive = counted(total > size * threshold)
+            positive += counted(total == size * threshold) / 2 if votes else 0
             counts = np.stack([whole - positive, positive], axis=-1)
         else:
             shares = shared_votes(total) if votes else one_hot(total.argmax(-1), total.shape[1])

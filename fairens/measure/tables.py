@@ -276,8 +276,8 @@ def references(given: Any, tasks: Sequence[Task]) -> dict[Hashable, Hashable]:
 def impact_table(sample: Bootstrap, reference: Mapping | None, least: float) -> pd.DataFrame:
     """Each group's favourable (or else positive) decisions, and its rate over the reference's."""
     task, whole, names = sample.task, sample.task.predictions, sample.task.group_names
-    wished = 1 if whole.favourable is None else whole.classes.index(whole.favourable)
-    chosen, rows = task.decisions.after[..., wished], task.effective_rows["pr"][:, 0]
+    favourable = 1 if whole.favourable is None else whole.classes.index(whole.favourable)
+    chosen, rows = task.decisions.after[..., favourable], task.effective_rows["pr"][:, 0]
     versions = sample.means(chosen[:, None], task.groups, len(names))[:, 0]
     rate = versions[: whole.n_runs].mean(axis=0)
     top = int(np.where(task.judged("pr").any(axis=1), rate, -1).argmax())

@@ -62,7 +62,7 @@ class Decisions:
     """The members' decisions and then their ensemble's, or a ``baseline`` ensemble's and then its.
 
     A decision is the row's share in each class. It is a fraction where votes tie, or where a rule
-    decides by chance, so those cases need no code of their own in any measure.
+    is randomized, so those cases need no code of their own in any measure.
     """
 
     predictions: Predictions

@@ -19,20 +19,20 @@ def plot_frontier(table: pd.DataFrame) -> Figure:
     """
     x, limit = ("ratio", "min_ratio") if "ratio" in table else ("gap", "tolerance")
     y = "cost" if "cost" in table else "accuracy"
-    figure, ((trade, promise),) = style.panels(1, 2, size=(3.7, 2.7))
+    figure, ((trade, held),) = style.panels(1, 2, size=(3.7, 2.7))
     for split, rows in table.sort_values("tolerance").groupby("split", sort=False):
         look = _SPLITS[str(split)] | {"linewidth": 1, "markersize": 3}
         trade.plot(rows[x], rows[y], label=f"Rule, {split}", **look)
         trade.plot(*rows[[x, y]].iloc[0], "o", ms=9, mfc="none", color=look["color"])
-        promise.plot(rows[limit], rows[x], **look)
+        held.plot(rows[limit], rows[x], **look)
         before = rows[f"{x}_before"].iloc[0], rows[f"{y}_before"].iloc[0]
         star = {"color": look["color"], "markersize": 11, "markerfacecolor": "none"}
         trade.plot(*before, "*", label=f"Unadjusted, {split}", **star)
     corner, name, side = (1, "least ratio", "Below") if x == "ratio" else (0, "tolerance", "Above")
-    promise.axline((corner, corner), slope=1, color=style.MEMBER, linestyle=":", linewidth=1)
+    held.axline((corner, corner), slope=1, color=style.MEMBER, linestyle=":", linewidth=1)
     gap = f"{x.capitalize()} in {table['criterion'].iloc[0].replace('_', ' ')}"
     trade.set(xlabel=gap, ylabel=f"Expected {y}", title="What fairness costs")
-    promise.set(xlabel=name.capitalize(), ylabel=gap, title=f"Whether the {name} holds")
+    held.set(xlabel=name.capitalize(), ylabel=gap, title=f"Whether the {name} holds")
     note = f"A point for each {name}, the tightest ringed. {side} the dotted line, it was broken."
     return style.finish(figure, note, legend=trade)
 
@@ -53,12 +53,12 @@ def labels_and_scores(frontiers: pd.DataFrame) -> Figure:
     return style.finish(figure, note, legend=axes[0, 0])
 
 
-def over_time(history: pd.DataFrame, promises: dict[str, str]) -> Figure:
-    """Each promise's worst comparison, in each batch alone and in all the batches up to it."""
+def over_time(history: pd.DataFrame, clauses: dict[str, str]) -> Figure:
+    """Each constraint's worst comparison, in each batch alone and in all the batches up to it."""
     names = list(dict.fromkeys(history["name"]))
-    figure, axes = style.panels(len(promises), size=(7, 2.1), sharex=True)
-    for ax, (wish, clause) in zip(axes[:, 0], promises.items(), strict=True):
-        tests = history[history["test"] == wish]
+    figure, axes = style.panels(len(clauses), size=(7, 2.1), sharex=True)
+    for ax, (constraint, clause) in zip(axes[:, 0], clauses.items(), strict=True):
+        tests = history[history["test"] == constraint]
         tests = tests.assign(at=tests["name"].map(names.index))
         alone, so_far = tests[tests["scope"] == "alone"], tests.drop_duplicates("at", keep="last")
         ax.plot(alone["at"], alone["batch"], "o", color=style.MEMBER, label="each batch")
@@ -73,7 +73,7 @@ def over_time(history: pd.DataFrame, promises: dict[str, str]) -> Figure:
             where = dict(transform=ax.get_xaxis_transform(), ha="center", va="center", rotation=90)
             ax.text(at, 0.5, "not judged", color=style.MEMBER, **where)
         style.name_panel(ax, f"Promise: {clause}")
-        ax.set(ylabel=wish.replace("_", " ").capitalize(), xlim=(-0.5, len(names) - 0.5))
+        ax.set(ylabel=constraint.replace("_", " ").capitalize(), xlim=(-0.5, len(names) - 0.5))
     ticks = range(0, len(names), 1 + len(names) // int(3 * figure.get_figwidth()))
     style.name_columns(axes[-1, 0], [names[at] for at in ticks], ticks)
     note = "Each value is the worst groups'. One past the limit but unmarked may be noise."

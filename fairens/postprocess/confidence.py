@@ -1,4 +1,4 @@
-"""Promises that hold on new data: the linear program, with a margin for sampling error.
+"""Guarantees that hold on new data: the linear program, with a margin for sampling error.
 
 A rate is the mean of ``rule[cell, decision]`` over some rows, so its standard error is a norm of
 the rule. For every term and pair of groups, the constraint
@@ -6,7 +6,7 @@ the rule. For every term and pair of groups, the constraint
     |gap| + z × standard error ≤ tolerance
 
 is then a second-order cone, and the solver can buy room by randomising where that costs least.
-A ratio and each floor get such a margin too, and the wishes share the risk equally.
+A ratio and each floor get such a margin too, and the constraints share the risk equally.
 
 This is a normal approximation, not a proof. The distribution-free bound is a proof. Its margin
 is ``radius × spread`` for each of the two groups, where the *spread* is how far the probability
@@ -30,8 +30,8 @@ from fairens.postprocess.rule import Rule
 
 # The rule is chosen on the rows that measure it, which flatters its gaps: the more so, the fewer
 # rows there are for each free number of a label rule. With this many, only half the risk is spent.
-# The figure was set by simulation. A blind rule has such numbers in every band of its proxy, and
-# divides the risk among them.
+# The figure was set by simulation. A group-unaware rule has such numbers in every band of its
+# proxy, and divides the risk among them.
 HALF_TRUSTED = 30
 
 # A rule is near-constant if it follows the predictions less than this, relative to the plain rule.
@@ -79,7 +79,7 @@ def _program(shape: program.Shape, bound: str) -> program.Program:
 
 
 def solve(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray | None:
-    """Maximise ``gain``, meeting the wishes in the population with confidence; or return None."""
+    """Maximise ``gain`` under constraints that hold in the population; or return None."""
     counts, n_classes = tally.counts, tally.counts.shape[1]
     share, sizes = program.shares(counts, goal)[0], _sizes(tally, goal)
     # A fraction of a row breaks ties.
@@ -120,7 +120,7 @@ def margin(floor: criteria.Floor, rule: np.ndarray, tally: Tally, goal: Goal, gr
     if goal.bound == "distribution_free":
         return _radius(sizes, goal, n_classes) * spread
     z = _floor_critical_values(sizes, goal, grid, n_classes)
-    if floor.wish == goal.constraints[0]:
+    if floor.name == goal.constraints[0]:
         pairs, z = _pairs(len(sizes), goal.band[0]), np.zeros(sizes.shape)
         errors = goal.band[0] * sizes[pairs[0]] ** -0.5, sizes[pairs[1]] ** -0.5
         split = _critical_values(sizes, goal, grid, n_classes)[0] * np.hypot(*errors) / sum(errors)
@@ -153,13 +153,13 @@ def warn_if_near_constant(rule: Rule) -> None:
     among = np.flatnonzero(criteria.terms(goal.criterion, rule.n_classes).among[rate])
     rarest = int(among[by_class[among].argmin()])
     needed = float(f"{rows.sum() * (widest / _slack(goal)) ** 2:.2g}")
-    wish = goal.constraints[0]
+    name = goal.constraints[0]
     warnings.warn(
-        f"Too few rows for {wish} {getattr(goal, wish):g} with confidence {goal.confidence:g}: the "
+        f"Too few rows for {name} {getattr(goal, name):g} with confidence {goal.confidence:g}: the "
         f"rule is nearly constant for {listed(compress(rule.groups, flat))}. The limit is group "
         f"{rule.groups[group]!r}, with {by_class.sum():,.0f} rows, {by_class[rarest]:,.0f} of them "
         f"of class {rule.classes[rarest]!r}. About {needed:,.0f} rows in all would be needed, in "
-        f"the same proportions. Or loosen the {wish}, or merge small groups.",
+        f"the same proportions. Or loosen the {name}, or merge small groups.",
         SmallSampleWarning,
         stacklevel=4,
     )
@@ -218,7 +218,7 @@ def _sizes(tally: Tally, goal: Goal) -> np.ndarray:
 
 
 def _risk(goal: Goal) -> float:
-    """The chance of failure that each wish is allowed."""
+    """The chance of failure that each constraint is allowed."""
     assert goal.confidence
     return (1 - goal.confidence) / len(goal.constraints)
 

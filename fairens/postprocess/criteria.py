@@ -19,7 +19,7 @@ from fairens.measure.task import judged_classes
 from fairens.postprocess.goal import CONSTRAINT, CRITERION, LOSSES, Goal
 
 STEPS = 10_000  # the nearest value that can be met is found to four decimals
-ROUNDING = 1e-6  # how far a rate may miss its promise
+ROUNDING = 1e-6  # how far a rate may miss its constraint
 
 
 class Terms(NamedTuple):
@@ -133,7 +133,7 @@ class Floor(NamedTuple):
     It holds in each group, unless ``pooled``. A ``relative`` share has the model's own taken off.
     """
 
-    wish: str
+    name: str
     among: np.ndarray
     decision: np.ndarray
     level: float
@@ -152,33 +152,33 @@ class Floor(NamedTuple):
 
 
 class Reached(NamedTuple):
-    """The worst group's level in a wish's own terms, which is NaN if a rate has no rows."""
+    """The worst group's level in a constraint's own terms, which is NaN if a rate has no rows."""
 
     level: float
-    kept: bool
+    is_met: bool
 
 
 def compared(goal: Goal, n_classes: int) -> Floor:
-    """The rates that the first wish compares between groups, in the form of a floor."""
+    """The rates that the first constraint compares between groups, in the form of a floor."""
     among, decision, _ = terms(goal.criterion, n_classes)
     return Floor(goal.constraints[0], among, decision, 0)
 
 
 def floors(goal: Goal, n_classes: int) -> list[Floor]:
-    """Spell out a goal's other wishes."""
+    """Spell out a goal's other constraints."""
     limits = []
     for name in goal.constraints[1:]:
-        wish = CONSTRAINT[name]
-        among, decision, _ = terms(wish.limits, n_classes)
-        level = 0 if wish.relative else getattr(goal, name)
-        if wish.at_most:  # a floor under the other decision
-            decision, level = 1 - decision, 0 if wish.relative else 1 - level
-        limits.append(Floor(name, among, decision, level, wish.pooled, wish.relative))
+        constraint = CONSTRAINT[name]
+        among, decision, _ = terms(constraint.limits, n_classes)
+        level = 0 if constraint.relative else getattr(goal, name)
+        if constraint.at_most:  # a floor under the other decision
+            decision, level = 1 - decision, 0 if constraint.relative else 1 - level
+        limits.append(Floor(name, among, decision, level, constraint.pooled, constraint.relative))
     return limits
 
 
 def reached(goal: Goal, before: np.ndarray, after: np.ndarray) -> dict[str, Reached]:
-    """Each wish, recomputed from the model's confusion array and the rule's, with no solver."""
+    """Each constraint, recomputed from the model's and the rule's confusion, with no solver."""
     if goal.min_ratio is None:
         level = float(gap(after, goal.criterion))
         excess = level - goal.tolerance
@@ -188,41 +188,46 @@ def reached(goal: Goal, before: np.ndarray, after: np.ndarray) -> dict[str, Reac
         excess = (goal.min_ratio * rates.max(axis=0) - rates).max()
     levels = {goal.constraints[0]: Reached(level, bool(excess <= ROUNDING))}
     for name in goal.constraints[1:]:
-        wish, both = CONSTRAINT[name], np.array([before, after])
-        both = both.sum(axis=1, keepdims=True) if wish.pooled else both
-        own, rates = compared_rates(both, str(wish.limits))
-        rates, limit = (rates - own, 0) if wish.relative else (rates, getattr(goal, name))
-        level = float(rates.max() if wish.at_most else rates.min())
-        excess = level - limit if wish.at_most else limit - level
+        constraint, both = CONSTRAINT[name], np.array([before, after])
+        both = both.sum(axis=1, keepdims=True) if constraint.pooled else both
+        own, rates = compared_rates(both, str(constraint.limits))
+        rates, limit = (rates - own, 0) if constraint.relative else (rates, getattr(goal, name))
+        level = float(rates.max() if constraint.at_most else rates.min())
+        excess = level - limit if constraint.at_most else limit - level
         levels[name] = Reached(level, bool(excess <= ROUNDING))
     return levels
 
 
 def are_met(goal: Goal, counts: np.ndarray, rule: np.ndarray, unadjusted: np.ndarray) -> bool:
-    """Whether ``rule[group, cell, decision]`` is a rule, and keeps every wish on these counts."""
+    """Whether ``rule[group, cell, decision]`` is a rule, and meets the goal on these counts."""
     before = counts @ np.eye(counts.shape[1])[unadjusted]
     is_rule = (rule >= 0).all() and np.allclose(rule.sum(axis=-1), 1)
-    return bool(is_rule) and all(r.kept for r in reached(goal, before, counts @ rule).values())
+    return bool(is_rule) and all(r.is_met for r in reached(goal, before, counts @ rule).values())
 
 
 def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:
-    """The error for a goal that no rule meets: a smallest set of wishes at fault, and ways out."""
+    """The error for a goal that no rule meets: the fewest constraints at fault, and ways out."""
     core, clashing = goal, []
-    for wish in goal.constraints:
-        if can_meet(loosened(core, wish)):
-            clashing.append(wish)
+    for constraint in goal.constraints:
+        if can_meet(loosened(core, constraint)):
+            clashing.append(constraint)
         else:
-            core = loosened(core, wish)
+            core = loosened(core, constraint)
     if not clashing:
         return InputError(
             "The solver gave no rule that keeps its promises, however loose they are."
         )
-    alone, rest = [wish for wish in clashing if can_meet(loosened(goal, wish))], ""
+    alone, rest = (
+        [constraint for constraint in clashing if can_meet(loosened(goal, constraint))],
+        "",
+    )
     start = goal
     if not alone:
         start, alone, rest = core, clashing, " The remaining wishes will need loosening too."
-    ways = ", or ".join(stated(nearest(start, wish, can_meet), wish) for wish in alone)
-    named = " and ".join(stated(goal, wish) for wish in clashing)
+    ways = ", or ".join(
+        stated(nearest(start, constraint, can_meet), constraint) for constraint in alone
+    )
+    named = " and ".join(stated(goal, constraint) for constraint in clashing)
     fault = f"These wishes conflict: {named}." if clashing[1:] else f"No rule can meet {named}."
     for name in ("confidence", "blind", "chance", "shrink"):
         plain = replace(goal, **{name: getattr(Goal, name)})
@@ -231,24 +236,29 @@ def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:
     return InputError(f"{fault} The nearest that can be met is {ways}.{rest}")
 
 
-def loosened(goal: Goal, wish: str, value: Any = None) -> Goal:
-    """The goal with a wish at another value: by default, the one that asks for the least."""
-    changes: dict[str, Any] = {wish: CONSTRAINT[wish].loosest if value is None else value}
+def loosened(goal: Goal, constraint: str, value: Any = None) -> Goal:
+    """The goal with a constraint at another value: by default, the one that asks for the least."""
+    changes: dict[str, Any] = {
+        constraint: CONSTRAINT[constraint].loosest if value is None else value
+    }
     return replace(goal, **changes)
 
 
-def nearest(goal: Goal, wish: str, will_do: Callable[[Goal], bool]) -> Goal:
-    """Loosen a wish until the goal will do, by bisection. Its loosest value must."""
-    if isinstance(CONSTRAINT[wish].loosest, bool):
-        return loosened(goal, wish)
-    met, unmet = round(CONSTRAINT[wish].loosest * STEPS), round(getattr(goal, wish) * STEPS)
+def nearest(goal: Goal, constraint: str, will_do: Callable[[Goal], bool]) -> Goal:
+    """Loosen a constraint until the goal will do, by bisection. Its loosest value must."""
+    if isinstance(CONSTRAINT[constraint].loosest, bool):
+        return loosened(goal, constraint)
+    met, unmet = (
+        round(CONSTRAINT[constraint].loosest * STEPS),
+        round(getattr(goal, constraint) * STEPS),
+    )
     while abs(met - unmet) > 1:
         middle = (met + unmet) // 2
-        if will_do(loosened(goal, wish, middle / STEPS)):
+        if will_do(loosened(goal, constraint, middle / STEPS)):
             met = middle
         else:
             unmet = middle
-    return loosened(goal, wish, met / STEPS)
+    return loosened(goal, constraint, met / STEPS)
 
 
 def stated(goal: Goal, name: str) -> str:

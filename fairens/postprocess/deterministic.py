@@ -1,8 +1,9 @@
-"""Rules without chance, whose every probability is 0 or 1.
+"""Deterministic rules, whose every probability is 0 or 1.
 
-When each group has a cut of its own, a group's rates depend on that cut alone, and `_Cuts` finds
-the best ones by branch and bound. Any other rule is the linear program in whole numbers. Under
-confidence, each rate has a fixed margin, which is raised until it covers the rule that is found.
+When each group has a threshold of its own, a group's rates depend on that threshold alone, and
+`_ThresholdSearch` finds the best ones by branch and bound. Any other rule is the linear program in
+whole numbers. Under confidence, each rate has a fixed margin, which is raised until it covers the
+rule that is found.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,7 +28,7 @@ SLACK = 1e-12
 
 
 def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray | None:
-    """The best ``rule[group, cell, decision]`` found without chance, if any meets the wishes."""
+    """The best deterministic ``rule[group, cell, decision]`` found, if any meets the goal."""
     n_classes, gain = gain.shape[2], program.with_tie_break(gain, tally.counts, grid.unadjusted)
     if n_classes > 2 and gain.size > MOST_UNKNOWNS:
         raise InputError(
@@ -63,7 +64,7 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
 
 def nearest_useful(rule: Rule, attempt: Callable[[Goal], Rule | None]) -> Rule | None:
     """If a rule is little better than a constant answer, the useful one at the nearest limit."""
-    goal, counts, wish = rule.goal, rule.basis, rule.goal.constraints[0]
+    goal, counts, constraint = rule.goal, rule.basis, rule.goal.constraints[0]
     gain = criteria.gains(counts, goal)
     constants = [
         (gain * constant).sum()
@@ -78,10 +79,12 @@ def nearest_useful(rule: Rule, attempt: Callable[[Goal], Rule | None]) -> Rule |
 
     if not constants:
         return None
-    enough = USEFUL * advantage(attempt(criteria.loosened(goal, wish))) - SLACK
+    enough = USEFUL * advantage(attempt(criteria.loosened(goal, constraint))) - SLACK
     if advantage(rule) >= enough:
         return None
-    return attempt(criteria.nearest(goal, wish, lambda other: advantage(attempt(other)) >= enough))
+    return attempt(
+        criteria.nearest(goal, constraint, lambda other: advantage(attempt(other)) >= enough)
+    )
 
 
 def _constants(shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -89,7 +92,7 @@ def _constants(shape: tuple[int, ...]) -> list[np.ndarray]:
 
 
 def _surpluses(goal: Goal, limits: list[criteria.Floor], rates: list, margins: list) -> Iterator:
-    """What each wish has to spare, for rates by (group, rate) that are numbers or unknowns."""
+    """What each constraint has to spare, for rates by (group, rate) as numbers or unknowns."""
     ratio, tolerance = goal.band
     mix = criteria.terms(goal.criterion, limits[0].among.shape[1]).mix
     terms, term_margin = rates[0] @ mix, margins[0] @ abs(mix)
@@ -116,9 +119,9 @@ def _in_whole_numbers(
 def _by_group(
     gain: np.ndarray, counts: np.ndarray, goal: Goal, grid: Grid, limits: list, margins: list
 ) -> np.ndarray | None:
-    """Tabulate what each (group, cut) does, and search. Cut k refuses the lowest k cells."""
+    """Tabulate what each (group, threshold) does, and search. The k-th refuses k cells."""
 
-    def by_cut(if_refused: np.ndarray, if_chosen: np.ndarray) -> np.ndarray:
+    def by_threshold(if_refused: np.ndarray, if_chosen: np.ndarray) -> np.ndarray:
         switched = np.insert((if_refused - if_chosen).cumsum(axis=1), 0, 0, axis=1)
         return if_chosen.sum(axis=1, keepdims=True) + switched
 
@@ -126,15 +129,15 @@ def _by_group(
         rows = limit.rows(counts)
         share = (rows / rows.sum(axis=1, keepdims=True)).reshape(*gain.shape[:2], -1)
         rules = (rule.reshape(-1, 2) for rule in _constants(gain.shape))
-        return by_cut(
+        return by_threshold(
             *(share * limit.values(r, grid.unadjusted).reshape(share.shape) for r in rules)
         )
 
-    cut_gain = by_cut(gain[..., 0], gain[..., 1])
+    gains = by_threshold(gain[..., 0], gain[..., 1])
     allowed = grid.by_group([np.ones(length, bool) for length in grid.lengths])
     allowed = np.insert(allowed, 0, True, axis=1)
     is_own = np.arange(grid.width + 1) == (grid.unadjusted == 0).sum(axis=1, keepdims=True)
-    refused, least_refused = np.zeros(cut_gain.shape), 0
+    refused, least_refused = np.zeros(gains.shape), 0
     for floor, margin in zip(limits[1:], margins[1:], strict=True):
         if floor.pooled:
             refused, least_refused = rates(floor)[..., 0], floor.level + margin.item() - SLACK / 2
@@ -145,39 +148,43 @@ def _by_group(
     terms, term_margin = rates(limits[0]) @ mix, (margins[0] @ abs(mix))[:, None]
     lower_bound = terms - term_margin
     required = ratio * (terms + term_margin) - tolerance - SLACK / 2  # of every other group
-    if grid.blind:  # there is one cut for everybody, so try them all
+    if grid.blind:  # there is one threshold for everybody, so try them all
         allowed = allowed.all(axis=0) & (refused.sum(axis=0) >= least_refused)
         for group, least in enumerate(required):
             allowed &= (least <= np.delete(lower_bound, group, axis=0)).all(axis=(0, 2))
-        best = np.where(allowed, cut_gain.sum(axis=0), -np.inf).argmax()
-        cuts = best.repeat(len(counts)) if allowed.any() else None
+        best = np.where(allowed, gains.sum(axis=0), -np.inf).argmax()
+        thresholds = best.repeat(len(counts)) if allowed.any() else None
     else:
-        group, cut = np.nonzero(allowed)
-        columns = (table[allowed] for table in (cut_gain, refused, lower_bound, required))
-        picks = _Cuts(len(counts), least_refused, group, *columns).search()
-        cuts = None if picks is None else cut[picks]
-    return None if cuts is None else np.eye(2)[(np.arange(grid.width) >= cuts[:, None]) * 1]
+        group, threshold = np.nonzero(allowed)
+        columns = (table[allowed] for table in (gains, refused, lower_bound, required))
+        picks = _ThresholdSearch(len(counts), least_refused, group, *columns).search()
+        thresholds = None if picks is None else threshold[picks]
+    return (
+        None
+        if thresholds is None
+        else np.eye(2)[(np.arange(grid.width) >= thresholds[:, None]) * 1]
+    )
 
 
 class _Branch(NamedTuple):
-    """Some cuts, the most that they can gain, and picks that refuse enough rows and too few."""
+    """Some thresholds, a bound on their gain, and picks that refuse enough rows and too few."""
 
     bound: float
-    cuts: np.ndarray
+    thresholds: np.ndarray
     regret: np.ndarray
     enough: np.ndarray
     short: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
-class _Cuts:
-    """Pick a cut for each group, to gain the most. The arrays have a row for each cut.
+class _ThresholdSearch:
+    """Pick a threshold for each group, to gain the most. The arrays have a row for each threshold.
 
     Attributes:
-        gain: What the cut adds to the objective.
+        gain: What the threshold adds to the objective.
         refused: The share of all rows that it refuses. To meet a budget, the picks' shares must
             add up to ``least_refused``.
-        lower_bound: Each compared term under the cut, less its margin.
+        lower_bound: Each compared term under the threshold, less its margin.
         required: What each term's lower bound must reach in every other group, if this cut is
             picked. That is the term's upper bound less the tolerance, or times the ratio.
     """
@@ -197,61 +204,75 @@ class _Cuts:
         for _ in range(MOST_BRANCHES):
             if not stack:
                 break
-            bound, cuts, regret, enough, short = stack.pop()
+            bound, thresholds, regret, enough, short = stack.pop()
             if bound <= most:
                 continue
             clash = (self.required[enough, None] - self.lower_bound[enough]) * others
             if clash.max() <= 0 and self.gain[enough].sum() > most:
                 picks, most = enough, self.gain[enough].sum() + 1e-15
-            cuts = cuts[bound - regret > most]
+            thresholds = thresholds[bound - regret > most]
             if clash.max() > 0:
                 group, other, term = np.unravel_index(clash.argmax(), clash.shape)
-                stack += self._branches(self._apart(cuts, enough[group], enough[other], term))
+                stack += self._branches(self._apart(thresholds, enough[group], enough[other], term))
             elif (extra := self.refused[enough] - self.refused[short]).any():
-                rest = self.group[cuts] != extra.argmax()
-                less = self.refused[cuts] <= self.refused[short[extra.argmax()]]
-                stack += self._branches([cuts[rest | less], cuts[rest | ~less]])
+                rest = self.group[thresholds] != extra.argmax()
+                less = self.refused[thresholds] <= self.refused[short[extra.argmax()]]
+                stack += self._branches([thresholds[rest | less], thresholds[rest | ~less]])
         return picks
 
-    def _apart(self, cuts: np.ndarray, one: Any, other: Any, term: np.intp) -> list[np.ndarray]:
-        """Two sets that hold every rule between them, but never both of two cuts that clash."""
+    def _apart(
+        self, thresholds: np.ndarray, one: Any, other: Any, term: np.intp
+    ) -> list[np.ndarray]:
+        """Two sets that hold every rule between them, and separate two thresholds that clash."""
         needed, reached = self.required[one, term], self.lower_bound[other, term]
         middle = min((needed + reached) / 2, np.nextafter(needed, -np.inf))
-        modest = self.required[cuts, term] <= middle
+        modest = self.required[thresholds, term] <= middle
         if self.required[other, term] <= middle:  # no group requires more, or all reach more
-            return [cuts[modest], cuts[~modest | (self.lower_bound[cuts, term] > middle)]]
-        rest = self.group[cuts] != self.group[one]  # with a wide margin, a cut misses its own
-        return [cuts[rest | modest], cuts[rest | ~modest]]
+            return [
+                thresholds[modest],
+                thresholds[~modest | (self.lower_bound[thresholds, term] > middle)],
+            ]
+        # With a wide margin, a threshold clashes with itself.
+        rest = self.group[thresholds] != self.group[one]
+        return [thresholds[rest | modest], thresholds[rest | ~modest]]
 
     def _branches(self, sets: list[np.ndarray]) -> list[_Branch]:
         """Those that may hold a rule, with the most promising last."""
-        priced = (self._priced(cuts) for cuts in map(self._agreeable, sets) if cuts is not None)
+        priced = (
+            self._priced(thresholds)
+            for thresholds in map(self._agreeable, sets)
+            if thresholds is not None
+        )
         return sorted(filter(None, priced), key=lambda branch: branch.bound)
 
-    def _agreeable(self, cuts: np.ndarray) -> np.ndarray | None:
-        """Drop the cuts that no cut of some other group can go with, until few more go."""
+    def _agreeable(self, thresholds: np.ndarray) -> np.ndarray | None:
+        """Drop the thresholds that clash with all of some other group's, until few more go."""
         itself, before = np.eye(self.n_groups, dtype=bool)[..., None], np.inf
         while True:
             group, lower_bound, required = (
-                self.group[cuts],
-                self.lower_bound[cuts],
-                self.required[cuts],
+                self.group[thresholds],
+                self.lower_bound[thresholds],
+                self.required[thresholds],
             )
             starts = group.searchsorted(np.arange(self.n_groups + 1))
             if not np.diff(starts).all():
                 return None
-            if len(cuts) > 0.98 * before:
-                return cuts
+            if len(thresholds) > 0.98 * before:
+                return thresholds
             highest = np.maximum.reduceat(lower_bound, starts[:-1])
             mildest = np.minimum.reduceat(required, starts[:-1])
             others_reach = np.where(itself, np.inf, highest).min(axis=1)
             others_require = np.where(itself, -np.inf, mildest).max(axis=1)
             fits = (required <= others_reach[group]) & (lower_bound >= others_require[group])
-            cuts, before = cuts[fits.all(axis=1)], len(cuts)
+            thresholds, before = thresholds[fits.all(axis=1)], len(thresholds)
 
-    def _priced(self, cuts: np.ndarray) -> _Branch | None:
+    def _priced(self, thresholds: np.ndarray) -> _Branch | None:
         """Bound their gain by the price (a Lagrange multiplier) that just meets the budget."""
-        group, gain, refused = self.group[cuts], self.gain[cuts], self.refused[cuts]
+        group, gain, refused = (
+            self.group[thresholds],
+            self.gain[thresholds],
+            self.refused[thresholds],
+        )
         starts = group.searchsorted(np.arange(self.n_groups))
 
         def pick(value: np.ndarray) -> np.ndarray:
@@ -272,4 +293,4 @@ class _Cuts:
                 is_enough = refused[picks].sum() >= self.least_refused
                 enough, short = (picks, short) if is_enough else (enough, picks)
         bound, regret = value[picks].sum() - price * self.least_refused, value[picks][group] - value
-        return _Branch(bound, cuts, regret, cuts[enough], cuts[short])
+        return _Branch(bound, thresholds, regret, thresholds[enough], thresholds[short])

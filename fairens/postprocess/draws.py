@@ -50,7 +50,7 @@ def keyed_uniform(keys: Any, seed: int) -> np.ndarray:
 
 
 def cap(rule: Rule, rows: Rows, decided: np.ndarray, draws: np.ndarray, places: Any) -> np.ndarray:
-    """Withdraw positive decisions until they fit, and say which promises that leaves standing.
+    """Withdraw positive decisions until they fit, and say which constraints that leaves standing.
 
     Each group or band keeps its share of them, by largest remainders. Among those whom the rule
     chose there, the highest scores keep their places, and ``draws`` settle ties.
@@ -70,16 +70,16 @@ def cap(rule: Rule, rows: Rows, decided: np.ndarray, draws: np.ndarray, places: 
     part = "band" if rule.grid.blind else "group"
     note(
         f"The rule chose {wanted:,} rows for {places:,} places. Each {part} keeps its share of "
-        f"them, and its highest scores get them. {_promises(rule)}"
+        f"them, and its highest scores get them. {_standing_constraints(rule)}"
     )
     return capped
 
 
-def _promises(rule: Rule) -> str:
+def _standing_constraints(rule: Rule) -> str:
     """Refusals only grow, and every group's share of positive decisions shrinks in proportion."""
     compared = criteria.compared(rule.goal, 2)
-    stands = {compared.wish: compared.among.all() and not rule.grid.blind}
-    stands |= {floor.wish: not floor.decision.any() for floor in criteria.floors(rule.goal, 2)}
+    stands = {compared.name: compared.among.all() and not rule.grid.blind}
+    stands |= {floor.name: not floor.decision.any() for floor in criteria.floors(rule.goal, 2)}
     sentences = []
     for verdict, lead in _LEADS.items():
         if names := [name for name in stands if stands[name] == verdict]:

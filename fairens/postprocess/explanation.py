@@ -15,7 +15,8 @@ from fairens.postprocess.goal import CONSTRAINT, CRITERION, Goal
 from fairens.postprocess.grid import Ranges, Tally, in_full
 from fairens.postprocess.rule import Rule
 
-# The most unknowns for which a rule without chance is searched for, unless each group has a cut.
+# The most unknowns for which a deterministic rule is searched for, unless each group has a
+# threshold.
 SEARCHABLE = 150
 
 MOST_MOVES = 4  # that are named for one group
@@ -42,7 +43,7 @@ class Explanation:
         """The accuracy and the criterion's gap before and after, and any ratio and mean cost.
 
         ``changed`` is the share of decisions that differ from the model's, and ``randomised``
-        the share that is left to chance.
+        the share that is randomized.
         """
         return pd.Series(self.judged.summary())
 
@@ -99,10 +100,10 @@ class Explanation:
 
     @cached_property
     def without_chance(self) -> pd.DataFrame:
-        """The measures of "the rule", and of two that use no chance.
+        """The measures of "the rule", and of two deterministic ones.
 
         "rounded" takes each cell's likeliest decision. "refitted" is the best found on the rule's
-        own cells that keeps the promise; it is left out where there is none, or the rule is too
+        own cells that meets the constraints; it is left out where there is none, or the rule is too
         large to search. If it is of little use, "loosened" is the useful one at the nearest
         tolerance or ratio. ``keeps_promise`` is judged on the fitted rows, with no margin.
         """
@@ -139,7 +140,7 @@ class Explanation:
 
     @cached_property
     def words(self) -> list[str]:
-        """The rule in plain sentences: its promise, its cuts, and what it does to people."""
+        """The rule in plain sentences: its guarantee, its thresholds, and its effects on people."""
         sentences = [
             describe_guarantee(self.fitted),
             *describe_parts(self.fitted),
@@ -168,7 +169,7 @@ class Explanation:
 
 
 def describe_constraint(rule: Rule, name: str) -> str:
-    """One wish, as a clause."""
+    """One constraint, as a clause."""
     record, (no, yes) = CONSTRAINT[name], map(repr, rule.classes[:2])
     value = getattr(rule.goal, name)
     about = describe_rates(record.limits or rule.goal.criterion, rule.classes)
@@ -200,7 +201,7 @@ def describe_guarantee(rule: Rule) -> str:
 
 
 def band_names(rule: Rule) -> list[str]:
-    """A name for each part of a blind rule."""
+    """A name for each part of a group-unaware rule."""
     if rule.grid.bands is None:
         return ["everybody"]
     centres = (", ".join(map(in_full, centre)) for centre in rule.grid.bands.centres)
@@ -208,7 +209,7 @@ def band_names(rule: Rule) -> list[str]:
 
 
 def describe_parts(rule: Rule) -> list[str]:
-    """How each group, or each band of a blind rule, is decided."""
+    """How each group, or each band of a group-unaware rule, is decided."""
     names, sentences = [f"Group {name!r}" for name in rule.groups], []
     by_part = _moves(rule, by_part=True).sum(axis=1)
     if rule.goal.blind:
@@ -235,7 +236,7 @@ def describe_parts(rule: Rule) -> list[str]:
 
 
 def _describe_effects(rule: Rule, people: pd.DataFrame) -> list[str]:
-    """How many people are decided by chance, and who gains and who loses."""
+    """How many people get a randomized decision, and who gains and who loses."""
     total, drawn = people["people"].sum(), people["by_chance"].sum()
     unit = "people" if rule.tally.row_weight == 1 else "people (by weight)"
     if rule.clustered:
@@ -243,8 +244,8 @@ def _describe_effects(rule: Rule, people: pd.DataFrame) -> list[str]:
     sentences = [f"Of {total:,.0f} {unit}, chance decides for {drawn:,.0f}."]
     index = favourable_class(rule)
     prize = "the right decision" if index is None else f"the decision {rule.classes[index]!r}"
-    is_wished = rule.goal.favourable is not None
-    gain, lose = ("gain", "lose") if is_wished else ("newly get", "no longer get")
+    is_named = rule.goal.favourable is not None
+    gain, lose = ("gain", "lose") if is_named else ("newly get", "no longer get")
     for name, row in people[people["people"] > 0].iterrows():
         sentences.append(
             f"Against the model alone, of {row.people:,.0f} in group {name!r}, "
@@ -257,7 +258,7 @@ def _describe_effects(rule: Rule, people: pd.DataFrame) -> list[str]:
 def _describe_deterministic(
     rule: Rule, table: pd.DataFrame, refitted: dict[str, Rule]
 ) -> list[str]:
-    """What it would cost to use no chance at all, from `Explanation.without_chance`."""
+    """What it would cost to be deterministic, from `Explanation.without_chance`."""
 
     def against_the_rule(other: str) -> str:
         names = table.columns.drop("keeps_promise")

@@ -1,7 +1,7 @@
 """What a rule can be asked for: one record for each criterion, and one field for each option.
 
 The program, the margins, the verification, the words, the check, the estimators' parameters and
-the command's flags are all read from here. Words are templates, which `words.wish` fills.
+the command's flags are all read from here. Words are templates, which `describe_constraint` fills.
 """
 
 from argparse import Namespace
@@ -83,12 +83,12 @@ BOUNDS = ("normal", "distribution_free")
 
 @dataclass(frozen=True)
 class Constraint:
-    """A limit on some rates, which the rule then promises.
+    """A limit on some rates, which the rule then meets.
 
     Attributes:
-        words: The promise as a clause, about the ``{rates}`` and the ``{value}`` asked for.
+        words: The constraint as a clause, about the ``{rates}`` and the ``{value}`` asked for.
         loosest: The value that asks for the least.
-        limits: The criterion whose rates may not go below the value. With None, the wish
+        limits: The criterion whose rates may not go below the value. With None, the constraint
             compares the goal's own criterion between groups.
         at_most: Whether they may not go above it instead, which needs two classes.
         pooled: Whether the limit is on all the rows together, and not on each group.
@@ -104,13 +104,15 @@ class Constraint:
 
 
 def _option(
-    default: Any, flag: str, text: str, wish: Constraint | None = None, kind: Any = float
+    default: Any, flag: str, text: str, constraint: Constraint | None = None, kind: Any = float
 ) -> Any:
     """A field with a flag, given as "--name METAVAR". With no metavar, it flips the default."""
     name, _, metavar = flag.partition(" ")
     switch = dict(action="store_const", const=not default)
     how = dict(type=kind, metavar=metavar) if metavar else switch
-    return field(default=default, metadata={"flag": name, "how": how, "help": text, "wish": wish})
+    return field(
+        default=default, metadata={"flag": name, "how": how, "help": text, "constraint": constraint}
+    )
 
 
 @dataclass(eq=False, repr=False)
@@ -172,7 +174,7 @@ class Options:
 
 
 CONSTRAINT: dict[str, Constraint] = {
-    f.name: wish for f in fields(Options) if (wish := f.metadata.get("wish"))
+    f.name: constraint for f in fields(Options) if (constraint := f.metadata.get("constraint"))
 }
 
 
@@ -239,7 +241,11 @@ class Goal(Options):
     @property
     def constraints(self) -> list[str]:
         """The options that constrain the rule. The first is the one that compares groups."""
-        given = {name: getattr(self, name) for name, wish in CONSTRAINT.items() if wish.limits}
+        given = {
+            name: getattr(self, name)
+            for name, constraint in CONSTRAINT.items()
+            if constraint.limits
+        }
         asked = [name for name, value in given.items() if value or _is_within(value, 0, 1)]
         return ["tolerance" if self.min_ratio is None else "min_ratio", *asked]
 

@@ -277,7 +277,7 @@ class Bands(NamedTuple):
 
 
 def positions(rows: Rows, blind: bool, bands: Bands | None) -> list[np.ndarray]:
-    """The positions of each part's rows. A blind rule with no proxy has a single part."""
+    """The positions of each part's rows. A group-unaware rule with no proxy has a single part."""
     if not blind:
         return [np.flatnonzero(rows.codes == group) for group in range(len(rows.groups))]
     if bands is None or rows.proxy is None:

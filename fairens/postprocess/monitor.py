@@ -36,18 +36,20 @@ class Check:
     """The result of `fairens.check`. Print it, or take its parts.
 
     Attributes:
-        passed: False on an alarm: a promise is broken, or one cannot be tested and the scores or
-            the decisions have drifted.
-        tests: Of all the rows together, a row for each wish, and for each group's "scores", "group
-            share" and "decisions". It gives the worst comparison: what it is ``about``, its value
-            on the ``fitted`` rows (for decisions, by the rule) and in the ``batch``, any ``limit``,
-            the ``verdict``, and why it is partly or wholly ``unjudged``. A wish "holds", is missed
-            but "within noise", is "broken" or is "not judged". The rest are "steady" or "drifted".
+        passed: False on an alarm: a constraint is violated, or one cannot be tested and the scores
+            or the decisions have drifted.
+        tests: Of all the rows together, a row for each constraint, and for each group's "scores",
+            "group share" and "decisions". It gives the worst comparison: what it is ``about``, its
+            value on the ``fitted`` rows (for decisions, by the rule) and in the ``batch``, any
+            ``limit``, the ``verdict``, and why it is partly or wholly ``unjudged``. A constraint
+            "holds", is missed but "within noise", is "broken" or is "not judged". The rest are
+            "steady" or "drifted".
         words: The same in sentences.
-        unjudged: The wishes that could not be tested, or not for every group and batch.
+        unjudged: The constraints that could not be tested, or not for every group and batch.
         differing: How many of the decisions given are not the rule's.
         history: Such tests for each batch by ``name``, in the ``scope`` "alone" and "together" with
-            those before it. A "suspect" wish would have been broken, were its batch the only one.
+            those before it. A "suspect" constraint would have been broken, were its batch the only
+            one.
     """
 
     passed: bool
@@ -104,10 +106,10 @@ def examine(rule: Rule, seen: Seen, batch: np.ndarray, names: Sequence[Hashable]
             history += tests
 
     unjudged = {str(test["test"]): str(test["unjudged"]) for test in tests if "unjudged" in test}
-    for wish in rule.goal.constraints:
-        if skipped := _having(history, test=wish, scope="alone", verdict="not judged"):
+    for constraint in rule.goal.constraints:
+        if skipped := _having(history, test=constraint, scope="alone", verdict="not judged"):
             batches = listed(test["name"] for test in skipped)
-            unjudged.setdefault(wish, f"in {batches} {skipped[0]['unjudged']}")
+            unjudged.setdefault(constraint, f"in {batches} {skipped[0]['unjudged']}")
     differing, on_decisions = _departures(seen)
     sentences = [
         _headline(history, tests, unjudged, len(names)),
@@ -134,7 +136,7 @@ def _having(tests: list[Record], **values: Any) -> list[Record]:
 
 
 def _look(rule: Rule, seen: Seen, risk: float, *, may_be_suspect: bool) -> list[Record]:
-    """Drift is an alarm only where a promise cannot be tested, and then shares the risk."""
+    """Drift is an alarm only where a constraint cannot be tested, and then shares the risk."""
     cases = seen.cases()
     untested = violations.obstacles(rule, cases)
     tested = 1 - len(untested) / len(rule.goal.constraints)
@@ -160,17 +162,19 @@ def _headline(history: list[Record], tests: list[Record], unjudged: dict[str, st
     """An alarm, or else whatever stands between the reader and "all is well"."""
     rows = counted(tests[0]["rows"], "row")
     where = f"on a batch of {rows}" if n == 1 else f"on {n} batches of {rows} in all"
-    left = "".join(f" Not judged: {wish}, as {reason}." for wish, reason in unjudged.items())
+    left = "".join(
+        f" Not judged: {constraint}, as {reason}." for constraint, reason in unjudged.items()
+    )
     if _having(history, verdict="broken"):
         return f"ALARM: the promise is broken, {where}.{left}"
     if alarms := _having(history, alarm=True):
         moved = " and ".join(dict.fromkeys(test["test"] for test in alarms))
         return f"ALARM: {moved} have drifted, and a promise cannot be judged, {where}.{left}"
     missed = _having(tests, verdict="within noise")
-    doubts = [f"{test['test']} is missed, within noise" for test in missed]
+    reservations = [f"{test['test']} is missed, within noise" for test in missed]
     if suspects := dict.fromkeys(test["name"] for test in _having(history, verdict="suspect")):
-        doubts.append(f"{listed(suspects)} would raise one if checked alone")
-    quiet = f", though {' and '.join(doubts)}" if doubts else ""
+        reservations.append(f"{listed(suspects)} would raise one if checked alone")
+    quiet = f", though {' and '.join(reservations)}" if reservations else ""
     if not unjudged:
         return f"No alarm, {where}{quiet}."
     if not missed and not _having(tests, verdict="holds"):
@@ -217,15 +221,17 @@ def _departures(seen: Seen) -> tuple[int | None, list[str]]:
     if seen.made is None:
         return None, []
     chance = seen.chances[np.arange(len(seen.made)), seen.made]
-    never, by_lot = int((chance == 0).sum()), int(((chance > 0) & (chance < 1)).sum())
+    never, randomized = int((chance == 0).sum()), int(((chance > 0) & (chance < 1)).sum())
     differing = never if seen.drawn is None else int((seen.made != seen.drawn).sum())
     said = [
         f"The promises were judged on the decisions really made. Of {len(chance):,}, "
         f"{differing:,} differ from the rule's."
     ]
-    if seen.drawn is None and by_lot:
+    if seen.drawn is None and randomized:
         keys = option("keys")
-        said.append(f"The rule draws lots for {by_lot:,} others, which need {keys} to be compared.")
+        said.append(
+            f"The rule draws lots for {randomized:,} others, which need {keys} to be compared."
+        )
     elif differing > never:
         said.append(f"Another draw of lots could have given {differing - never:,} of those.")
     return differing, said

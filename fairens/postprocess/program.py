@@ -10,7 +10,8 @@ rule solves
                 floor[term] ≤ term[group] ≤ floor[term] + tolerance, for every group.
 
 One band for each term bounds every pair of groups, without listing the pairs. Costs change the
-gains, each further wish is one more constraint, and a blind rule is one table for all groups.
+gains, each further constraint is one more row, and a group-unaware rule is one table for all
+groups.
 """
 
 import warnings
@@ -64,7 +65,9 @@ def unknowns(shape: Shape, boolean: bool = False) -> tuple[cp.Expression, list[c
     size = (shape.n_cells * (1 if shape.blind else shape.n_groups), shape.n_classes)
     free = cp.Variable(size, nonneg=not boolean, boolean=boolean)
     constraints: list[cp.Constraint] = [cp.sum(free, axis=1) == 1]
-    if shape.run:  # within a part, a higher score never lowers the chance of a positive decision
+    if (
+        shape.run
+    ):  # within a part, a higher score never lowers the probability of a positive decision
         positive = cp.reshape(free[:, 1], (size[0] // shape.run, shape.run), order="C")
         constraints.append(positive[:, 1:] >= positive[:, :-1])
     return cp.vstack([free] * shape.n_groups) if shape.blind else free, constraints
@@ -135,11 +138,11 @@ def solve(counts: np.ndarray, **options: Any) -> np.ndarray:
     criteria.check_defined(counts.sum(axis=2), goal, range(n_groups), range(n_classes))
     own, gain = np.tile(np.arange(n_classes), (n_groups, 1)), criteria.gains(counts, goal)
 
-    def attempt(wished: Goal) -> np.ndarray | None:
-        return optimum(gain, counts, wished, own, run=0)
+    def attempt(changed: Goal) -> np.ndarray | None:
+        return optimum(gain, counts, changed, own, run=0)
 
     if (rule := attempt(goal)) is None:
-        raise criteria.conflict(goal, lambda wished: attempt(wished) is not None)
+        raise criteria.conflict(goal, lambda changed: attempt(changed) is not None)
     return rule
 
 
@@ -151,7 +154,7 @@ def optimum(
     run: int,
     also_fair_on: np.ndarray | None = None,
 ) -> np.ndarray | None:
-    """The best rule for checked counts, verified on them, or None if no rule meets the wishes.
+    """The best rule for checked counts, verified on them, or None if no rule meets the constraints.
 
     The groups must agree in the counts ``also_fair_on`` as well, if there are any.
     """

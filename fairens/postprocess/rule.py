@@ -25,9 +25,10 @@ class GroupRule(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """Each decision's chance in each cell of a grid. Of two classes, the second is the positive.
+    """Each decision's probability in each cell of a grid.
 
-    The methods take checked, encoded rows. The estimators do the checking.
+    Of two classes, the second is the positive one. The methods take rows that an estimator has
+    checked and encoded.
 
     Attributes:
         chances: For each part of the grid, the probabilities by (cell, decision).
@@ -70,7 +71,7 @@ class Rule:
 
     @property
     def basis(self) -> np.ndarray:
-        """The counts on which a fitted rule keeps its promises."""
+        """The counts on which a fitted rule meets its constraints."""
         return self.tally.counts if self.shrunk is None else self.shrunk
 
     @cached_property
@@ -105,11 +106,11 @@ class Rule:
         return self.tally.counts @ self.table_before
 
     def reached(self) -> dict[str, criteria.Reached]:
-        """How each wish fares on the tally's rows."""
+        """How each constraint fares on the tally's rows."""
         return criteria.reached(self.goal, self.confusion_before(), self.confusion())
 
     def changed(self) -> dict[str, np.ndarray]:
-        """By group, the rows that are expected to be changed, and those left to chance."""
+        """By group, the rows that are expected to be changed, and those randomized."""
         rows, unchanged = (
             self.tally.counts.sum(axis=1),
             (self.table * self.table_before).sum(axis=2),
@@ -131,7 +132,7 @@ class Rule:
         return by_name
 
     def summary(self) -> dict[str, float]:
-        """The `measures` before and after, and the shares changed and left to chance."""
+        """The `measures` before and after, and the shares changed and randomized."""
         figures, confusions = {}, np.array([self.confusion_before(), self.confusion()])
         for name, both in self.measures(confusions).items():
             figures[f"{name}_before"], figures[f"{name}_after"] = both.tolist()

@@ -26,13 +26,15 @@ from fairens.postprocess.grid import (
 )
 from fairens.postprocess.rule import Rule
 
-# Where a binary score is cut, as shares of the rows: under confidence; for a blind rule, whose
-# tails are cut finer for rare classes; and in the record of the fitted rows that a rule keeps.
-CAUTIOUS_CUTS = np.arange(1, 31) / 31
-BLIND_CUTS = np.sin(np.arange(1, 62) / 62 * np.pi / 2) ** 2
-RECORDED_CUTS = np.arange(1, 100) / 100
-# A rule without chance picks among these, the ROC hull's corners, and cuts below positive rows.
-CANDIDATE_CUTS, CANDIDATE_CASES = np.arange(1, 1000) / 1000, 300
+# Where a binary score is cut, as shares of the rows: under confidence; for a group-unaware rule,
+# whose tails are cut finer for rare classes; and in the record of the fitted rows that a rule
+# keeps.
+CAUTIOUS_QUANTILES = np.arange(1, 31) / 31
+BLIND_QUANTILES = np.sin(np.arange(1, 62) / 62 * np.pi / 2) ** 2
+RECORDED_QUANTILES = np.arange(1, 100) / 100
+# A deterministic rule picks among these, the ROC hull's corners, and thresholds below positive
+# rows.
+CANDIDATE_QUANTILES, CANDIDATE_CASES = np.arange(1, 1000) / 1000, 300
 
 FEWEST_ROWS = 3  # for a cell of multiclass scores; a smaller one would only learn its rows' labels
 FEWEST_ROWS_WITH_CONFIDENCE = 20
@@ -47,7 +49,7 @@ CONSTANT = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Rows and a goal. Fits that change only the goal's wishes share their cells and counts."""
+    """Rows and a goal. Fits that change only the constraints share their cells and counts."""
 
     rows: Rows
     goal: Goal
@@ -72,7 +74,7 @@ class Sample:
 
     def _verified(self, goal: Goal) -> Rule | None:
         rows = self.rows
-        grid, tally = self._cut(goal)
+        grid, tally = self._divide(goal)
         if (solution := self._solve(goal, grid, tally)) is None:
             return None
         chances = grid.by_part(solution)
@@ -103,13 +105,13 @@ class Sample:
     def _recorded(
         self, grid: Grid, chances: list[np.ndarray], is_random: bool
     ) -> tuple[Grid, Tally, list[np.ndarray]]:
-        """The same rule on about a hundred ranges, which show drift and where a cut could go."""
+        """The same rule on about a hundred ranges, which show drift and other thresholds."""
         parts: list[Any] = list(zip(grid.cells, chances, strict=True))
         if is_random:
             if grid not in self._recordings:
                 self._recordings[grid] = self._refined(grid.cells)
             fine, tally = self._recordings[grid]
-        else:  # of the many candidate cuts, only those that the rule makes
+        else:  # of the many candidate thresholds, only those that the rule makes
             fine, tally = self._refined([ranges.steps(table)[0] for ranges, table in parts])
         tops = [ranges.tops for ranges in fine.cells if isinstance(ranges, Ranges)]
         pairs = zip(parts, tops, strict=True)
@@ -126,7 +128,7 @@ class Sample:
         sample = self if goal.blind == self.goal.blind else Sample(self.rows, goal)
         return sample.attempt(**vars(goal)) is not None
 
-    def _cut(self, goal: Goal) -> Counted:
+    def _divide(self, goal: Goal) -> Counted:
         if self.rows.predictions.ndim == 2:  # these cells depend on the whole goal
             return self._count(self._tilts(goal))
         kind = (goal.chance, bool(goal.confidence))
@@ -140,9 +142,9 @@ class Sample:
         if not (goal.chance or self._bands):
             return [_candidates(rows, goal.threshold) for rows in self._parts]
         if goal.confidence:
-            return self._quantiles(CAUTIOUS_CUTS)
+            return self._quantiles(CAUTIOUS_QUANTILES)
         if goal.blind:
-            return self._quantiles(BLIND_CUTS)
+            return self._quantiles(BLIND_QUANTILES)
         return [_hull(rows, goal.threshold) for rows in self._parts]
 
     def _tilts(self, goal: Goal) -> Sequence[Cells]:
@@ -204,16 +206,16 @@ class Sample:
         return scores.dtype.kind == "f" and bool(min(ends) < 0 or max(ends) > 1)
 
     def _refined(self, cells: Sequence[Any]) -> Counted:
-        pairs = zip(cells, self._quantiles(RECORDED_CUTS), strict=True)
+        pairs = zip(cells, self._quantiles(RECORDED_QUANTILES), strict=True)
         return self._count([a.union(b) for a, b in pairs])
 
-    def _quantiles(self, cuts: np.ndarray) -> list[Ranges]:
-        """Each group's own, or for a blind rule those of all the rows."""
+    def _quantiles(self, shares: np.ndarray) -> list[Ranges]:
+        """Each group's own, or for a group-unaware rule those of all the rows."""
         own = self.goal.threshold
         if self.goal.blind:
-            shared = Ranges.of_quantiles(np.sort(self.rows.predictions), cuts, own)
+            shared = Ranges.of_quantiles(np.sort(self.rows.predictions), shares, own)
             return [shared] * len(self._parts)
-        return [Ranges.of_quantiles(rows.predictions, cuts, own) for rows in self._parts]
+        return [Ranges.of_quantiles(rows.predictions, shares, own) for rows in self._parts]
 
     def _count(self, cells: Sequence[Cells]) -> Counted:
         grid = Grid(cells, len(self.rows.groups), self.goal.blind, self._bands)
@@ -240,10 +242,10 @@ def _hull(rows: Rows, threshold: float) -> Ranges:
 
 
 def _candidates(rows: Rows, threshold: float) -> Ranges:
-    """The cuts that a rule without chance picks among."""
+    """The thresholds that a deterministic rule picks among."""
     scores, cases = rows.predictions, np.flatnonzero(rows.labels)
     below_cases = Ranges.of_cases(scores, cases, CANDIDATE_CASES, threshold)
-    quantiles = Ranges.of_quantiles(scores, CANDIDATE_CUTS, threshold)
+    quantiles = Ranges.of_quantiles(scores, CANDIDATE_QUANTILES, threshold)
     return _hull(rows, threshold).union(below_cases, quantiles)
 
 
@@ -269,7 +271,7 @@ def _by_score(rows: Rows) -> Rows:
 
 
 def review(rule: Rule, sample: Sample) -> None:
-    """Give a note for each doubt about a rule that was fitted to this sample."""
+    """Give a note for each warning about a rule that was fitted to this sample."""
     from fairens.postprocess import confidence, deterministic  # applying a rule needs no solver
 
     if rule.grid.run:

@@ -46,7 +46,7 @@ def labels_by_scores(
 
 
 def groups_by_cell(grid: Grid, tally: Tally, bands: Bands) -> np.ndarray:
-    """Like `groups_by_band`, for a blind rule's cells. The model's output is a further hint."""
+    """Like `groups_by_band`, but by cell, with the model's output as a further hint."""
     band = np.arange(len(grid.cells)).repeat(grid.width)
     if grid.run:
         hints = np.tile(np.arange(grid.width), len(grid.cells))[:, None]
@@ -89,7 +89,7 @@ def shrunk(rows: Rows) -> Rows:
 
 
 def _calibrated(rows: Rows) -> np.ndarray:
-    """Each row's chance of each class, from one logistic model of its prediction and its group."""
+    """Each row's class probabilities, from one logistic model of its prediction and its group."""
     from sklearn.linear_model import LogisticRegression  # late: applying a rule needs none
 
     shared, groups = _features(rows), positions(rows, blind=False, bands=None)

@@ -3,8 +3,8 @@
 Were the scores true probabilities, the best fair rule would pick the class with the highest
 expected payoff, ``argmax(scores @ payoff)``. A group's payoff matrix is the reward for being
 right, less a price for each rate that the criterion compares (Xian and Zhao, arXiv 2405.04025).
-The prices are the linear program's dual variables. Under a blind rule, a band of the proxy takes
-the average of the groups' matrices, weighted by how many of its rows each group supplies.
+The prices are the linear program's dual variables. Under a group-unaware rule, a band of the proxy
+takes the average of the groups' matrices, weighted by how many of its rows each group supplies.
 
 Here the scores are calibrated and the prices found approximately. That only shapes the cells:
 the linear program then makes the rule exact, on the true labels.

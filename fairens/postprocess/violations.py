@@ -33,7 +33,7 @@ class Cases(NamedTuple):
     """Rows as a test sees them. A group or a label that is not known is −1.
 
     Attributes:
-        decided: The chance of each decision, which is 0 or 1 for a decision really made.
+        decided: The probability of each decision, which is 0 or 1 for a decision really made.
         own: The model's own decision.
         squares: Each row's weight times its cluster's, as in `Tally`.
     """
@@ -90,35 +90,36 @@ class Rates(NamedTuple):
 
 
 def obstacles(rule: Rule, cases: Cases) -> dict[str, str]:
-    """The wishes that cannot be tested at all, and why."""
+    """The constraints that cannot be tested at all, and why."""
     reasons, without_labels = {}, _without_labels(rule, cases)
     for floor in _floors(rule):
         if not floor.pooled and (cases.groups < 0).all():
-            reasons[floor.wish] = "the groups are not given"
+            reasons[floor.name] = "the groups are not given"
         elif without_labels and not floor.among.all():
-            reasons[floor.wish] = without_labels
+            reasons[floor.name] = without_labels
         else:
             present = (_rates(rule, floor, cases).size > 0).sum(axis=0).max()
-            if present < (1 if CONSTRAINT[floor.wish].limits else 2):
-                reasons[floor.wish] = "the rows lack a group, or a class in one"
+            if present < (1 if CONSTRAINT[floor.name].limits else 2):
+                reasons[floor.name] = "the rows lack a group, or a class in one"
     return reasons
 
 
 def judge(rule: Rule, cases: Cases, risk: float, untested: dict[str, str]) -> Iterator[Record]:
-    """A record for each wish. If all of them hold, any is called broken with at most this risk."""
+    """A record for each constraint. If all hold, any is called broken with at most this risk."""
     floors = _floors(rule)
-    now = {f.wish: _rates(rule, f, cases) for f in floors if f.wish not in untested}
-    present = {wish: (rates.size > 0).sum(axis=0) for wish, rates in now.items()}
+    now = {f.name: _rates(rule, f, cases) for f in floors if f.name not in untested}
+    present = {constraint: (rates.size > 0).sum(axis=0) for constraint, rates in now.items()}
     n_tests = sum(
-        (n if CONSTRAINT[wish].limits else n * (n - 1) / 2).sum() for wish, n in present.items()
+        (n if CONSTRAINT[constraint].limits else n * (n - 1) / 2).sum()
+        for constraint, n in present.items()
     )
     for floor in floors:
-        if reason := untested.get(floor.wish):
-            yield dict(test=floor.wish, about=reason, verdict="not judged", unjudged=reason)
+        if reason := untested.get(floor.name):
+            yield dict(test=floor.name, about=reason, verdict="not judged", unjudged=reason)
             continue
-        rates, before = now[floor.wish], _rates(rule, floor, Cases.fitted(rule))
-        test = _above_floor if CONSTRAINT[floor.wish].limits else _between_groups
-        record = {"test": floor.wish} | test(rule, floor, before, rates, risk / n_tests)
+        rates, before = now[floor.name], _rates(rule, floor, Cases.fitted(rule))
+        test = _above_floor if CONSTRAINT[floor.name].limits else _between_groups
+        record = {"test": floor.name} | test(rule, floor, before, rates, risk / n_tests)
         if (is_few := (rates.size < FEW_ROWS).any(axis=1)).any():
             names = [name for name, few in zip(rule.groups, is_few, strict=False) if few]
             whose = "" if floor.pooled else f" of {listed(names)}"
@@ -134,7 +135,7 @@ def _floors(rule: Rule) -> list[criteria.Floor]:
 
 
 def _rates(rule: Rule, floor: criteria.Floor, cases: Cases) -> Rates:
-    """Each of a wish's rates, on all the rows that have what it needs."""
+    """Each of a constraint's rates, on all the rows that have what it needs."""
     is_among = np.vstack([floor.among.T, floor.among.all(axis=1)])[cases.labels] > 0
     parts = np.where(is_among, 0 if floor.pooled else cases.groups[:, None], -1)
     values = floor.values(cases.decided, cases.own)
@@ -195,7 +196,7 @@ def _between_groups(
         link = "the ratio of {1!r} to {0!r}"
     rate = "the average odds" if CRITERION[goal.criterion].averaged else _rate(rule, floor, term)
     about = f"{link.format(rule.groups[a], rule.groups[b])} in {rate}"
-    record = _record(rule.groups[b], about, shown, getattr(goal, floor.wish), verdict)
+    record = _record(rule.groups[b], about, shown, getattr(goal, floor.name), verdict)
     rise = (over - excess(before, high, low))[worst]
     return record | _change(rise, margin(before, 2)[worst])
 
@@ -204,10 +205,10 @@ def _above_floor(
     rule: Rule, floor: criteria.Floor, before: Rates, now: Rates, risk: float
 ) -> Record:
     verdict, worst = _verdict(floor.level - now.value, now.margin(-ndtri(risk), 1))
-    wish, (group, rate) = CONSTRAINT[floor.wish], worst
+    constraint, (group, rate) = CONSTRAINT[floor.name], worst
     shown, limit, decision = np.array([before.value[worst], now.value[worst]]), floor.level, None
-    if wish.at_most:  # which is held as a floor under the other decision
-        shown, limit = (0 if wish.relative else 1) - shown, getattr(rule.goal, floor.wish)
+    if constraint.at_most:  # which is held as a floor under the other decision
+        shown, limit = (0 if constraint.relative else 1) - shown, getattr(rule.goal, floor.name)
         decision = 1 - floor.decision[rate]
     name = None if floor.pooled else rule.groups[group]
     about = f"{'the change in ' if floor.relative else ''}{_rate(rule, floor, rate, decision)}"

@@ -143,7 +143,9 @@ def test_the_search_is_exact_when_one_group_has_a_wide_margin():
         clashes = (required[picks, None] > lower[picks][:, None]).any(axis=-1)
         clashes &= ~np.eye(4, dtype=bool)
         kept = ~clashes.any(axis=(1, 2)) & (refused[picks].sum(axis=1) >= 2.2)
-        found = deterministic._Cuts(4, 2.2, group, gain, refused, lower, required).search()
+        found = deterministic._ThresholdSearch(
+            4, 2.2, group, gain, refused, lower, required
+        ).search()
         solved += kept.any()
         best = picks[kept][gain[picks[kept]].sum(axis=1).argmax()] if kept.any() else None
         assert np.array_equal(found, best)
