@@ -55,11 +55,6 @@ class Entry(NamedTuple):
     def parts(self) -> list[str]:
         return _parts(self.name)
 
-    @property
-    def path_within(self) -> str:
-        """The path inside its archive, or inside the folder that was scanned."""
-        return "/".join(self.parts if self.member is not None else self.parts[1:])
-
 
 def scan(place: Path) -> list[Entry]:
     """List the files in a folder or an archive, and in any archive that the folder holds."""

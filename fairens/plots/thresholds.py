@@ -1,4 +1,4 @@
-"""Each gap against the threshold, so that nobody concludes from one threshold."""
+"""Each gap against the threshold, so that nobody concludes from a single one."""
 
 import numpy as np
 import pandas as pd
@@ -32,13 +32,9 @@ def gaps(curves: pd.DataFrame, at: float | None = None) -> Figure:
             ax.axhline(0, color=style.MEMBER, lw=0.8)
             ax.axvline(at, color="black", ls=":", lw=1)
             for metric, curve in task.groupby("metric", sort=False):
-                thresholds, middle, low, high = _stretches(curve, ["threshold", *columns]).T
-                ax.plot(
-                    thresholds, middle, label=style.NAMES[metric], markersize=3, **looks[metric]
-                )
-                ax.fill_between(
-                    thresholds, low, high, color=looks[metric]["color"], alpha=0.15, lw=0
-                )
+                x, middle, low, high = _stretches(curve, ["threshold", *columns]).T
+                ax.plot(x, middle, label=style.NAMES[metric], markersize=3, **looks[metric])
+                ax.fill_between(x, low, high, color=looks[metric]["color"], alpha=0.15, lw=0)
             ax.set_title(title)
         style.name_row(row[0], name)
     for ax in axes[-1]:

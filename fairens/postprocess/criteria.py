@@ -166,15 +166,20 @@ def compared(goal: Goal, n_classes: int) -> Floor:
 
 def floors(goal: Goal, n_classes: int) -> list[Floor]:
     """Spell out a goal's other constraints."""
-    limits = []
+    spelt = []
     for name in goal.constraints[1:]:
         constraint = CONSTRAINT[name]
         among, decision, _ = terms(constraint.limits, n_classes)
         level = 0 if constraint.relative else getattr(goal, name)
         if constraint.at_most:  # a floor under the other decision
             decision, level = 1 - decision, 0 if constraint.relative else 1 - level
-        limits.append(Floor(name, among, decision, level, constraint.pooled, constraint.relative))
-    return limits
+        spelt.append(Floor(name, among, decision, level, constraint.pooled, constraint.relative))
+    return spelt
+
+
+def limits(goal: Goal, n_classes: int) -> list[Floor]:
+    """Every constraint of a goal, with the one that compares groups first."""
+    return [compared(goal, n_classes), *floors(goal, n_classes)]
 
 
 def reached(goal: Goal, before: np.ndarray, after: np.ndarray) -> dict[str, Reached]:

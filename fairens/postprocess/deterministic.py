@@ -35,7 +35,7 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
             f"{grid.n_groups} groups of {n_classes} classes are too many for "
             f"{option('chance', False)}. Allow chance, or merge some groups or classes."
         )
-    limits = [criteria.compared(goal, n_classes), *criteria.floors(goal, n_classes)]
+    limits = criteria.limits(goal, n_classes)
     is_separable = grid.run and not grid.bands and sum(limit.pooled for limit in limits) <= 1
     search = _by_group if is_separable else _in_whole_numbers
 
@@ -64,7 +64,7 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
 
 def nearest_useful(rule: Rule, attempt: Callable[[Goal], Rule | None]) -> Rule | None:
     """If a rule is little better than a constant answer, the useful one at the nearest limit."""
-    goal, counts, constraint = rule.goal, rule.basis, rule.goal.constraints[0]
+    goal, counts, name = rule.goal, rule.basis, rule.goal.constraints[0]
     gain = criteria.gains(counts, goal)
     constants = [
         (gain * constant).sum()
@@ -79,12 +79,10 @@ def nearest_useful(rule: Rule, attempt: Callable[[Goal], Rule | None]) -> Rule |
 
     if not constants:
         return None
-    enough = USEFUL * advantage(attempt(criteria.loosened(goal, constraint))) - SLACK
+    enough = USEFUL * advantage(attempt(criteria.loosened(goal, name))) - SLACK
     if advantage(rule) >= enough:
         return None
-    return attempt(
-        criteria.nearest(goal, constraint, lambda other: advantage(attempt(other)) >= enough)
-    )
+    return attempt(criteria.nearest(goal, name, lambda other: advantage(attempt(other)) >= enough))
 
 
 def _constants(shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -134,8 +132,7 @@ def _by_group(
         )
 
     gains = by_threshold(gain[..., 0], gain[..., 1])
-    allowed = grid.by_group([np.ones(length, bool) for length in grid.lengths])
-    allowed = np.insert(allowed, 0, True, axis=1)
+    allowed = np.insert(grid.used, 0, True, axis=1)
     is_own = np.arange(grid.width + 1) == (grid.unadjusted == 0).sum(axis=1, keepdims=True)
     refused, least_refused = np.zeros(gains.shape), 0
     for floor, margin in zip(limits[1:], margins[1:], strict=True):
@@ -159,18 +156,16 @@ def _by_group(
         columns = (table[allowed] for table in (gains, refused, lower_bound, required))
         picks = _ThresholdSearch(len(counts), least_refused, group, *columns).search()
         thresholds = None if picks is None else threshold[picks]
-    return (
-        None
-        if thresholds is None
-        else np.eye(2)[(np.arange(grid.width) >= thresholds[:, None]) * 1]
-    )
+    if thresholds is None:
+        return None
+    return np.eye(2)[(np.arange(grid.width) >= thresholds[:, None]) * 1]
 
 
 class _Branch(NamedTuple):
     """Some thresholds, a bound on their gain, and picks that refuse enough rows and too few."""
 
     bound: float
-    thresholds: np.ndarray
+    subset: np.ndarray
     regret: np.ndarray
     enough: np.ndarray
     short: np.ndarray
@@ -180,12 +175,14 @@ class _Branch(NamedTuple):
 class _ThresholdSearch:
     """Pick a threshold for each group, to gain the most. The arrays have a row for each threshold.
 
+    A ``subset`` lists the rows that are still in the running.
+
     Attributes:
         gain: What the threshold adds to the objective.
         refused: The share of all rows that it refuses. To meet a budget, the picks' shares must
             add up to ``least_refused``.
         lower_bound: Each compared term under the threshold, less its margin.
-        required: What each term's lower bound must reach in every other group, if this cut is
+        required: What each term's lower bound must reach in every other group, if this one is
             picked. That is the term's upper bound less the tolerance, or times the ratio.
     """
 
@@ -204,75 +201,64 @@ class _ThresholdSearch:
         for _ in range(MOST_BRANCHES):
             if not stack:
                 break
-            bound, thresholds, regret, enough, short = stack.pop()
+            bound, subset, regret, enough, short = stack.pop()
             if bound <= most:
                 continue
             clash = (self.required[enough, None] - self.lower_bound[enough]) * others
             if clash.max() <= 0 and self.gain[enough].sum() > most:
                 picks, most = enough, self.gain[enough].sum() + 1e-15
-            thresholds = thresholds[bound - regret > most]
+            subset = subset[bound - regret > most]
             if clash.max() > 0:
                 group, other, term = np.unravel_index(clash.argmax(), clash.shape)
-                stack += self._branches(self._apart(thresholds, enough[group], enough[other], term))
+                stack += self._branches(self._apart(subset, enough[group], enough[other], term))
             elif (extra := self.refused[enough] - self.refused[short]).any():
-                rest = self.group[thresholds] != extra.argmax()
-                less = self.refused[thresholds] <= self.refused[short[extra.argmax()]]
-                stack += self._branches([thresholds[rest | less], thresholds[rest | ~less]])
+                rest = self.group[subset] != extra.argmax()
+                less = self.refused[subset] <= self.refused[short[extra.argmax()]]
+                stack += self._branches([subset[rest | less], subset[rest | ~less]])
         return picks
 
-    def _apart(
-        self, thresholds: np.ndarray, one: Any, other: Any, term: np.intp
-    ) -> list[np.ndarray]:
+    def _apart(self, subset: np.ndarray, one: Any, other: Any, term: np.intp) -> list[np.ndarray]:
         """Two sets that hold every rule between them, and separate two thresholds that clash."""
         needed, reached = self.required[one, term], self.lower_bound[other, term]
         middle = min((needed + reached) / 2, np.nextafter(needed, -np.inf))
-        modest = self.required[thresholds, term] <= middle
+        modest = self.required[subset, term] <= middle
         if self.required[other, term] <= middle:  # no group requires more, or all reach more
-            return [
-                thresholds[modest],
-                thresholds[~modest | (self.lower_bound[thresholds, term] > middle)],
-            ]
+            return [subset[modest], subset[~modest | (self.lower_bound[subset, term] > middle)]]
         # With a wide margin, a threshold clashes with itself.
-        rest = self.group[thresholds] != self.group[one]
-        return [thresholds[rest | modest], thresholds[rest | ~modest]]
+        rest = self.group[subset] != self.group[one]
+        return [subset[rest | modest], subset[rest | ~modest]]
 
     def _branches(self, sets: list[np.ndarray]) -> list[_Branch]:
         """Those that may hold a rule, with the most promising last."""
         priced = (
-            self._priced(thresholds)
-            for thresholds in map(self._agreeable, sets)
-            if thresholds is not None
+            self._priced(subset) for subset in map(self._agreeable, sets) if subset is not None
         )
         return sorted(filter(None, priced), key=lambda branch: branch.bound)
 
-    def _agreeable(self, thresholds: np.ndarray) -> np.ndarray | None:
+    def _agreeable(self, subset: np.ndarray) -> np.ndarray | None:
         """Drop the thresholds that clash with all of some other group's, until few more go."""
         itself, before = np.eye(self.n_groups, dtype=bool)[..., None], np.inf
         while True:
             group, lower_bound, required = (
-                self.group[thresholds],
-                self.lower_bound[thresholds],
-                self.required[thresholds],
+                self.group[subset],
+                self.lower_bound[subset],
+                self.required[subset],
             )
             starts = group.searchsorted(np.arange(self.n_groups + 1))
             if not np.diff(starts).all():
                 return None
-            if len(thresholds) > 0.98 * before:
-                return thresholds
+            if len(subset) > 0.98 * before:
+                return subset
             highest = np.maximum.reduceat(lower_bound, starts[:-1])
             mildest = np.minimum.reduceat(required, starts[:-1])
             others_reach = np.where(itself, np.inf, highest).min(axis=1)
             others_require = np.where(itself, -np.inf, mildest).max(axis=1)
             fits = (required <= others_reach[group]) & (lower_bound >= others_require[group])
-            thresholds, before = thresholds[fits.all(axis=1)], len(thresholds)
+            subset, before = subset[fits.all(axis=1)], len(subset)
 
-    def _priced(self, thresholds: np.ndarray) -> _Branch | None:
+    def _priced(self, subset: np.ndarray) -> _Branch | None:
         """Bound their gain by the price (a Lagrange multiplier) that just meets the budget."""
-        group, gain, refused = (
-            self.group[thresholds],
-            self.gain[thresholds],
-            self.refused[thresholds],
-        )
+        group, gain, refused = (self.group[subset], self.gain[subset], self.refused[subset])
         starts = group.searchsorted(np.arange(self.n_groups))
 
         def pick(value: np.ndarray) -> np.ndarray:
@@ -293,4 +279,4 @@ class _ThresholdSearch:
                 is_enough = refused[picks].sum() >= self.least_refused
                 enough, short = (picks, short) if is_enough else (enough, picks)
         bound, regret = value[picks].sum() - price * self.least_refused, value[picks][group] - value
-        return _Branch(bound, thresholds, regret, thresholds[enough], thresholds[short])
+        return _Branch(bound, subset, regret, subset[enough], subset[short])

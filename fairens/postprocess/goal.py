@@ -110,9 +110,8 @@ def _option(
     name, _, metavar = flag.partition(" ")
     switch = dict(action="store_const", const=not default)
     how = dict(type=kind, metavar=metavar) if metavar else switch
-    return field(
-        default=default, metadata={"flag": name, "how": how, "help": text, "constraint": constraint}
-    )
+    metadata = {"flag": name, "how": how, "help": text, "constraint": constraint}
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(eq=False, repr=False)
@@ -241,11 +240,7 @@ class Goal(Options):
     @property
     def constraints(self) -> list[str]:
         """The options that constrain the rule. The first is the one that compares groups."""
-        given = {
-            name: getattr(self, name)
-            for name, constraint in CONSTRAINT.items()
-            if constraint.limits
-        }
+        given = {name: getattr(self, name) for name, each in CONSTRAINT.items() if each.limits}
         asked = [name for name, value in given.items() if value or _is_within(value, 0, 1)]
         return ["tolerance" if self.min_ratio is None else "min_ratio", *asked]
 

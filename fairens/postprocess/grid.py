@@ -316,6 +316,11 @@ class Grid:
         """The model's own decision in each (group, cell)."""
         return self.by_group([cells.unadjusted for cells in self.cells], empty=1)
 
+    @property
+    def used(self) -> np.ndarray:
+        """Marks each (group, cell) that is not mere padding."""
+        return self.by_group([np.ones(length, bool) for length in self.lengths])
+
     def by_group(self, parts: Sequence[np.ndarray], empty: object = 0) -> np.ndarray:
         """Lay out an array for each part, whose first axis is the cell, as (group, cell, ...)."""
         table = np.full((len(parts), self.width, *parts[0].shape[1:]), empty, parts[0].dtype)

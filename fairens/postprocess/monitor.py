@@ -162,9 +162,7 @@ def _headline(history: list[Record], tests: list[Record], unjudged: dict[str, st
     """An alarm, or else whatever stands between the reader and "all is well"."""
     rows = counted(tests[0]["rows"], "row")
     where = f"on a batch of {rows}" if n == 1 else f"on {n} batches of {rows} in all"
-    left = "".join(
-        f" Not judged: {constraint}, as {reason}." for constraint, reason in unjudged.items()
-    )
+    left = "".join(f" Not judged: {name}, as {reason}." for name, reason in unjudged.items())
     if _having(history, verdict="broken"):
         return f"ALARM: the promise is broken, {where}.{left}"
     if alarms := _having(history, alarm=True):
@@ -221,17 +219,15 @@ def _departures(seen: Seen) -> tuple[int | None, list[str]]:
     if seen.made is None:
         return None, []
     chance = seen.chances[np.arange(len(seen.made)), seen.made]
-    never, randomized = int((chance == 0).sum()), int(((chance > 0) & (chance < 1)).sum())
+    never, random = int((chance == 0).sum()), int(((chance > 0) & (chance < 1)).sum())
     differing = never if seen.drawn is None else int((seen.made != seen.drawn).sum())
     said = [
         f"The promises were judged on the decisions really made. Of {len(chance):,}, "
         f"{differing:,} differ from the rule's."
     ]
-    if seen.drawn is None and randomized:
+    if seen.drawn is None and random:
         keys = option("keys")
-        said.append(
-            f"The rule draws lots for {randomized:,} others, which need {keys} to be compared."
-        )
+        said.append(f"The rule draws lots for {random:,} others, which need {keys} to be compared.")
     elif differing > never:
         said.append(f"Another draw of lots could have given {differing - never:,} of those.")
     return differing, said

@@ -10,8 +10,7 @@ rule solves
                 floor[term] ≤ term[group] ≤ floor[term] + tolerance, for every group.
 
 One band for each term bounds every pair of groups, without listing the pairs. Costs change the
-gains, each further constraint is one more row, and a group-unaware rule is one table for all
-groups.
+gains, a budget or a floor adds a constraint, and a group-unaware rule is one table for all groups.
 """
 
 import warnings
@@ -65,9 +64,7 @@ def unknowns(shape: Shape, boolean: bool = False) -> tuple[cp.Expression, list[c
     size = (shape.n_cells * (1 if shape.blind else shape.n_groups), shape.n_classes)
     free = cp.Variable(size, nonneg=not boolean, boolean=boolean)
     constraints: list[cp.Constraint] = [cp.sum(free, axis=1) == 1]
-    if (
-        shape.run
-    ):  # within a part, a higher score never lowers the probability of a positive decision
+    if shape.run:  # within a part, a higher score never makes a positive decision less likely
         positive = cp.reshape(free[:, 1], (size[0] // shape.run, shape.run), order="C")
         constraints.append(positive[:, 1:] >= positive[:, :-1])
     return cp.vstack([free] * shape.n_groups) if shape.blind else free, constraints

@@ -52,7 +52,7 @@ def to_json(rule: Rule) -> str:
     if grid.blind:
         document |= {"proxy": grid.bands and grid.bands._asdict(), "bands": parts}
     document["groups"] = groups = []
-    for group, used in enumerate(_used(grid)):
+    for group, used in enumerate(grid.used):
         counts, squares = (table[group][:, used] for table in rule.tally)
         own = {} if grid.blind else parts[group]
         tally = {"counts": counts, "squares": squares}
@@ -112,18 +112,13 @@ def parse(document: dict[str, Any]) -> Rule:
         valid = (chances[-1] >= 0).all() and np.allclose(chances[-1].sum(axis=1), 1)
         _require(valid, f"the probabilities{_owner(part)} do not add up to 1")
     tables = np.zeros((3, len(groups), len(classes), grid.unadjusted.shape[1]))
-    for group, (entry, used) in enumerate(zip(entries, _used(grid), strict=True)):
+    for group, (entry, used) in enumerate(zip(entries, grid.used, strict=True)):
         for table, key in zip(tables, ("counts", "squares", "shrunk"), strict=True):
             stored = key if key in entry else "counts"
             table[group][:, used] = _array(entry, stored, (len(classes), int(used.sum())))
     later = {key: document[key] for key in _LATER_KEYS if key in document}
     shrunk = tables[2] if goal.shrink else None
     return Rule(goal, classes, groups, grid, chances, Tally(*tables[:2]), **later, shrunk=shrunk)
-
-
-def _used(grid: Grid) -> np.ndarray:
-    """Mark each (group, cell) that is not mere padding."""
-    return grid.by_group([np.ones(length, bool) for length in grid.lengths])
 
 
 def _parse_cells(entry: dict[str, Any], n_classes: int, threshold: float) -> Cells:

@@ -26,14 +26,12 @@ from fairens.postprocess.grid import (
 )
 from fairens.postprocess.rule import Rule
 
-# Where a binary score is cut, as shares of the rows: under confidence; for a group-unaware rule,
-# whose tails are cut finer for rare classes; and in the record of the fitted rows that a rule
-# keeps.
+# The quantiles at which a binary score is divided: under confidence; for a group-unaware rule, with
+# finer tails for rare classes; and in the record of the fitted rows that a rule keeps.
 CAUTIOUS_QUANTILES = np.arange(1, 31) / 31
 BLIND_QUANTILES = np.sin(np.arange(1, 62) / 62 * np.pi / 2) ** 2
 RECORDED_QUANTILES = np.arange(1, 100) / 100
-# A deterministic rule picks among these, the ROC hull's corners, and thresholds below positive
-# rows.
+# A deterministic rule picks among these, the ROC hull's corners, and edges below positive rows.
 CANDIDATE_QUANTILES, CANDIDATE_CASES = np.arange(1, 1000) / 1000, 300
 
 FEWEST_ROWS = 3  # for a cell of multiclass scores; a smaller one would only learn its rows' labels
@@ -271,7 +269,7 @@ def _by_score(rows: Rows) -> Rows:
 
 
 def review(rule: Rule, sample: Sample) -> None:
-    """Give a note for each warning about a rule that was fitted to this sample."""
+    """Warn if a rule that was fitted to this sample is of little use, or rests on odd scores."""
     from fairens.postprocess import confidence, deterministic  # applying a rule needs no solver
 
     if rule.grid.run:

@@ -92,7 +92,7 @@ class Rates(NamedTuple):
 def obstacles(rule: Rule, cases: Cases) -> dict[str, str]:
     """The constraints that cannot be tested at all, and why."""
     reasons, without_labels = {}, _without_labels(rule, cases)
-    for floor in _floors(rule):
+    for floor in criteria.limits(rule.goal, rule.n_classes):
         if not floor.pooled and (cases.groups < 0).all():
             reasons[floor.name] = "the groups are not given"
         elif without_labels and not floor.among.all():
@@ -106,7 +106,7 @@ def obstacles(rule: Rule, cases: Cases) -> dict[str, str]:
 
 def judge(rule: Rule, cases: Cases, risk: float, untested: dict[str, str]) -> Iterator[Record]:
     """A record for each constraint. If all hold, any is called broken with at most this risk."""
-    floors = _floors(rule)
+    floors = criteria.limits(rule.goal, rule.n_classes)
     now = {f.name: _rates(rule, f, cases) for f in floors if f.name not in untested}
     present = {constraint: (rates.size > 0).sum(axis=0) for constraint, rates in now.items()}
     n_tests = sum(
@@ -125,13 +125,6 @@ def judge(rule: Rule, cases: Cases, risk: float, untested: dict[str, str]) -> It
             whose = "" if floor.pooled else f" of {listed(names)}"
             record["unjudged"] = f"a rate{whose} has under {FEW_ROWS} rows"
         yield record
-
-
-def _floors(rule: Rule) -> list[criteria.Floor]:
-    return [
-        criteria.compared(rule.goal, rule.n_classes),
-        *criteria.floors(rule.goal, rule.n_classes),
-    ]
 
 
 def _rates(rule: Rule, floor: criteria.Floor, cases: Cases) -> Rates:

@@ -1,1 +1,1 @@
-"""Executing notebooks: their pairs of files, their parameters, kernels and outputs."""
+"""Executing notebooks, with their parameters and kernels; and the students' copy of them."""

@@ -27,7 +27,6 @@ from fairens.files import atomic
 from fairens.lesson.exercises import packed
 from fairens.paths import bundled
 
-BLANK = "answer = ..."
 _LINK = re.compile(r"!?\[([^\[\]]+)\]\(([^()\s:#]+)(#\S*?)?\)")  # to a file, in Markdown
 
 _FIRST_CELL = """\
