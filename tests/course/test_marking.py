@@ -50,7 +50,7 @@ def mark(root, tmp_path, monkeypatch):
     return lambda: function(Path("lab.ipynb"), Path("in"), Path("out"), timeout=25)
 
 
-def submit(name, first=student.BLANK, second=student.BLANK, words=None):
+def submit(name, first="answer = ...", second="answer = ...", words=None):
     notebook = student.blanked(pairs.read(Path("lab.ipynb")), is_lab=True)
     notebook.cells[1].source, notebook.cells[4].source = first, second
     notebook.cells[6].source = words or notebook.cells[6].source

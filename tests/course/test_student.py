@@ -12,10 +12,10 @@ from nbformat import v4
 
 from fairens import pairs
 from fairens.command.cli import main
-from fairens.command.run.student import BLANK
 from fairens.lesson import outputs
 from fairens.paths import bundled, cache_dir
 
+BLANK = "answer = ..."
 COPY = Path("student/notebooks/01_lesson.ipynb")
 CHECK = "from fairens.lesson import feedback\nfeedback(answer, lambda n: n == 7, 'A secret hint.')"
 
