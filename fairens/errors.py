@@ -17,7 +17,7 @@ _FLAGS = {
     **{"cuts": "cut", "random_state": "seed"},
 }
 # In Python there are no long tables.
-_PIVOT = dict.fromkeys(("member_column", "run_column"), "DataFrame.pivot")
+_PIVOT = dict.fromkeys(("member_column", "run_column"), "DataFrame.pivot") | {"key": "its index"}
 
 
 class InputError(ValueError):

@@ -4,9 +4,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairens.errors import listed, note
-from fairens.intake import saved
+from fairens.errors import InputError, listed
 from fairens.intake.arguments import gather, with_setting
+from fairens.intake.reader import open_saved
 from fairens.measure.audit import Audit, as_study
 
 
@@ -32,6 +32,7 @@ def audit(
     reference: Mapping[str, Hashable] | None = None,
     resamples: int = 1000,
     random_state: int = 0,
+    as_is: bool = False,
 ) -> Audit:
     """Find out whether averaging these members helped one group more than another.
 
@@ -70,6 +71,8 @@ def audit(
         favourable: The class that a person would wish for, so that the words fit it.
         reference: The group that ``adverse_impact`` compares the others with, as in
             ``{"race": "White"}``.
+        as_is: Whether to audit input that looks misread, such as a model that is worse than
+            chance. Without it, such input is refused with the likely causes.
         resamples: The number of bootstrap resamples.
         random_state: The seed of the resamples and of the random subsets of members.
     """
@@ -80,14 +83,17 @@ def audit(
     )  # fmt: skip
     setting = _given(
         threshold=threshold, combine=combine, sample_weight=sample_weight, clusters=clusters,
-        missing=missing, drop_missing=drop_missing, favourable=favourable,
+        missing=missing, drop_missing=drop_missing, favourable=favourable, as_is=as_is,
     )  # fmt: skip
-    if isinstance(scores, str | Path) and saved.is_saved(path := Path(scores).expanduser()):
-        scores = saved.read(path)
+    if isinstance(scores, str | Path):
+        scores = open_saved(scores) or scores
     if study := as_study(scores):
-        study = [with_setting(target, **setting) for target in study]
         if form:
-            note(f"Predictions hold their own labels and groups, so {listed(form)} had no effect.")
+            raise InputError(
+                f"Predictions hold their own labels, groups and scores, so leave out "
+                f"{listed(form)}. To change those, use dataclasses.replace."
+            )
+        study = [with_setting(target, **setting) for target in study]
     else:
         study = [gather(scores, **form, **setting).predictions]
     return Audit.of(study, resamples, random_state, reference)

@@ -39,7 +39,8 @@ def check(
         proxy: As for ``predict``.
         clusters: Each row's person or household, if rows are not independent.
         decisions: Those really made, which are then judged in place of the rule's.
-        keys: As for ``predict``, so that decisions drawn by lot can be compared too.
+        keys: As for ``predict``, so that decisions drawn by lot can be compared too. Without
+            ``clusters``, a key that repeats is the cluster.
         batches: Each row's batch, such as its month. They are taken in the order of their first
             rows, and judged one by one and together.
     """
@@ -49,6 +50,8 @@ def check(
     others = dict(y_true=y_true, decisions=decisions, batches=batches)
     index = values.check_aligned(predictions=predictions, **about, **others)
     given = {k: values.column(v, k).set_axis(index) for k, v in others.items() if v is not None}
+    if clusters is None and keys is not None:
+        clusters = truth.clusters_of_keys(keys)
     groups = None if rule.blind else sensitive_features
     rows = to_apply(fitted, predictions, None, groups, sample_weight, proxy, clusters)
 

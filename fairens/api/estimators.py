@@ -19,7 +19,6 @@ from fairens.core.counts import THRESHOLD, decide
 from fairens.core.names import sort_key
 from fairens.errors import InputError, note, option
 from fairens.intake import rules as arguments
-from fairens.intake.goal import goal_for
 from fairens.intake.values import check_aligned
 from fairens.postprocess import draws, rulefile
 from fairens.postprocess.explanation import Explanation
@@ -64,6 +63,7 @@ class PostProcessor(Options, BaseEstimator):
         threshold: The model's own decision is positive above this; by default 0.5. Once it is
             given, the scores may be on any scale.
         favourable: The class that a person would wish for. It changes only the rule's words.
+        as_is: Whether to fit rows that look misread, such as scores that are worse than chance.
 
     Attributes:
         classes_: The classes, sorted. They are the columns of `predict_proba`.
@@ -78,6 +78,7 @@ class PostProcessor(Options, BaseEstimator):
     pos_label: Hashable | None = None
     bound: str = "normal"
     threshold: float | None = field(default=None, kw_only=True)
+    as_is: bool = field(default=False, kw_only=True)
 
     def fit(
         self,
@@ -260,7 +261,7 @@ class ScorePostProcessor(PostProcessor):
     """Repair scores. `PostProcessor` lists the options.
 
     Scores of shape (n,) are the positive class's. Scores of shape (n, classes) are probabilities,
-    with a column for each class in sorted order, unless a DataFrame's columns name the classes.
+    with a column for each class. An array's are in sorted order, and a table's go by their names.
     """
 
     takes = "scores"
@@ -283,9 +284,9 @@ def sample_for(rule: PostProcessor, *columns: Any, **changes: Any) -> Sample:
     options["threshold"] = threshold_of(rule)
     goal = Goal(**options | changes)
     rows = arguments.rows_to_fit(
-        rule.takes, *columns, pos_label=rule.pos_label, threshold=rule.threshold
+        rule.takes, *columns, pos_label=rule.pos_label, threshold=rule.threshold, as_is=rule.as_is
     )
-    return Sample(rows, goal_for(rows, goal))
+    return Sample(rows, arguments.goal_for(rows, goal, rule.as_is))
 
 
 def rule_input(rule: PostProcessor, ensemble: np.ndarray, classes: Sequence[Hashable]) -> Any:

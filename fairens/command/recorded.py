@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,7 @@ from typing import Any
 from fairens.api.estimators import PostProcessor
 from fairens.core.names import column_order, name_key
 from fairens.errors import InputError, note
-from fairens.intake import columns
-from fairens.intake.members import Slot
+from fairens.intake.layouts import Slot
 from fairens.intake.options import Reading
 
 # The options that a rule keeps. Those of the layout do not hold for other members than its own.
@@ -80,15 +78,15 @@ def merge(rule: PostProcessor, flags: Reading) -> Reading:
     )
 
 
-def slots(rule: PostProcessor, names: Sequence[str]) -> list[Slot]:
-    """The members' columns among ``names`` with their classes, if the rule recorded those."""
+def slots(rule: PostProcessor) -> list[Slot]:
+    """The members' columns with their classes, if the rule recorded those."""
     members, of_class = (rule.reading_.get(entry, []) for entry in ("members", "member_classes"))
     if len(members) != len(of_class):
         return []
     matched, seen = [], Counter[str]()
     for column, name in zip(members, of_class, strict=True):
         seen[name] += 1
-        matched.append(Slot(columns.find(column, names), "", str(seen[name]), name or None))
+        matched.append(Slot(column, "", str(seen[name]), name or None))
     return matched
 
 

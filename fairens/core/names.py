@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from numbers import Real
 from typing import Any
 
-from fairens.errors import InputError, listed, note
+from fairens.errors import InputError, listed, note, unknown
 
 GROUP_SEPARATOR = " & "
 # "NA" and "None" are good names for groups, so only a cell like these is never a value.
@@ -39,6 +39,23 @@ def name_key(name: Any) -> str:
 def sort_key(value: Any) -> tuple[bool, Any]:
     """Sorts numbers by size, and then all else by its spelling."""
     return (False, value) if isinstance(value, Real) else (True, str(value))
+
+
+def natural(text: str) -> list[tuple[int, str]]:
+    """A sort key that puts model_2 before model_10."""
+    return [(len(p), p) if p.isdigit() else (0, p) for p in re.split(r"(\d+)", name_key(text))]
+
+
+def find(name: str, names: Collection[str], kind: str = "column") -> str:
+    """The one of ``names`` that is meant."""
+    if name in names:
+        return name
+    matches = {other for other in names if name_key(other) == name_key(name)}
+    if not matches:
+        raise unknown(kind, name, filter(None, names))
+    if len(matches) > 1:
+        raise InputError(f"{len(matches)} {kind}s are called {name!r}. Rename or remove one.")
+    return matches.pop()
 
 
 def commonest(

@@ -229,6 +229,35 @@ class Predictions:
             clusters=None if self.clusters is None else self.clusters[rows],
         )
 
+    @classmethod
+    def load(cls, path: str | os.PathLike) -> Self:
+        """Read what `save` wrote. Nothing is unpickled."""
+        with np.load(path, allow_pickle=False) as arrays:
+            about = dict(json.loads(arrays["fairens"].item()))
+            if about["version"] > FORMAT:
+                raise InputError(f"{path} was saved by a newer fairens. Upgrade to read it.")
+            levels = [arrays[f"index_{level}"] for level in range(len(about["index"]))]
+            index = pd.MultiIndex.from_arrays(levels, names=about["index"])
+            groups = {
+                name: pd.Categorical.from_codes(codes, names)
+                for (name, names), codes in zip(about["attributes"], arrays["groups"], strict=True)
+            }
+            saved = cls(
+                arrays["probabilities"],
+                arrays["labels"],
+                tuple(about["classes"]),
+                pd.DataFrame(groups, index if index.nlevels > 1 else index.get_level_values(0)),
+                pd.Categorical.from_codes(arrays["split"], about["splits"]),
+                weights=arrays.get("weights"),
+                clusters=arrays.get("clusters"),
+                member_names=tuple(about["member_names"]),
+                **{name: about[name] for name in cls.SETTINGS},
+            )
+        is_class = np.isin(saved.labels, range(len(saved.classes)))
+        if not (is_class.all() and np.isfinite(saved.probabilities).all()):
+            raise InputError(f"{path} has labels that are no class, or scores that are no number.")
+        return saved
+
     def save(self, path: str | os.PathLike) -> None:
         """Write an ``.npz`` file, from which `fairens audit` makes a report with no other flag.
 

@@ -1,8 +1,7 @@
-"""Whatever a user brings becomes a `Truth`, and scores that a `Scoring` can decide by.
+"""The way in. What a column means comes from its name, its type or an option.
 
-``truth`` and ``scores`` say what each value is, for every public function. ``values`` opens
-Python's containers, and ``reader`` a file, as a `Reading` directs. ``decoder`` adds what only an
-audit needs, and ``rules`` what a post-processor does.
+``files`` makes a DataFrame of a file, and ``arguments`` of Python's containers. ``reader`` is the
+one door that both go through, and ``checks`` refuses a result that looks misread.
 """
 
 from fairens.intake.options import Reading

@@ -12,6 +12,7 @@ import pandas as pd
 
 from fairens.core.names import NOT_AVAILABLE, value_key
 from fairens.core.predictions import Predictions
+from fairens.core.truth import Truth
 from fairens.errors import InputError, listed, option, rows
 
 MOST_CODES = 20  # a column with more different numbers than this may be a measurement
@@ -24,7 +25,8 @@ def check(predictions: Predictions, as_is: bool = False, *, is_audit: bool = Fal
     """Judge the members' scores. `check_labels` and `check_stacking` judge the rows."""
     if as_is:
         return
-    sample = predictions.take(_sample(predictions.probabilities[:, :, 0].size, predictions))
+    most = 400_000 // predictions.probabilities[:, :, 0].size
+    sample = predictions.take(independent_rows(len(predictions.labels), predictions.clusters, most))
     if not predictions.soft:  # or they are known to be one model's members
         check_members(sample)
     if predictions.has_labels:
@@ -75,11 +77,12 @@ def check_decisions(predictions: Predictions) -> None:
         return
     scores = predictions.probabilities[..., 1]
     raise refusal(
-        f"{'Everybody' if only else 'Nobody'} is predicted {predictions.classes[1]!r}, so every gap "
-        f"would be 0. The scores run from {scores.min():.3g} to {scores.max():.3g}, and the "
-        f"threshold is {predictions.threshold:g}. If the model decides at another, as it may for a "
-        f"rare class, give {option('threshold')}. If probabilities went through a sigmoid again, "
-        f"leave out that step or {option('logits', True)}. Of log-probabilities, give the exp."
+        f"{'Everybody' if only else 'Nobody'} is predicted {predictions.classes[1]!r}, so every "
+        f"gap would be 0. The scores run from {scores.min():.3g} to {scores.max():.3g}, and "
+        f"the threshold is {predictions.threshold:g}. If the model decides at another, as it may "
+        f"for a rare class, give {option('threshold')}. If the scores were probabilities already, "
+        f"take no sigmoid of them and leave out {option('logits', True)}. If they were "
+        f"log-probabilities, give their exp."
     )
 
 
@@ -132,17 +135,18 @@ def check_labels(
     for code in codes_among(classes) if len(classes) > 2 else ():
         if code not in predicted or value_key(code) in ("-100", "-999", "999", "9999"):
             raise code_refusal(labels, code, np.asarray(labels == code))
-    if decisions is None or not are_many_numbers(classes):
+    if not are_many_numbers(classes) or (predicted and decisions is None):
         return
-    true, said = (pd.to_numeric(c.astype(object), errors="coerce") for c in (labels, decisions))
-    is_wrong, sizes = true != said, labels.value_counts(sort=False).to_numpy()
     # Numbered classes run on from 0 or 1, do not thin out, and are not mistaken for the next one.
+    sizes = labels.value_counts(sort=False).to_numpy()
     is_numbering = min(classes) in (0, 1) and np.ptp(classes) == len(classes) - 1
-    if is_wrong.mean() > 0.5 and (
-        not is_numbering
-        or sizes[-3:].mean() < sizes.mean() / 3
-        or (true - said)[is_wrong].abs().mean() < true.std() / 2
-    ):
+    are_classes = is_numbering and sizes[-3:].mean() > sizes.mean() / 3
+    if decisions is not None:
+        true, said = (pd.to_numeric(c.astype(object), errors="coerce") for c in (labels, decisions))
+        misses = np.abs(true.to_numpy(float) - said.to_numpy(float))
+        is_near = np.nanmean(misses) < true.std() / 2 * np.mean(misses > 0)
+        are_classes = np.mean(misses == 0) > 0.5 or (are_classes and not is_near)
+    if not are_classes:
         raise refusal(
             f"{labels.name!r} has {len(classes):,} different numbers, which look like "
             f"measurements, as in a regression. Cut them and the predictions into a few classes."
@@ -174,36 +178,38 @@ def are_many_numbers(names: Sequence[Hashable]) -> bool:
     return len(names) > MOST_CODES and all(isinstance(name, Real) for name in names)
 
 
-def check_stacking(
-    traits: Sequence[np.ndarray], unused: Callable[[], pd.DataFrame] = pd.DataFrame
-) -> None:
+def check_stacking(known: Truth, unused: Callable[[], pd.DataFrame] = pd.DataFrame) -> None:
     """Refuse rows that hold the same people once for each model.
 
-    ``traits`` are the codes of any labels, and then of the groups. The table's ``unused`` columns
-    are asked for only if the number of people of every kind has a common divisor.
+    The table's ``unused`` columns are asked for only if the numbers of people of every kind have a
+    common divisor.
     """
-    kinds = np.zeros(len(traits[0]), np.intp)
+    traits = [known.labels] * known.has_labels + [g.codes for g in known.attributes.values()]
+    kinds = np.zeros(len(known.labels), np.intp)
     for codes in traits:
         kinds = pd.factorize(kinds * (int(codes.max()) + 2) + codes)[0]
-    sizes, advice = np.bincount(kinds), f"{option('member_column')} and {option('keys')}"
-    # An experiment may well have equally many people of every kind in each of its parts.
-    if (copies := np.gcd.reduce(sizes)) > 1 and np.ptp(sizes):
+    sizes = np.bincount(kinds)
+    advice = (
+        f"If each part is a model's, use {option('member_column')}, with each person's id as "
+        f"{option('key')}. If people have several rows, an audit takes {option('clusters')}."
+    )
+    # An experiment may give its parts equally many of each group, but not of each class.
+    if (copies := np.gcd.reduce(sizes)) > 1 and (known.has_labels or np.ptp(sizes)):
         for name, column in unused().items():
-            parts, values = pd.factorize(column, use_na_sentinel=False)
+            if column.head(1_000).astype(str).nunique() > copies:
+                continue
+            parts, values = pd.factorize(column.astype(str), use_na_sentinel=False)
             if len(values) < 2 or copies % len(values) or len(kinds) < _FEW * len(values):
                 continue
             counts = np.bincount(parts * len(sizes) + kinds, minlength=len(values) * len(sizes))
             if (counts.reshape(len(values), -1) == sizes // len(values)).all():
                 raise refusal(
                     f"The rows look stacked: each of the {len(values)} values of {name!r} has the "
-                    f"same people. If it names the models, use {advice}. If people have several "
-                    f"rows, give {option('clusters')}."
+                    f"same people. {advice}"
                 )
     if again := _starts_again(traits[0], kinds):
         raise refusal(
-            f"The rows look stacked: after {again:,} rows, the same people begin again. If each "
-            f"part is a model's, use {advice}. If people have several rows, give "
-            f"{option('clusters')}."
+            f"The rows look stacked: after {again:,} rows, the same people begin again. {advice}"
         )
 
 
@@ -216,10 +222,6 @@ def _starts_again(first: np.ndarray, kinds: np.ndarray) -> int:
     again = text.find(text[:length], 1)
     is_same = again >= max(length, 50) and (kinds[:length] == kinds[again : again + length]).all()
     return again if is_same else 0
-
-
-def _sample(width: int, predictions: Predictions) -> np.ndarray:
-    return independent_rows(len(predictions.labels), predictions.clusters, 400_000 // width)
 
 
 def independent_rows(n: int, clusters: np.ndarray | None, most: int = 20_000) -> np.ndarray:

@@ -9,7 +9,13 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, NoReturn, Self
 
+from fairens.core.names import name_key, value_key
+from fairens.core.scoring import Scoring
 from fairens.errors import InputError, option
+from fairens.intake.columns import as_number
+
+LONG = ("run_column", "member_column", "class_column")
+ONE_COLUMN = ("label", "weight", "cluster", "split", "key", *LONG)  # each of these names one
 
 
 def _flag(default: Any, flag: str, metavar: str | None, text: str) -> Any:
@@ -56,6 +62,7 @@ class Reading:
         "", "--favourable", "CLASS", "the class that a person would wish for"
     )
     proxy: Sequence[str] = _flag((), "--proxy", "COL", "for a blind rule, a group's probability")
+    as_is: bool = _flag(False, "--as-is", None, "the input is meant, though it looks misread")
 
     def __post_init__(self) -> None:
         for name in ("groups", "members", "cuts", "missing", "proxy"):
@@ -117,6 +124,23 @@ class Reading:
     def is_long(self) -> bool:
         return bool(self.member_column or self.run_column or self.class_column)
 
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring.given(self.threshold, self.combine, self.logits)
+
+    def codes(self, column: Any, genuine: tuple[float, float] | None = None) -> set[str]:
+        """Which codes for no value apply to a column. Each is given as CODE or as COLUMN=CODE.
+
+        A bare code does not apply if it lies in the range of the column's ``genuine`` values.
+        """
+        codes = set()
+        for name, _, code in (entry.rpartition("=") for entry in self.missing):
+            value = as_number(code)
+            is_genuine = genuine and value is not None and genuine[0] <= value <= genuine[1]
+            if name_key(name) == name_key(column) if name else not is_genuine:
+                codes.add(value_key(code))
+        return codes
+
     def declared(self) -> list[Hashable]:
         """The classes in the order of numbered columns, if it was given."""
         if not isinstance(self.classes, str):
@@ -126,7 +150,7 @@ class Reading:
 
     def cut_points(self) -> dict[str, list[float]]:
         """Each numeric attribute's cuts, ascending. ``COL=each`` has none: a group per value."""
-        found = {}
+        cuts = {}
         for cut in self.cuts:
             column, _, text = cut.rpartition("=")
             try:
@@ -137,8 +161,8 @@ class Reading:
                 raise InputError(
                     f"{option('cuts')} needs a column and numbers, as in age=30,50, not {cut!r}."
                 )
-            found[column] = points
-        return found
+            cuts[column] = points
+        return cuts
 
 
 class _Parser(ArgumentParser):

@@ -5,100 +5,41 @@ categorical is taken exactly as given. A name that a rule knows stays the rule's
 """
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from decimal import Decimal
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from fairens.core.names import (
-    GROUP_SEPARATOR,
-    NOT_AVAILABLE,
-    commonest,
-    matched,
-    sort_key,
-    value_key,
-)
+from fairens.core.names import GROUP_SEPARATOR, NOT_AVAILABLE, matched, sort_key
 from fairens.core.truth import Truth, check_groups, check_weights
 from fairens.errors import InputError, counted, listed, note, option, rows
-from fairens.intake import columns, values
+from fairens.intake import checks, values
+from fairens.intake.cells import as_text
+from fairens.intake.classes import obvious
+from fairens.intake.columns import as_numbers, categories, distinct
 
-MOST_CODES = 20  # a column with more different numbers than this may be a measurement
-# (negative, positive). "0" and "1" stand for False and True too.
-_OBVIOUS_PAIRS = (
-    ("0", "1"),
-    ("0.000", "1.000"),
-    ("-1", "1"),
-    ("-1", "+1"),
-    ("no", "yes"),
-    ("-", "+"),
-)
-
-# From a column and the keys that mean no value, to categories. A file has its own way.
-Reader = Callable[[pd.Series, Collection[str]], pd.Categorical]
-
-
-def categories(
-    column: pd.Series, absent: Collection[str] = (), *, merge: bool = True
-) -> pd.Categorical:
-    """A column's own values as categories: sorted, unless it has categories already."""
-    is_given = isinstance(column.dtype, pd.CategoricalDtype)
-    codes, found = _distinct(column)
-    if merge and not is_given and not all(isinstance(name, Real) for name in found):
-        sizes = np.bincount(codes + 1, minlength=len(found) + 1)[1:]
-        chosen = commonest(found, sizes, absent, column.name)
-        found = [chosen.get(value_key(name)) for name in found]
-    elif absent:
-        found = [None if value_key(name) in absent else name for name in found]
-    names = [name for name in dict.fromkeys(found) if name is not None and name == name]
-    names = names if is_given else sorted(names, key=sort_key)
-    place = {name: code for code, name in enumerate(names)}
-    recoded = np.array([*(place.get(name, -1) for name in found), -1], dtype=np.int32)[codes]
-    return pd.Categorical.from_codes(recoded, pd.Index(names, tupleize_cols=False), validate=False)
+Categorise = Callable[[pd.Series, Collection[str]], pd.Categorical]
 
 
 def labels(
-    given: Any, name: str, absent: Collection[str] | None = None, read: Reader = categories
+    given: Any, name: str, absent: Collection[str] | None = None, read: Categorise = categories
 ) -> pd.Series:
     """A column of true or predicted classes, as categories.
 
     None may be missing, unless the caller says which keys are ``absent``, and so deals with gaps.
     """
     column = values.column(given, name)
-    found = read(column, absent or ())
+    named = read(column, absent or ())
     if absent is None:
-        refuse_gaps({name: found.isna()}, column.index)
-    classes = [] if column.dtype == "category" else found.categories.tolist()
+        refuse_gaps({name: named.isna()}, column.index)
+    classes = [] if column.dtype == "category" else named.categories.tolist()
     if fractions := [c for c in classes if isinstance(c, float) and not c.is_integer()]:
         raise InputError(
             f"{name} has values such as {fractions[0]:g}, in "
-            f"{rows(column.index, found == fractions[0])}, which look like scores, measurements "
+            f"{rows(column.index, named == fractions[0])}, which look like scores, measurements "
             f"or totals. It needs two or more classes: apply a threshold first."
         )
-    if _are_many_numbers(classes) and not _are_codes(classes, found):
-        note(
-            f"{name} has {len(classes):,} different numbers, and each is taken as a class. If "
-            f"they are measurements, as in a regression, the gaps say nothing of them: cut them "
-            f"into a few classes first."
-        )
-    return pd.Series(found, column.index, name=column.name)
-
-
-def groups(column: pd.Series, absent: Collection[str] = (), *, to_audit: bool) -> pd.Categorical:
-    """One attribute's groups. A measurement gets a note, but an audit could not show it."""
-    found = categories(column, absent)
-    if column.dtype != "category" and _are_many_numbers(names := found.categories.tolist()):
-        doubt = (
-            f"{column.name!r} makes {len(names):,} groups, one for each number. Up to {MOST_CODES} "
-            f"would pass for codes, but it has {len(names):,}. Cut a number such as age into "
-            f"bands with pandas.cut, or make codes categorical."
-        )
-        if to_audit:
-            raise InputError(doubt)
-        note(doubt)
-    return found
+    return pd.Series(named, column.index, name=column.name)
 
 
 def attributes(sensitive_features: Any) -> dict[str, pd.Series]:
@@ -113,20 +54,34 @@ def attributes(sensitive_features: Any) -> dict[str, pd.Series]:
     return {name: part.rename(name) for name, part in zip(names, parts, strict=True)}
 
 
+def groups(column: pd.Series, absent: Collection[str] = (), *, to_audit: bool) -> pd.Categorical:
+    """One attribute's groups. A measurement gets a note, but an audit could not show it."""
+    named = categories(column, absent)
+    if column.dtype != "category" and checks.are_many_numbers(names := named.categories.tolist()):
+        message = (
+            f"{column.name!r} makes {len(names):,} groups, one for each number. Up to "
+            f"{checks.MOST_CODES} would pass for codes, but it has {len(names):,}. Cut a number "
+            f"such as age into bands with pandas.cut, or make codes categorical."
+        )
+        if to_audit:
+            raise InputError(message)
+        note(message)
+    return named
+
+
 def classes_of(true: pd.Series, predicted: pd.Series | None = None) -> list[Hashable]:
     """The sorted classes of the `labels`, with any others that are predicted."""
     own = true.cat.categories.tolist()
     if predicted is None:
         return sorted(own, key=sort_key)
     others = matched(predicted.cat.categories.tolist(), own)
-    classes = sorted({*own, *others}, key=sort_key)
-    found = f"{true.name} has {listed(own, 4)}; {predicted.name} has {listed(others, 4)}"
+    classes, n = sorted({*own, *others}, key=sort_key), len(own)
+    both = f"{true.name} has {listed(own, 4)}; {predicted.name} has {listed(others, 4)}"
     if set(own).isdisjoint(others) and len(classes) > 2:
-        raise InputError(f"The labels have no class in common: {found}.")
-    n = len(own)
+        raise InputError(f"The labels have no class in common: {both}.")
     codings = [set(range(n)), set(range(1, n + 1)), {-1, 1}]
     if len(classes) > n == len(others) > 1 and set(own) in codings and set(others) in codings:
-        raise InputError(f"The classes are coded in two ways: {found}. Recode one of them.")
+        raise InputError(f"The classes are coded in two ways: {both}. Recode one of them.")
     return classes
 
 
@@ -149,50 +104,70 @@ def ordered(classes: Sequence[Hashable], pos_label: Hashable | None) -> list[Has
     return sorted(classes, key=lambda name: name == positive)
 
 
-def obvious(classes: Sequence[Hashable]) -> Hashable | None:
-    """The positive class of 0 and 1, −1 and 1, booleans, no and yes, or − and +."""
-    pairs = (matched(pair, classes) for pair in _OBVIOUS_PAIRS)
-    return next((pair[1] for pair in pairs if set(pair) == set(classes)), None)
-
-
 def named(keyword: str, name: Hashable, classes: Sequence[Hashable]) -> Hashable:
     """The class that an option names, however it is spelt."""
-    [found] = matched([name], classes)
-    if found not in classes:
+    [spelt] = matched([name], classes)
+    if spelt not in classes:
         raise InputError(f"{option(keyword)} is {name!r}, but the classes are {listed(classes)}.")
-    return classes[classes.index(found)]
+    return classes[classes.index(spelt)]
 
 
 def positions(column: pd.Series, known: Sequence[Hashable], kind: str = "class") -> np.ndarray:
     """Each row's place among names that are settled, or −1 if it has no value."""
-    codes, found = _distinct(column)
-    names, place = matched(found, known), {name: i for i, name in enumerate(known)}
+    codes, names = distinct(column)
+    names, place = matched(names, known), {name: i for i, name in enumerate(known)}
     for code, name in enumerate(names):
         if name not in place:
             raise InputError(
                 f"{column.name!r}: there is no {kind} {name!r}, in "
                 f"{rows(column.index, codes == code)}, among those known: {listed(known)}."
             )
-    return np.array([*(place.get(name, -1) for name in names), -1], dtype=np.intp)[codes]
+    return np.array([*map(place.get, names), -1], dtype=np.intp)[codes]
+
+
+def weights(given: Any, absent: Collection[str] = ()) -> np.ndarray:
+    """Each row's sampling weight, or NaN if it has none."""
+    column = values.column(given, "sample_weight")
+    numbers = as_numbers(column, absent)
+    check_weights(numbers, column.index, column.name)
+    if not np.nansum(numbers):
+        raise InputError(f"No row has a weight above 0 in {column.name!r}.")
+    return numbers
+
+
+def clusters(given: Any, absent: Collection[str] = ()) -> np.ndarray:
+    """A number for each row's person or household, or −1 if it has none."""
+    column = values.column(given, "clusters")
+    if column.dtype.kind in "iuf" and not absent:
+        return pd.factorize(column)[0]
+    ids = as_text(column).str.strip()
+    is_absent = ids.str.lower().str.removesuffix(".0").isin(["", *NOT_AVAILABLE, *absent])
+    return pd.factorize(ids.mask(is_absent))[0]
+
+
+def clusters_of_keys(keys: Any) -> np.ndarray | None:
+    """A key that repeats is the cluster. A row that lacks its key stands alone."""
+    codes = clusters(keys)
+    codes = np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes)
+    return codes if codes.max() + 1 < len(codes) else None
 
 
 def of(
     index: pd.Index,
     true: pd.Series | None,
     classes: Sequence[Hashable],
-    found: Mapping[str, pd.Categorical],
+    groups: Mapping[str, pd.Categorical],
     sample_weight: Any = None,
-    clusters: Any = None,
-    missing: Sequence[str] = (),
+    cluster_ids: Any = None,
 ) -> Truth:
     """Join the `labels` and each attribute's `groups` to the weights and clusters, gaps and all."""
     return Truth(
         index,
         np.zeros(len(index), np.intp) if true is None else positions(true, classes),
         tuple(classes),
-        found,
-        None if sample_weight is None else weights(sample_weight, missing),
-        None if clusters is None else _clusters(clusters, missing),
+        groups,
+        None if sample_weight is None else weights(sample_weight),
+        None if cluster_ids is None else clusters(cluster_ids),
         "target" if true is None else str(true.name),
         true is not None,
     )
@@ -204,14 +179,14 @@ def read(
     classes: Sequence[Hashable],
     sensitive_features: Any,
     sample_weight: Any = None,
-    clusters: Any = None,
+    cluster_ids: Any = None,
     *,
     to_audit: bool = False,
 ) -> Truth:
     """The truth from a function's arguments, in which no value may be missing."""
     parts = attributes(sensitive_features)
-    found = {name: groups(part, to_audit=to_audit) for name, part in parts.items()}
-    known = of(index, true, classes, found, sample_weight, clusters)
+    grouped = {name: groups(part, to_audit=to_audit) for name, part in parts.items()}
+    known = of(index, true, classes, grouped, sample_weight, cluster_ids)
     refuse_gaps(known.lacking(), index)
     return known
 
@@ -233,75 +208,15 @@ def refuse_gaps(lacking: Mapping[str, np.ndarray], index: pd.Index) -> None:
 def complete(lacking: Mapping[str, np.ndarray], index: pd.Index, drop_missing: bool) -> np.ndarray:
     """The rows that lack no value. The others are located, and refused or else left out."""
     faulty = np.logical_or.reduce([np.zeros(len(index), dtype=bool), *lacking.values()])
-    if faulty.any():
-        places = [
-            f"{name!r} in {rows(index, gaps)}" for name, gaps in lacking.items() if gaps.any()
-        ]
-        found = "; ".join(places[:6] + ["and others"] * (len(places) > 6)) + "."
+    if places := [f"{n!r} in {rows(index, gaps)}" for n, gaps in lacking.items() if gaps.any()]:
+        where = "; ".join(places[:6] + ["and others"] * (len(places) > 6)) + "."
         if any(gaps.mean() >= 0.5 and not gaps[0] for gaps in lacking.values()):
-            found += " If cells were merged in a sheet, unmerge them and fill each value down."
+            where += " If cells were merged in a sheet, unmerge them and fill each value down."
         count = counted(faulty.sum(), "row")
         if not drop_missing:
             raise InputError(
-                f"Values are NaN or missing in {count}: {found} "
+                f"Values are NaN or missing in {count}: {where} "
                 f"{option('drop_missing', True)} leaves such rows out."
             )
-        note(f"Left out {count}, for missing values: {found}")
+        note(f"Left out {count}, for missing values: {where}")
     return ~faulty
-
-
-def weights(given: Any, missing: Sequence[str] = ()) -> np.ndarray:
-    """Each row's sampling weight, or NaN if it has none."""
-    column = values.column(given, "sample_weight")
-    column = column.infer_objects() if column.dtype == object else column
-    absent = columns.codes(missing, column.name, genuine=(0, np.inf))
-    found = columns.numbers(column, absent, may_be_large=True)
-    check_weights(found, column.index, column.name)
-    if not np.nansum(found):
-        raise InputError(f"No row has a weight above 0 in {column.name!r}.")
-    return found
-
-
-def _distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
-    """Each row's place among the values that occur (−1 for none), and those as Python's own."""
-    cells = column.array
-    if isinstance(cells, pd.Categorical):
-        if np.count_nonzero(np.bincount(cells.codes + 1)[1:]) < len(cells.categories):
-            cells = cells.remove_unused_categories()
-        return cells.codes, cells.categories.tolist()
-    is_numpy = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufO"
-    try:
-        codes, uniques = pd.factorize(np.asarray(cells) if is_numpy else cells)
-    except (TypeError, pa.ArrowException) as error:
-        raise InputError(f"{column.name!r} needs one number or one text in each row.") from error
-    return codes, list(map(_plain, uniques.tolist()))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Decimal):
-        return int(value) if value == value.to_integral_value() else float(value)
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _clusters(given: Any, missing: Sequence[str]) -> np.ndarray:
-    column = values.column(given, "clusters")
-    absent = columns.codes(missing, column.name, genuine=(0, np.inf))
-    if column.dtype.kind in "iuf" and not absent:
-        return pd.factorize(column)[0]
-    ids = columns.texts(column).str.strip()
-    is_absent = ids.str.lower().str.removesuffix(".0").isin(["", *NOT_AVAILABLE, *absent])
-    return pd.factorize(ids.mask(is_absent))[0]
-
-
-def _are_many_numbers(names: list[Any]) -> bool:
-    return len(names) > MOST_CODES and all(isinstance(name, Real) for name in names)
-
-
-def _are_codes(classes: list[Any], found: pd.Categorical) -> bool:
-    """Numbered classes run on from 0 or 1, and do not thin out at the end as a measurement does."""
-    sizes = found.value_counts().to_numpy()
-    return (
-        classes[0] in (0, 1)
-        and np.ptp(classes) == len(classes) - 1
-        and sizes[-3:].mean() > sizes.mean() / 3
-    )

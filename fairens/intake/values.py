@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fairens.core.names import find
 from fairens.errors import InputError, rows
+from fairens.intake.cells import as_text
 
 _PANDAS = pd.Series | pd.DataFrame
 
@@ -75,6 +77,18 @@ def column(values: Any, name: str) -> pd.Series:
     if len(found) != 1:
         raise InputError(f"{name} must be one column, but has {len(found)}.")
     return found[0] if found[0].name else found[0].rename(name)
+
+
+def select(table: pd.DataFrame, name: str) -> pd.Series:
+    """A table's column, under the name as it is given. One that is repeated must agree."""
+    first, *twins = columns(table[find(name, table.columns)])
+    for twin in twins:
+        if (differs := (as_text(twin) != as_text(first)).to_numpy(bool)).any():
+            raise InputError(
+                f"{1 + len(twins)} columns are called {name!r}, and they differ in "
+                f"{rows(table.index, differs)}. Rename or remove one."
+            )
+    return first.rename(name)
 
 
 def column_names(table: Any) -> list[str]:

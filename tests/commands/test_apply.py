@@ -10,7 +10,7 @@ import pytest
 import fairens
 from fairens.command import batch, recorded
 from fairens.command.cli import main
-from fairens.intake import delimited, reader
+from fairens.intake import files, reader
 from fairens.intake.options import Reading
 
 RECORD = {"members": ["model_*"], "groups": ["region", "age"], "cuts": {"age": [40]}}
@@ -34,7 +34,7 @@ def apply(line=""):
 
 @pytest.fixture
 def rule(scores, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK", 4 * 800)
+    monkeypatch.setattr(files, "BLOCK", 4 * 800)
     rule = fairens.ScorePostProcessor("equalized_odds")
     rule.fit(mean(scores), scores["outcome"], sensitive_features=groups(scores))
     rule.save("rule.json", reading=RECORD)

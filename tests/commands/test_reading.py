@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from scipy.special import logit
 
 from fairens.errors import InputError
-from fairens.intake import columns, delimited, formats, reader
+from fairens.intake import columns, files, reader
 from fairens.intake.options import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -75,7 +75,7 @@ SAVED = {
 
 @pytest.mark.parametrize("how", SAVED)
 def test_a_file_reads_alike_however_it_was_saved(how, scores, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK", 4 * 300)
+    monkeypatch.setattr(files, "BLOCK", 4 * 300)
     content = SAVED[how](scores)
     FILE.write_bytes(content if isinstance(content, bytes) else content.encode())
     assert_read_as(reader.load(FILE, FLAGS), scores)
@@ -99,7 +99,7 @@ def test_an_id_that_a_sheet_pads_with_zeros_keeps_them():
     book.active.append([7, "male"])
     book.active["A2"].number_format = "000"
     book.save("book.xlsx")
-    assert formats.open_table("book.xlsx").read()["id"].tolist() == ["007"]
+    assert files.open_table("book.xlsx").read()["id"].tolist() == ["007"]
 
 
 def test_another_encoding_can_be_named(scores):
@@ -114,7 +114,7 @@ def test_a_long_table_in_any_order_equals_the_wide_one(scores):
     long = scores.melt(scores.columns[:5], var_name="model", value_name="score")
     long = pd.concat([long[:300], long[300:].sample(frac=1, random_state=0)])
     flags = "--label outcome --group sex --group region --members score"
-    with pytest.warns(UserWarning, match="--member-column"):
+    with pytest.raises(InputError, match="--member-column"):
         load(long, flags)
     flags += " --member-column model --key id"
     assert_read_as(load(long, flags), scores)
@@ -143,12 +143,12 @@ def test_two_members_are_not_mistaken_for_two_classes(scores):
     assert load(two.assign(model_0=1 - two["model_1"])).n_members == 1
     with pytest.raises(InputError, match="two members, or one member's two classes"):
         load(two, FLAGS + " --logits")
-    assert load(two, FLAGS.replace("*", "{member}") + " --logits").n_members == 2
+    assert load(two, FLAGS.replace("*", "{member}") + " --logits --as-is").n_members == 2
 
 
 def test_runs_are_marked_in_the_pattern(scores):
     table = scores.assign(**{f"r{r}_m{m}": (10 * r + m) / 1000 for m in (10, 2) for r in (1, 0)})
-    found = load(table, "--label outcome --group sex --members 'r{run}_m*'")
+    found = load(table, "--label outcome --group sex --members 'r{run}_m*' --as-is")
     assert found.probabilities[:, :, 0, 1].tolist() == [[0.002, 0.01], [0.012, 0.02]]
 
 
@@ -204,24 +204,9 @@ def test_arrays_of_every_shape(pets, scores):
 
 def test_a_class_that_nobody_has_keeps_its_scores(pets):
     table, array = pets
-    found = load(
-        table.replace("pig", "cat"), "--label pet --group sex --members m?_{class} --positive cat"
-    )
-    assert found.classes == ("guinea pig", "cat", "pig")
-    assert np.allclose(found.probabilities[0], array[..., [1, 0, 2]])
-
-
-@pytest.mark.parametrize(
-    ("change", "note"),
-    [
-        (lambda t: t.assign(**1 - t[MEMBERS]), "scores are lower for 'yes'"),
-        (lambda t: with_cell(t, "id", "000"), "'id' repeats in row 5"),
-        (lambda t: with_cell(t, "sex", "MALE"), "read 'MALE' as 'male'"),
-    ],
-)
-def test_a_likely_mistake_gets_a_note(change, note, scores):
-    with pytest.warns(UserWarning, match=note):
-        load(change(scores), FLAGS + " --key id")
+    found = load(table.replace("pig", "cat"), "--label pet --group sex --members m?_{class}")
+    assert found.classes == ("cat", "guinea pig", "pig")
+    assert np.allclose(found.probabilities[0], array)
 
 
 @pytest.mark.parametrize(("no", "yes"), [("no", "yes"), (0, 1), (-1, 1), (1, 2), (1, 0)])
@@ -344,7 +329,7 @@ def test_a_seeded_split_halves_every_group_and_class(scores):
 @given(st.lists(st.floats(allow_nan=False), min_size=1), st.sampled_from(".,"))
 def test_numbers_are_read_exactly(values, point):
     column = pd.Series([repr(value).replace(".", point) for value in values])
-    assert columns.numbers(column).tolist() == values
+    assert columns.as_numbers(column).tolist() == values
 
 
 @given(st.text(min_size=1), st.lists(st.text(min_size=1)), st.booleans())

@@ -38,6 +38,12 @@ def read(request, tmp_path):
     return from_file if request.param == "file" else from_python
 
 
+def refusal(function, *arguments, **options):
+    with pytest.raises(InputError) as error:
+        function(*arguments, **options)
+    return str(error.value)
+
+
 def noted(function, *arguments, **options):
     with warnings.catch_warnings(record=True, action="always") as notes:
         result = function(*arguments, **options)
@@ -87,9 +93,9 @@ def test_a_column_for_each_class_is_not_a_member(no, yes, read):
     found = read(both, **CLEAN).predictions
     assert found.member_names == tuple(scores)
     np.testing.assert_allclose(found.probabilities[0, :, :, 1], scores.T)
-    unknown = both.rename(columns=lambda c: c.replace("_no", "_neg").replace("_yes", "_pos"))
+    unknown = both.rename(columns=lambda c: c.replace("_no", "_out").replace("_yes", "_in"))
     if no == "_no":
-        with pytest.raises(InputError, match="add up to 3 in each row"):
+        with pytest.raises(InputError, match="_out' have scores that run against"):
             read(unknown, **CLEAN)
 
 
@@ -107,7 +113,7 @@ def test_deciles_need_a_threshold(read):
     assert sorted(rates(found, "fpr")) == pytest.approx([0.2, 0.4]) and notes == ""
     points = case("deciles.csv").eval("decile = 300 + 50 * decile")
     assert rates(read(points, threshold=525, **options), "fpr").equals(rates(found, "fpr"))
-    assert "not probabilities" in noted(read, points, threshold=0.2, **options)[1]
+    assert "not probabilities" in refusal(read, points, threshold=0.2, **options)
     with pytest.raises(InputError, match="only probabilities have logits"):
         read(points, threshold=525, combine="logit", **options)
 
@@ -134,12 +140,12 @@ def test_a_code_in_a_column_to_be_cut_or_among_the_scores(code, tmp_path):
     table.loc[0, "age"] = table.loc[1, "points"] = code
     table.to_csv(path, index=False)
     flags = "--label outcome --group age --cut age=40 --members points --threshold 350"
-    notes = noted(reader.load, path, flags)[1]
-    assert f"'age' has {code} in row 2," in notes and f"'points' has {code} in row 3," in notes
+    assert f"'age' has {code} in row 2," in refusal(reader.load, path, flags)
+    assert len(reader.load(path, f"{flags} --as-is").labels) == len(table)
     found = reader.load(path, f"{flags} --missing={code} --drop-missing")
     assert (found.attributes["age"] == "under 40").tolist() == (table["age"][2:] < 40).tolist()
-    only_age = reader.load(path, f"{flags} --missing age={code} --drop-missing")
-    assert len(only_age.labels) == len(table) - 1
+    only_age = f"{flags} --missing age={code} --drop-missing"
+    assert f"'points' has {code} in row 3," in refusal(reader.load, path, only_age)
 
 
 def test_a_code_spares_the_classes_and_scores_that_equal_it(read):
@@ -152,7 +158,7 @@ def test_a_code_spares_the_classes_and_scores_that_equal_it(read):
     ("table", "words"),
     [
         (case("version_column.csv"), "'model_version' has the same value"),
-        (case("vote_columns.csv"), "'model_0_pred', 'model_1_pred', 'model_2_pred' have only 0"),
+        (case("vote_columns.csv"), "'model_0_pred', 'model_1_pred', 'model_2_pred' have another"),
         (case("reversed_member.csv"), "'model_2' has scores that run against"),
         (
             case("clean.csv").eval("model_mean = (model_0 + model_1 + model_2) / 3").round(4),
@@ -161,33 +167,19 @@ def test_a_code_spares_the_classes_and_scores_that_equal_it(read):
     ],
 )
 def test_an_odd_member_is_named(table, words, read):
-    notes = noted(read, table, **CLEAN)[1]
-    assert words in notes and notes.count("Among the members") == 1
+    assert words in refusal(read, table, **CLEAN)
+    assert read(table, as_is=True, **CLEAN).predictions.n_members > 2
 
 
 def test_a_reversed_member_shows_without_labels(read):
-    notes = noted(read, case("reversed_member.csv"), groups="sex", members="model_*")[1]
-    assert "'model_2' has scores that run against the others" in notes
+    message = refusal(read, case("reversed_member.csv"), groups="sex", members="model_*")
+    assert "'model_2' has scores that run against the others" in message
 
 
 def test_scores_for_other_targets_are_named(shared):
     flags = "--label Effusion --group sex --members prob_*"
-    notes = noted(reader.load, shared / "data" / "chexnet" / "scores.csv.gz", flags)[1]
-    assert "'prob_Pneumo" in notes and "'prob_Effusion'" not in notes
-
-
-def test_a_column_of_something_else_is_named(read):
-    table = pd.concat([case("clean.csv")] * 5, ignore_index=True)
-    table["model_load"] = np.random.default_rng(0).random(len(table))
-    assert "'model_load' has far less to do with the labels" in noted(read, table, **CLEAN)[1]
-
-
-def test_probabilities_given_as_logits(read):
-    assert "look like probabilities" in noted(read, case("clean.csv"), logits=True, **CLEAN)[1]
-
-
-def test_scores_for_the_other_class(read):
-    assert "lower for 0 than for 1" in noted(read, case("clean.csv"), positive="0", **CLEAN)[1]
+    message = refusal(reader.load, shared / "data" / "chexnet" / "scores.csv.gz", flags)
+    assert "'prob_Pneumo" in message and "'prob_Effusion'" not in message
 
 
 def test_a_last_axis_of_one_is_no_axis():
@@ -199,15 +191,12 @@ def test_a_last_axis_of_one_is_no_axis():
         assert [row["member"], row["ensemble"]] == pytest.approx([0.727, 0.928], abs=5e-4)
 
 
-def test_a_long_table_is_noticed_by_a_name_or_by_its_values(read):
+def test_a_long_table_is_refused_in_any_order(read):
     options = dict(label="y", groups="sex", members="score")
-    assert (
-        "looks long: each of the 2 values of 'model_id'"
-        in noted(read, case("stacked.csv"), **options)[1]
-    )
+    assert "2 values of 'model_id'" in refusal(read, case("stacked.csv"), **options)
     long = case("clean.csv").melt(["sex", "outcome"], ["model_0", "model_1"], "which", "score")
     long = long.rename(columns={"outcome": "y"}).sample(frac=1, random_state=0)
-    assert "'which'" in noted(read, long, **options)[1]
+    assert "'which'" in refusal(read, long, **options)
 
 
 def test_two_codings_of_the_classes(read):
@@ -332,7 +321,6 @@ def test_the_class_axis_follows_the_sorted_labels_or_the_given_order():
         scores,
         scores[None],
         pd.DataFrame(scores),
-        pd.DataFrame(scores, columns=[*"zyx"]),
     ):
         for classes in (None, names):
             found = gather(given, y, g, classes=classes).predictions

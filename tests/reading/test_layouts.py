@@ -2,7 +2,6 @@
 
 import json
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -41,10 +40,10 @@ def in_python(table, members="p"):
     return found.tasks[0].predictions
 
 
-def notes_of(function, *arguments, **options):
-    with warnings.catch_warnings(record=True, action="always") as notes:
+def refusal(function, *arguments, **options):
+    with pytest.raises(InputError) as error:
         function(*arguments, **options)
-    return " ".join(str(note.message) for note in notes)
+    return str(error.value)
 
 
 def assert_holds(predictions, scores):
@@ -112,7 +111,7 @@ def test_vectors_of_three_named_classes_follow_the_advice():
 
 def test_a_faulty_vector_is_located_and_classes_like_vectors_stay_classes():
     table = PEOPLE.assign(p=list(map(str, VECTORS[0])))
-    with pytest.raises(InputError, match=r"vectors of 2 numbers, but has '\[0.5\]' in row 9"):
+    with pytest.raises(InputError, match=r"vectors of 2 values, but has '\[0.5\]' in row 9"):
         load(table.assign(p=table["p"].mask(table.index == 7, "[0.5]")))
     found = load(table.assign(p=table["p"].mask(table.index == 0)), f"{FLAGS} --drop-missing")
     assert_holds(found, SCORES[:1, 1:])
@@ -140,78 +139,64 @@ def stacked(features=0):
 
 
 STACKED = {
-    "in order": lambda: (stacked(), False),
-    "among many columns": lambda: (stacked(300), False),
-    "person by person": lambda: (stacked().sort_index(kind="stable"), False),
-    "shuffled, with an index": lambda: (stacked(3).sample(frac=1, random_state=0), True),
-    "shuffled, with ids": lambda: (
-        stacked().reset_index(names="wer").sample(frac=1, random_state=0).reset_index(drop=True),
-        True,
-    ),
-    "nameless": lambda: (
-        stacked().set_index("ansatz", append=True).swaplevel().rename_axis([None, None]),
-        True,
-    ),
+    "in order": stacked,
+    "among many columns": lambda: stacked(300),
+    "person by person": lambda: stacked().sort_index(kind="stable"),
+    "shuffled": lambda: stacked(3).sample(frac=1, random_state=0),
 }
 
 
 @pytest.mark.parametrize("how", STACKED)
-def test_stacked_models_are_noticed_and_the_advice_gives_them(how):
-    table, index = STACKED[how]()
-    advice = re.search(
-        r"looks long.* use (--member-column '.*')\.", notes_of(load, table, index=index)
-    )
-    found = load(table, f"{FLAGS} {advice[1]}", index)
-    people = np.lexsort(found.probabilities[0, :, :, 1])
+def test_stacked_models_are_refused_and_the_advice_gives_them(how):
+    table = STACKED[how]().assign(id=lambda t: t.index)
+    column = re.search(r"values of ('.*?').*--member-column.*--key", refusal(load, table))[1]
+    predictions = load(table, f"{FLAGS} --member-column {column} --key id")
+    people = np.lexsort(predictions.probabilities[0, :, :, 1])
     np.testing.assert_allclose(
-        found.probabilities[0, :, people, 1].T, SCORES[:, np.lexsort(SCORES)]
+        predictions.probabilities[0, :, people, 1].T, SCORES[:, np.lexsort(SCORES)]
     )
-    assert found.labels[people].tolist() == PEOPLE["y"][np.lexsort(SCORES)].tolist()
+    assert predictions.labels[people].tolist() == PEOPLE["y"][np.lexsort(SCORES)].tolist()
 
 
-def test_a_balanced_table_is_noticed_but_a_balanced_design_is_not():
+def test_a_balanced_table_is_refused_but_a_balanced_design_is_not():
     table = pd.read_csv(Path(__file__).parent.parent / "cases" / "stacked.csv")
     table.columns = ["ansatz", "g", "y", "p"]
-    assert "values of 'ansatz'" in notes_of(load, table)
-    assert "long" not in notes_of(load, table.drop(columns="y"), "--group g --members p")
-
-
-def test_a_long_table_keeps_its_decimal_mark():
-    stacked().assign(w="1.234").to_csv("in.csv", sep=";", decimal=",")
-    with pytest.raises(InputError, match="point mark thousands"):
-        reader.load("in.csv", f"{FLAGS} --member-column ansatz --weight w")
+    assert "values of 'ansatz'" in refusal(load, table)
+    assert load(table.drop(columns="y"), "--group g --members p").n_members == 1
 
 
 def test_in_python_the_advice_is_to_pivot():
     table = stacked(30).reset_index()
-    assert "DataFrame.pivot" in notes_of(in_python, table)
+    assert "DataFrame.pivot" in refusal(in_python, table)
     wide = table.pivot(index=["index", "y", "g"], columns="ansatz", values="p").reset_index()
     assert_holds(in_python(wide, "v*"), SCORES)
 
 
-@pytest.mark.parametrize("index", [False, True])
-def test_models_that_lack_some_people_are_noticed(index):
-    table = stacked().iloc[np.delete(np.arange(3 * N), [50, 60, 290, 555])]
-    assert "values of 'ansatz'" in notes_of(load, table, index=index)
+def test_models_that_lack_some_people():
+    table = stacked().iloc[np.delete(np.arange(3 * N), [150, 160, 290, 555])]
+    assert "look stacked" in refusal(load, table)
     flags = f"{FLAGS} --member-column ansatz --drop-missing"
-    if not index:
-        with pytest.raises(InputError, match="needs --key"):
-            load(table, flags)
-    for key in ("", "--key 'Unnamed: 0'"):
-        found = load(table, f"{flags} {key}", index=True)
-        assert_holds(found, np.delete(SCORES, [50, 60, 90, 155], axis=1))
+    assert "needs --key" in refusal(load, table, flags)
+    predictions = load(table, f"{flags} --key 'Unnamed: 0'", index=True)
+    assert_holds(predictions, np.delete(SCORES, [90, 150, 155, 160], axis=1))
 
 
-def test_shuffled_models_are_never_matched_by_their_order():
-    with pytest.raises(InputError, match="needs --key"):
-        load(stacked().sample(frac=1, random_state=0), f"{FLAGS} --member-column ansatz")
-
-
-def test_a_second_stacking_column_is_noticed():
-    table = pd.concat([stacked().assign(lauf=run) for run in (1, 2)])
-    flags = f"{FLAGS} --member-column ansatz"
-    assert "use --run-column 'lauf'" in notes_of(load, table, flags)
+def test_a_second_stacking_column_is_asked_for():
+    table = pd.concat([stacked().assign(lauf=run) for run in (1, 2)]).reset_index(names="id")
+    flags = f"{FLAGS} --member-column ansatz --key id"
+    assert "give --run-column" in refusal(load, table, flags)
     assert load(table, f"{flags} --run-column lauf").probabilities.shape == (2, 3, N, 2)
+
+
+def test_a_rule_that_was_saved_from_a_long_table_with_no_key_still_reads_it():
+    rule = fairens.ScorePostProcessor("demographic_parity")
+    rule.fit(SCORES.mean(axis=0), PEOPLE["y"], sensitive_features=PEOPLE["g"])
+    reading = {"groups": ["g"], "members": ["p"], "flags": "--member-column ansatz"}
+    rule.save("rule.json", reading=reading)
+    stacked().to_csv("in.csv", index=False)
+    assert main(["apply", "rule.json", "in.csv", "--out", "out.csv"]) == 0
+    expected = rule.predict_proba(SCORES.mean(axis=0), sensitive_features=PEOPLE["g"])[:, 1]
+    np.testing.assert_allclose(pd.read_csv("out.csv")["probability_1"], np.tile(expected, 3))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -220,7 +205,7 @@ def test_folds_sites_and_households_are_not_models(seed):
     table = PEOPLE.assign(p=SCORES[0], id=range(N), home=np.arange(N) // 2, adult=[1, 2] * (N // 2))
     table = table.assign(site=np.arange(N) // 50, coin=rng.integers(2, size=N), model="a")
     table["fold"] = table.sample(frac=1, random_state=seed).groupby(["y", "g"]).cumcount() % 5
-    assert "long" not in notes_of(load, table, index=True)
+    assert load(table, index=True).n_members == 1
 
 
 def test_far_too_many_members_are_refused_from_the_header():

@@ -129,21 +129,6 @@ def test_a_users_index_names_the_row_and_may_repeat():
         audited(frame.assign(p=np.where(np.arange(1200) == 7, np.nan, P)), "y", members="p")
 
 
-@pytest.mark.parametrize("start", [0, 45])
-def test_whole_number_measurements_are_not_taken_for_classes_in_silence(start):
-    true = np.round(start + 12 * np.abs(X[:, 0])).astype(int)
-    for call in (fairens.fairness_gaps, lambda y, guess, **g: fairens.audit(guess, y, **g)):
-        with pytest.warns(Note) as notes:
-            call(true, true[::-1], sensitive_features=G)
-        assert "measurements, as in a regression" in str(notes[0].message) and len(notes) < 6
-
-
-def test_many_numbered_classes_get_no_note(recwarn):
-    y = np.arange(1200) // 2 % 30
-    fairens.fairness_gaps(y, y, sensitive_features=np.arange(1200) % 2)
-    assert not recwarn.list
-
-
 def test_two_columns_of_logits_are_asked_about():
     logits = np.column_stack([0 * P, logit(P)])
     with pytest.raises(InputError, match=r"scores\.T for members, or scores\[None\] for classes"):
@@ -172,13 +157,6 @@ def test_a_threshold_of_one_half_frees_the_scale_like_any_other(tmp_path, monkey
         == 0
     )
     assert gap(pd.read_csv("out.csv")["probability_1"]) < 1e-6
-
-
-def test_decisions_coded_against_the_labels_are_to_be_recoded():
-    with pytest.warns(Note, match="recode the members' columns") as notes:
-        audited((P <= 0.5) * 1.0, Y)
-    assert "pos_label" not in str(notes[0].message)
-    assert audited((P > 0.5) * 1.0, Y)["accuracy"] > 0.7
 
 
 def test_a_rule_keeps_groups_that_differ_only_in_case(tmp_path, monkeypatch):
@@ -251,5 +229,5 @@ def test_a_lone_column_may_hold_vectors_or_decimals():
 
 def test_models_stacked_in_the_index_are_noticed():
     one = pd.DataFrame({"y": Y, "g": G, "p": P})
-    with pytest.warns(Note, match="looks long.*DataFrame.pivot"):
+    with pytest.raises(InputError, match=r"values of 'index 0'.*DataFrame.pivot"):
         audited(pd.concat({"a": one, "b": one.assign(p=P**2)}), "y", sensitive_features="g")

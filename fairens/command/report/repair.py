@@ -144,6 +144,7 @@ def repair(
         pos_label=classes[1] if len(classes) == 2 else None,
         threshold=predictions.ensemble_threshold,
         favourable=predictions.favourable,
+        as_is=options.reading.as_is,
     )
     first = replace(predictions, probabilities=predictions.probabilities[:1])
     ensemble, testing = first.ensemble()[0], ~predictions.split.isin(TUNING_SPLITS)
