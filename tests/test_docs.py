@@ -72,13 +72,13 @@ def test_the_map_of_the_package_is_that_of_the_linter(root):
         assert max(map(level.get, above)) < min(map(level.get, below))
 
 
-def test_only_training_imports_torch(root):
+def test_only_the_code_for_networks_imports_torch(root):
     users = {
-        path.relative_to(root / "fairens").parts[0]
+        path.relative_to(root / "fairens").as_posix()
         for path in (root / "fairens").rglob("*.py")
         if any(module.startswith("torch") for module, _ in imports(path))
     }
-    assert users == {"training"}
+    assert {path for path in users if not path.startswith("training/")} == {"intake/networks.py"}
 
 
 def test_the_notebooks_import_just_the_listed_names(root):

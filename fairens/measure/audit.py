@@ -315,28 +315,19 @@ def note_decisions(task: Task, where: str) -> None:
             f"{' in some run' * (predictions.n_runs > 1)}. A tied row counts half to each class"
             f"{', or equally to all that tie' * (len(predictions.classes) > 2)}."
         )
-    if len(predictions.classes) > 2:
+    has_threshold = len(predictions.classes) == 2 and predictions.has_scores
+    if not has_threshold or predictions.randomised or predictions.threshold != THRESHOLD:
         return
     counts = task.confusions[:, -1].sum(axis=(0, 1))
     given, true = counts[:, 1].sum() / counts.sum(), counts[1].sum() / counts.sum()
-    positive, at, advice = repr(predictions.classes[1]), "", ""
-    if predictions.has_scores and not predictions.randomised:
+    if given < true / 3:
         scores = predictions.probabilities[..., 1]
-        at = f" at the threshold {predictions.threshold:g}"
-        if given in (0, 1) or given < true / 3:
-            advice = (
-                f" The scores run from {scores.min():.3g} to {scores.max():.3g}: give the "
-                f"threshold at which you decide (--threshold, or threshold= in Python)."
-            )
-    if given in (0, 1):
         note(
-            f"{where}{'Everybody' if given else 'Nobody'} is predicted positive ({positive}){at}, "
-            f"so every gap is 0, which says nothing about fairness.{advice}"
-        )
-    elif advice and predictions.threshold == THRESHOLD:
-        note(
-            f"{where}Only {given:.1%} of rows are predicted positive ({positive}){at}, though "
-            f"{true:.1%} truly are. Gaps between such low rates are bound to look small.{advice}"
+            f"{where}Only {given:.1%} of rows are predicted positive ({predictions.classes[1]!r}) "
+            f"at the threshold {THRESHOLD:g}, though {true:.1%} truly are. Gaps between such low "
+            f"rates are bound to look small. The scores run from {scores.min():.3g} to "
+            f"{scores.max():.3g}: give the threshold at which you decide (--threshold, or "
+            f"threshold= in Python)."
         )
 
 

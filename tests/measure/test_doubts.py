@@ -15,8 +15,9 @@ def test_an_ordinary_ensemble_raises_no_doubt(simulate):
 
 @pytest.mark.parametrize(("threshold", "who"), [(1, "Nobody"), (0, "Everybody")])
 def test_a_threshold_that_divides_nobody(simulate, threshold, who):
-    with pytest.warns(Note, match=f"{who} is predicted positive.*--threshold"):
-        report = audit(simulate(), threshold=threshold, resamples=20)
+    with pytest.raises(InputError, match=f"{who} is predicted"):
+        audit(simulate(), threshold=threshold, resamples=20)
+    report = audit(simulate(), threshold=threshold, resamples=20, as_is=True)
     assert (report.summary["ensemble"][1:] == 0).all()
     assert report.threshold_curves["ensemble"].max() > 0.05
 

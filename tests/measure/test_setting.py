@@ -178,7 +178,7 @@ def test_no_option_is_silently_ignored(simulate):
     rows = simulate(members=3)
     with pytest.raises(InputError, match="needs two classes"):
         audit(simulate(classes=3), threshold=0.3)
-    with pytest.warns(Note, match="'logits' had no effect"):
+    with pytest.raises(InputError, match="leave out 'logits'"):
         audit(rows, logits=True)
     assert audit(replace(rows, threshold=0.2)).tasks[0].predictions.threshold == 0.2
     assert audit(replace(rows, threshold=0.2), threshold=0.5).summary.equals(audit(rows).summary)
