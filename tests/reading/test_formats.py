@@ -20,14 +20,15 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from fairens import InputError, Note
-from fairens.intake import columns, delimited, reader, table
-from fairens.intake.formats import open_table
+from fairens.intake import files, reader
+from fairens.intake.cells import as_text, typed
+from fairens.intake.files import open_table
 from fairens.intake.writing import write_table
 
 TEXT = "y,g,p\n1,España,0.9\n0,Zürich,0.2\n"
 CELLS = [["1", "España", "0.9"], ["0", "Zürich", "0.2"]]
 FLAGS = "--label y --group g --members p"
-FILE = Path("table")
+FILE, PARQUET, NPZ = Path("table"), Path("table.parquet"), Path("table.npz")
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.errors.Note")
 
@@ -37,29 +38,29 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def cells(content):
-    FILE.write_bytes(content)
-    return open_table(FILE, ["y", "g", "p"]).read().to_numpy().tolist()
+def cells(content, path=FILE):
+    path.write_bytes(content)
+    return open_table(path, ["y", "g", "p"]).whole().to_numpy().tolist()
 
 
-def zipped(files):
+def zipped(contents):
     with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
-        for name, content in files.items():
+        for name, content in contents.items():
             archive.writestr(name, content)
     return stream.getvalue()
 
 
-@pytest.mark.parametrize(
-    "pack",
-    [
-        gzip.compress,
-        bz2.compress,
-        lzma.compress,
-        lambda b: zipped({"a.csv": b, "__MACOSX/._a": ""}),
-    ],
-)
-def test_a_compressed_table(pack):
-    assert cells(pack(TEXT.encode())) == CELLS
+PACK = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "ZIP": lambda content: zipped({"a.csv": content, "__MACOSX/._a": ""}),
+}
+
+
+@pytest.mark.parametrize("extension", PACK)
+def test_a_compressed_table(extension):
+    assert cells(PACK[extension](TEXT.encode()), Path(f"table.csv.{extension}")) == CELLS
 
 
 @pytest.mark.parametrize(
@@ -69,11 +70,34 @@ def test_a_compressed_table(pack):
 def test_every_encoding_even_if_it_shows_late(encoding, plain_rows):
     text = TEXT.replace("\n", "\n" + "1,ab,0.55\n" * plain_rows, 1)
     FILE.write_bytes(text.encode(encoding))
-    assert open_table(FILE).read().tail(2).to_numpy().tolist() == CELLS
+    assert open_table(FILE).whole().tail(2).to_numpy().tolist() == CELLS
+
+
+NAMES = ["Métis", "São Tomé", "Ö", "Côte d’Ivoire", "Þórður", "Español", "Straße", "< 20 €", "a"]
 
 
 @given(
-    st.lists(st.lists(st.text('a1 ,;"\n\ré'), min_size=2, max_size=2), min_size=1, max_size=8),
+    st.lists(st.sampled_from(NAMES), min_size=1, max_size=4),
+    st.sampled_from(["g", "Région", "Âge"]),
+    st.sampled_from(["cp1252", "utf-8", "utf-16", "utf-16-le", "utf-16-be"]),
+)
+def test_a_few_accents_in_a_short_file(tmp_path_factory, groups, heading, encoding):
+    path = tmp_path_factory.getbasetemp() / "short.csv"
+    path.write_bytes("".join(f"{g};1\r\n" for g in [heading, *groups]).encode(encoding))
+    assert open_table(path, [heading]).read([heading])[heading].tolist() == groups
+
+
+def test_windows_text_is_noted_and_a_mixture_is_refused():
+    with pytest.warns(Note, match="Windows-1252"):
+        assert cells(TEXT.encode("cp1252")) == CELLS
+    for first, second in [("utf-8", "cp1252"), ("cp1252", "utf-8")]:
+        for between in (b"", b"1,ab,0.55\n" * 120_000):
+            with pytest.raises(InputError, match="save it as UTF-8"):
+                cells(TEXT.encode(first) + between + "1,Zürich,0.5\n".encode(second))
+
+
+@given(
+    st.lists(st.lists(st.text('ab ,;"\n\ré'), min_size=2, max_size=2), min_size=1, max_size=8),
     st.sampled_from(",;\t|"),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.integers(20, 60),
@@ -81,46 +105,64 @@ def test_every_encoding_even_if_it_shows_late(encoding, plain_rows):
 def test_cells_and_row_numbers_survive_any_quoting_and_any_blocks(
     tmp_path_factory, rows, separator, end, block
 ):
-    rows, path = [["x", *row] for row in rows], tmp_path_factory.getbasetemp() / "quoted.csv"
+    rows, path = [["7", *row] for row in rows], tmp_path_factory.getbasetemp() / "quoted.csv"
     with path.open("w", encoding="utf-8-sig", newline="") as stream:
         writer = csv.writer(stream, delimiter=separator, lineterminator=end, quoting=csv.QUOTE_ALL)
         writer.writerows([["y", "g", "p"], [], *rows])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "BLOCK", block)
-        table = open_table(path, ["y", "g", "p"]).read()
+        patch.setattr(files, "BLOCK", block)
+        table = open_table(path, ["y", "g", "p"]).whole()
     assert table.to_numpy().tolist() == rows
     assert table.index.tolist() == list(range(3, 3 + len(rows)))
 
 
 def test_uneven_ends_and_spaces_before_quotes():
-    found = cells(b'y, g, p\n1, "a, b", 0.9,,\n\n0, 5" c, 0.2\n1,"d",0.3,\n')
-    assert found == [["1", "a, b", "0.9"], ["0", '5" c', "0.2"], ["1", "d", "0.3"]]
+    FILE.write_bytes(b'y, g, p\n1, "a, b", 0.9,,\n\n0, 5" c, 0.2\n1, "d",0.3\n1,e,0.4,\n')
+    table = open_table(FILE).read()
+    assert table.to_dict("list") == {
+        "y": [1, 0, 1, 1],
+        "g": ["a, b", '5" c', "d", "e"],
+        "p": [0.9, 0.2, 0.3, 0.4],
+    }
+    assert table.index.tolist() == [2, 4, 5, 6]
+
+
+def test_a_pattern_alone_finds_the_header():
+    FILE.write_text("Scores, by model, 2026\n\nModel 1;Model 2\n0,5;0,25\n")
+    assert open_table(FILE, ["model_*"]).read().to_dict("list") == {
+        "Model 1": [0.5],
+        "Model 2": [0.25],
+    }
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("extension", "content", "message"),
     [
-        (b'y,p,g\n1,.9,a\n0,.1,"b\n1,.8,a\n0,.3,"b"\n', "row 3: a stray quote"),
-        (2 * TEXT.encode(), "header again in row 4"),
-        (pd.DataFrame({"y": [1]}).to_json(orient="records", lines=True).encode(), "JSON Lines"),
-        (gzip.compress(b'[{"y": 1}]'), "JSON"),
-        (b"$FL2@(#) SPSS DATA FILE", "SPSS"),
-        (zipped({"a.csv": TEXT, "b.csv": TEXT}), "archive of 2 files"),
-        (zipped({"mimetype": "", "content.xml": ""}), "OpenDocument"),
-        (gzip.compress(TEXT.encode() + b"1" * 2**25, 1), "a line of over"),
+        ("csv", b'y,p,g\n1,.9,a\n0,.1,"b\n1,.8,a\n0,.3,"b"\n', "row 3: a stray quote"),
+        ("csv", 2 * TEXT.encode(), "header again in row 4"),
+        ("csv", TEXT.replace("España", "Москва").encode("cp1251", "ignore"), "give encoding="),
+        ("jsonl", b'{"y":1,"g":"a"}\n', "none of the columns .* goes by the extension"),
+        ("csv", pd.DataFrame({"y": [1]}).to_parquet(), "goes by the extension"),
+        ("csv", gzip.compress(TEXT.encode(), mtime=0), "goes by the extension"),
+        ("xlsx", TEXT.encode(), "not a zip file"),
+        ("zip", zipped({"a.csv": TEXT, "b.csv": TEXT}), "holds 2 files"),
+        ("gz", gzip.compress(TEXT.encode() + b"1" * 2**25, 1), "a line of over"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_is_not_read_is_named(content, message):
+def test_what_is_not_read_is_refused_with_its_cause(extension, content, message):
     with pytest.raises(InputError, match=message):
-        cells(content)
+        cells(content, Path(f"table.{extension}"))
 
 
-@pytest.mark.parametrize("version", [114, 118])
-def test_stata_is_named(version):
-    pd.DataFrame({"y": [1]}).to_stata(FILE, version=version)
-    with pytest.raises(InputError, match="Stata"):
-        open_table(FILE)
+def test_a_column_that_arrow_cannot_open_gets_advice_that_works():
+    polars = pytest.importorskip("polars")
+    table = polars.DataFrame({"y": [1], "id": polars.Series([2**100], dtype=polars.Int128)})
+    table.write_parquet(PARQUET)
+    with pytest.raises(InputError, match="Save that column as text"):
+        open_table(PARQUET)
+    table.cast({"id": polars.String}).write_parquet(PARQUET)
+    assert open_table(PARQUET).read().to_dict("list") == {"y": [1], "id": [str(2**100)]}
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
@@ -133,9 +175,9 @@ def test_a_pipe_is_named_and_not_waited_for():
 def test_a_folder_of_parquet_files_with_its_partitions():
     pd.read_csv(io.StringIO(TEXT)).to_parquet(FILE, partition_cols=["g"])
     (FILE / "_SUCCESS").touch()
-    found = reader.load(FILE, FLAGS)
-    assert found.attributes["g"].tolist() == ["España", "Zürich"]
-    assert found.probabilities[0, 0, :, 1].tolist() == [0.9, 0.2]
+    predictions = reader.load(FILE, FLAGS)
+    assert predictions.attributes["g"].tolist() == ["España", "Zürich"]
+    assert predictions.probabilities[0, 0, :, 1].tolist() == [0.9, 0.2]
 
 
 def test_merged_cells_are_named():
@@ -149,9 +191,9 @@ def test_too_long_an_array_is_refused_from_its_header():
     header = io.BytesIO()
     shape = {"descr": "|i1", "fortran_order": False, "shape": (60_000_000,)}
     np.lib.format.write_array_header_1_0(header, shape)
-    FILE.write_bytes(zipped({f"{name}.npy": header.getvalue() for name in "ygp"}))
+    NPZ.write_bytes(zipped({f"{name}.npy": header.getvalue() for name in "ygp"}))
     with pytest.raises(InputError, match="more than 50,000,000 rows"):
-        reader.load(FILE, FLAGS)
+        reader.load(NPZ, FLAGS)
 
 
 def test_the_product_of_sizes_is_limited(monkeypatch):
@@ -189,7 +231,7 @@ def test_an_unwritable_output_is_refused_before_any_row_is_read():
         {5: '"', 60: '"'},
         {5: '"', 6: '"'},
         {0: '"', 1: '"', 99: '"'},
-        {99: '"'},
+        {97: '"'},
         {7: '"tall', 30: "5'11\""},
     ],
     ids=str,
@@ -202,43 +244,86 @@ def test_stray_quotes_take_no_rows(separator, end, marks, place):
     header = ["y", "g", "p"]
     header.insert(place, "remark")
     text = "".join(separator.join(row) + end for row in [header, *rows])
-    with pytest.warns(Note) as notes:
-        assert cells(text.encode()) == rows
-    assert f"row {min(marks) + 2}: a stray quote" in str(notes[0].message)
+    with pytest.raises(InputError, match=f"row {min(marks) + 2}: .*stray quote"):
+        cells(text.encode())
+    assert len(cells(text.replace('"', "").encode())) == 100
 
 
-def test_quotes_that_may_have_taken_rows_are_noted_and_a_real_paragraph_is_not(recwarn):
-    assert len(cells(b'y,g,p,remark\n1,a,.5,"so,\nto be, or, not"\n0,b,.5,\n')) == 2
-    assert len(cells(b'id,remark,y,g,p\n1,"so, 2, or, not\nto be, then",1,a,.5\n')) == 1
-    assert not [note for note in recwarn if "stray" in str(note.message)]
-    words = b'y,g,p,remark\nno,a,no,"\nyes,b,no,x\nno,b,yes,"\nyes,a,no,x\n'
-    with pytest.warns(Note, match="row 2: .* delete the quotes"):
-        assert len(cells(words)) == 2
-    assert len(cells(words.replace(b'"', b""))) == 4
-    assert len(cells(words.replace(b"x\n", b"x\nno,a,no,x\n", 1))) == 5
+def test_a_paragraph_is_a_cell_whatever_its_commas():
+    for remark in ["so,\nto be, or, not", "so\nto be, or, not, then", "a\n\nb\n"]:
+        content = f'y,g,p,remark\n1,a,.5,"{remark}"\n0,b,.5,\n'
+        assert [row[3] for row in cells(content.encode())] == [remark, ""]
+    with pytest.raises(InputError, match="row 2: a stray quote"):
+        cells(b'y,g,p,remark\nno,a,no,"\nyes,b,no,x\nno,b,yes,"\nyes,a,no,x\n')
+
+
+def weights_read(weights, separator, score):
+    rows = [["y", "g", "p", "w"], ["0", "a", score, weights[0]], ["1", "b", "0", weights[1]]]
+    with FILE.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream, delimiter=separator).writerows(rows)
+    return open_table(FILE).read()["w"].tolist()
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("score", ["0.25", "0,25", "1"])
+@pytest.mark.parametrize(
+    ("weights", "meant"),
+    [
+        (["1,051.5", "2,000"], [1051.5, 2000]),
+        (["1.051,5", "2.000"], [1051.5, 2000]),
+        (["1\u00a0051,5", "2\u202f000"], [1051.5, 2000]),
+        (["1 051.5", "2’000"], [1051.5, 2000]),
+        (["1,234,567", "1,234"], [1234567, 1234]),
+        (["1.234", "9,5"], [1234, 9.5]),
+        (["1,234", "0,125"], [1.234, 0.125]),
+        (["12,5 %", "−1e2"], [0.125, -100]),
+    ],
+)
+def test_a_number_with_one_reading_is_read(separator, score, weights, meant):
+    assert weights_read(weights, separator, score) == meant
 
 
 @pytest.mark.parametrize(
-    ("separator", "score", "weights", "meant"),
+    ("separator", "score", "weights"),
     [
-        (";", "0,25", ["1.234", "987"], [1234, 987]),
-        (";", "0,25", ["1.234", "2.500"], [1234, 2500]),
-        ("\t", "0,25", ["1.234", "2.500"], [1234, 2500]),
-        (";", "1", ["1.234", "2.500"], [1234, 2500]),
-        ("\t", "1", ["12.345", "987"], [12345, 987]),
-        ("\t", "1", ["1.234", "9,5"], [1234, 9.5]),
+        (";", "0,25", ["1.234", "987"]),
+        ("\t", "0,25", ["1.234", "2.500"]),
+        (";", "1", ["1.234", "2.500"]),
+        ("\t", "1", ["1.234", "987"]),
+        (",", "0.25", ["1,234", "987"]),
     ],
 )
-def test_a_point_that_may_mark_thousands_is_refused(separator, score, weights, meant):
-    def load(weights):
-        rows = [["y", "g", "p", "w"], ["0", "a", score, weights[0]], ["1", "b", "0", weights[1]]]
-        FILE.write_text("\n".join(map(separator.join, rows)))
-        return reader.load(FILE, f"{FLAGS} --weight w").weights.tolist()
+def test_a_number_with_two_readings_is_refused_with_advice_that_works(separator, score, weights):
+    with pytest.raises(InputError, match=r"'w' has '1.234' in rows? 2.* thousands or decimals"):
+        weights_read(weights, separator, score)
+    assert weights_read(["1234", "987"], separator, score) == [1234, 987]
+    assert weights_read([f"{weights[0]}0", "987"], separator, score) == [1.234, 987]
 
-    with pytest.raises(InputError, match=r"'w' has '1.*' in rows? 2.* point mark thousands"):
-        load(weights)
-    assert load([w.replace(".", "") for w in weights]) == meant
-    assert load(["1.2340", "987"]) == [1.234, 987]
+
+@given(
+    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1), st.sampled_from(".,")
+)
+def test_numbers_are_read_exactly(values, mark):
+    column = pd.Series([repr(value).replace(".", mark) for value in values], dtype="string")
+    assert typed(column, mark).tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        (["007", "12"], ["007", "12"]),
+        (["0x1F", "12"], ["0x1F", "12"]),
+        (["1" * 20, "12"], ["1" * 20, "12"]),
+        ([str(2**59 + 1), ""], [2**59 + 1, None]),
+        (["NA", " None ", "#N/A"], ["NA", "None", None]),
+        (["0,5", "NA"], ["0.5", "NA"]),
+        (["TRUE", "false"], [True, False]),
+        (["", " "], [None, None]),
+    ],
+)
+def test_ids_and_names_stay_whole(given, meant):
+    column = typed(pd.Series(given, dtype="string"))
+    assert [None if pd.isna(value) else value for value in column.tolist()] == meant
 
 
 @pytest.mark.parametrize("separator", ",;\t")
@@ -265,11 +350,11 @@ def test_every_type_of_parquet_column_is_read_as_its_values(label, group, score)
         "g": pa.array(g).cast(group),
         "p": pa.array(p).cast(score),
     }
-    parquet.write_table(pa.table(cast), FILE)
-    found = reader.load(FILE, FLAGS)
-    assert (found.classes, found.labels.tolist()) == ((0, 1), y)
-    assert found.attributes["g"].tolist() == g
-    assert found.probabilities[0, 0, :, 1].tolist() == list(map(float, p))
+    parquet.write_table(pa.table(cast), PARQUET)
+    predictions = reader.load(PARQUET, FLAGS)
+    assert (predictions.classes, predictions.labels.tolist()) == ((0, 1), y)
+    assert predictions.attributes["g"].tolist() == g
+    assert predictions.probabilities[0, 0, :, 1].tolist() == list(map(float, p))
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.xlsx", "out.parquet"])
@@ -288,16 +373,16 @@ def test_any_cell_of_a_parquet_file_is_written_whole(name):
         "half": (pa.array([0.5, None]).cast(pa.float16()), "0.5"),
         "row": (pa.array([1, 2]), "1"),
     }
-    parquet.write_table(pa.table({n: cells for n, (cells, _) in given.items()}), FILE)
-    write_table((part[part["row"] > 0] for part in open_table(FILE).chunks()), Path(name))
-    found = open_table(name).read().apply(columns.texts)
+    parquet.write_table(pa.table({n: cells for n, (cells, _) in given.items()}), PARQUET)
+    write_table((part[part["row"] > 0] for part in open_table(PARQUET).chunks()), Path(name))
+    written = open_table(name).whole().apply(as_text)
     expected = {n: [text, ""] for n, (_, text) in given.items()} | {"row": ["1", "2"]}
     if name == "out.xlsx":  # in which it is a number
         expected["tiny"] = ["1e-09", ""]
-    assert found.to_dict("list") == expected
+    assert written.to_dict("list") == expected
 
 
-def test_a_strict_workbook_reads_as_an_ordinary_one():
+def test_a_strict_workbook_is_named():
     pd.read_csv(io.StringIO(TEXT)).to_excel("book.xlsx", index=False)
     with zipfile.ZipFile("book.xlsx") as book:
         parts = {name: book.read(name) for name in book.namelist()}
@@ -305,33 +390,31 @@ def test_a_strict_workbook_reads_as_an_ordinary_one():
         usual, strict = b"schemas.openxmlformats.org/%s/2006/", b"purl.oclc.org/ooxml/%s/"
         parts = {n: part.replace(usual % name, strict % name) for n, part in parts.items()}
     assert b"purl.oclc" in parts["xl/workbook.xml"]
-    assert cells(zipped(parts)) == [[1, "España", 0.9], [0, "Zürich", 0.2]]
+    with pytest.raises(InputError, match="Strict Open XML"):
+        cells(zipped(parts), Path("strict.xlsx"))
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "folder", "npz", "array"])
 def test_too_wide_a_table_is_refused_on_opening(kind, monkeypatch):
-    monkeypatch.setattr(table, "MOST_COLUMNS", 9)
+    monkeypatch.setattr(files, "MOST_COLUMNS", 9)
     wide = pd.DataFrame(np.zeros((2, 10))).add_prefix("c")
+    path = {"parquet": PARQUET, "npz": NPZ, "array": NPZ}.get(kind, FILE)
     if kind == "folder":
-        FILE.mkdir()
-        wide.to_parquet(FILE / "part.parquet")
+        path.mkdir()
+        wide.to_parquet(path / "part.parquet")
+    elif path == NPZ:
+        np.savez(path, **(wide if kind == "npz" else {"y": [0, 1], "p": wide.iloc[:, 1:]}))
     else:
-        with FILE.open("wb") as stream:
-            if kind in ("npz", "array"):
-                np.savez(
-                    stream, **(wide if kind == "npz" else {"y": [0, 1], "p": wide.iloc[:, 1:]})
-                )
-            else:
-                getattr(wide, f"to_{kind}")(stream, index=False)
+        getattr(wide, f"to_{kind}")(path, index=False)
     with pytest.raises(InputError, match="10 columns, and the limit is 9"):
-        open_table(FILE)
+        open_table(path)
 
 
 @pytest.mark.parametrize("row", ["1,a,0.5\n", '1,"a\nb\nc",0.5\n', "1,a,0.5\n\n\n"])
 def test_far_too_many_rows_are_counted_and_not_read(row, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK", 1_000)
+    monkeypatch.setattr(files, "BLOCK", 1_000)
     FILE.write_text("y,g,p\n" + row * 1_000)
-    assert len(open_table(FILE).read(most=1_000)) == 1_000
+    assert len(open_table(FILE).read(most_rows=1_000)) == 1_000
     FILE.write_text("y,g,p\n" + row * 500 + "a faulty row\n" + row * 1_500)
     with pytest.raises(InputError, match="more than 1,000 rows"):
-        open_table(FILE).read(most=1_000)
+        open_table(FILE).read(most_rows=1_000)
