@@ -112,7 +112,9 @@ def _subset_confusions(
 
     whole = counted(np.ones(len(rows)))
     agreed = ensemble - counted(task.decisions.after[run, rows].T)
-    addends, threshold = _addends(predictions, predictions.probabilities[run].take(rows, axis=1))
+    # Scores lie class by class in memory, and `take` would first copy them all into another order.
+    picked = [[scores.take(rows) for scores in own.T] for own in predictions.probabilities[run]]
+    addends, threshold = _addends(predictions, np.array(picked).swapaxes(1, 2))
     votes = predictions.votes
     for size, total in _sums(addends, orders, sizes):
         if total.ndim == 1:

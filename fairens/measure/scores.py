@@ -33,13 +33,19 @@ def placements(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np
     bootstraps it to first order (DeLong's method) with no further sorting.
     """
     order, ranked = _sorted(scores)
-    is_positive, weights = truth.take(order), weights.take(order)
-    is_last = np.append(ranked[1:] != ranked[:-1], True)  # of the rows that tie with it
-    of_positives = weights * is_positive
-    above = 1 - _share_below(of_positives, is_last)
-    below = _share_below(weights - of_positives, is_last)
+    levels = np.zeros(len(scores), np.intp)  # rows that tie share one
+    np.cumsum(ranked[1:] != ranked[:-1], out=levels[1:])
+    n_levels = levels[-1] + 1
+    cells = levels + n_levels * truth.take(order)
+    weights = weights if weights.min() == weights.max() else weights.take(order)
+    at_level = np.bincount(cells, weights, 2 * n_levels).reshape(2, -1)
+    below = at_level.cumsum(axis=1)
+    totals = np.where(below[:, -1:] > 0, below[:, -1:], 1)  # a class with no rows gives NaN later
+    at_level /= 2
+    below -= at_level
+    below /= totals
     shares = np.empty(len(scores))
-    shares[order] = above + is_positive * (below - above)
+    shares[order] = np.concatenate([1 - below[1], below[0]]).take(cells)
     return shares
 
 
@@ -57,17 +63,6 @@ def _sorted(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return order, ranked
     mended = ranked.argsort(kind="stable")
     return order.take(mended), ranked.take(mended)
-
-
-def _share_below(weights: np.ndarray, is_last: np.ndarray) -> np.ndarray:
-    """The share of one class's weights that lies below each row of the other class."""
-    passed = weights.cumsum()
-    passed /= passed[-1] or 1  # a class with no rows has no mean, so its AUROC will be NaN
-    if is_last.all():
-        return passed
-    ends = np.flatnonzero(is_last)
-    halfway = passed[ends] - np.diff(passed[ends], prepend=0) / 2
-    return halfway.repeat(np.diff(ends, prepend=-1))
 
 
 def auroc(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
