@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import count
+from dataclasses import replace
+from itertools import count, starmap
 from pathlib import Path
 
 import pandas as pd
 
-from fairens.api.estimators import PostProcessor, load_rule
-from fairens.command import batch
+from fairens.api.estimators import PostProcessor, load_rule, rule_input
+from fairens.command import recorded
 from fairens.core.names import name_key
 from fairens.errors import InputError, listed
+from fairens.intake import reader
+from fairens.intake.layouts import Roles
 from fairens.intake.options import Reading
 from fairens.intake.writing import write_table
 
@@ -32,20 +35,26 @@ def apply(
     rule = load_rule(rule_file)
     if seed is not None:
         rule.set_params(random_state=seed)
-    tally, added = Counter[str](), list[str]()
+    reading = replace(recorded.merge(rule, flags), weight="", cluster="")
+    reading = replace(reading, groups=(), cuts=()) if rule.blind else reading
+    file = reader.open_for(path, reading)
+    roles = Roles.among(file.columns, reading)
+    # Places are shared over all rows, and one person's rows may lie anywhere in a long table.
+    chunks = [file.whole()] if places is not None or reading.is_long else file.chunks()
+    tally, added = Counter[str](), _new_columns(rule, file.columns)
 
-    def decided(rows: batch.Batch) -> pd.DataFrame:
+    def decided(cells: pd.DataFrame, rows: reader.NewRows) -> pd.DataFrame:
+        values = rule_input(rule, rows.ensemble, rule.rule_.classes)
         about = {"sensitive_features": rows.groups, "proxy": rows.proxy}
-        decisions = rule.predict(rows.values, keys=rows.keys, places=places, **about)[rows.person]
-        chances = rule.predict_proba(rows.values, **about)[rows.person]
+        decisions = rule.predict(values, keys=rows.keys, places=places, **about)[rows.person]
+        chances = rule.predict_proba(values, **about)[rows.person]
         by_chance = int((chances.max(axis=1) < 1).sum())
         tally.update(
             rows=len(decisions), chance=by_chance, by_order=by_chance * (rows.keys is None)
         )
-        added[:] = _new_columns(rule, list(rows.table.columns))
-        return rows.table.assign(**dict(zip(added, [decisions, *chances.T], strict=True)))
+        return cells.assign(**dict(zip(added, [decisions, *chances.T], strict=True)))
 
-    write_table(map(decided, batch.to_decide(rule, path, flags, whole=places is not None)), out)
+    write_table(starmap(decided, recorded.new_rows(rule, file, chunks, roles, reading)), out)
     advice = " Give --key to tie them to each person's id, not to the order of the rows."
     return (
         f"Wrote {tally['rows']:,} rows to {out}, with the new columns {listed(added)}.\n"

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from fairens.api.check import check
-from fairens.api.estimators import PostProcessor
-from fairens.command import batch
-from fairens.core.names import name_key
-from fairens.errors import InputError
+from fairens.api.estimators import PostProcessor, rule_input
+from fairens.command import recorded
+from fairens.core.names import find, name_key
+from fairens.errors import InputError, note
 from fairens.files import write_csv
 from fairens.intake import reader
+from fairens.intake.layouts import Roles
 from fairens.intake.options import Reading
 from fairens.postprocess import explanation
 from fairens.postprocess.monitor import Check
@@ -36,10 +37,10 @@ def check_files(
     for path in paths:
         try:
             own = flags if path in labelled else replace(flags, label="")
-            parts.append(batch.read(rule, path, own, decisions))
+            parts.append(read_batch(rule, path, own, decisions))
         except InputError as error:
             raise InputError(f"In {path}: {error}") if len(paths) > 1 else error from None
-    sizes = [len(part.values) for part in parts]
+    sizes = [len(part.ensemble) for part in parts]
 
     def joined(field: str) -> Any:
         columns = [getattr(part, field) for part in parts]
@@ -54,7 +55,7 @@ def check_files(
     names = [path.name for path in paths]
     return check(
         rule,
-        joined("values"),
+        rule_input(rule, np.concatenate([part.ensemble for part in parts]), rule.rule_.classes),
         joined("labels"),
         sensitive_features=joined("groups"),
         sample_weight=joined("weights"),
@@ -64,6 +65,30 @@ def check_files(
         keys=joined("keys") if all(part.keys is not None for part in parts) else None,
         batches=np.repeat(names if len(set(names)) == len(names) else [*map(str, paths)], sizes),
     )
+
+
+def read_batch(
+    rule: PostProcessor, path: Path | str, flags: Reading, decisions: str = ""
+) -> reader.NewRows:
+    """A whole file. It may lack those of the rule's columns that a check can do without."""
+    reading = recorded.merge(rule, flags)
+    file = reader.open_for(path, reading)
+    present = set(map(name_key, file.columns))
+    for role in ("weight", "cluster"):
+        name = getattr(reading, role)
+        if name and not getattr(flags, role) and name_key(name) not in present:
+            note(f"The rule was fitted with the {role} {name!r}, which this file does not have.")
+            without: dict[str, Any] = {role: ""}
+            reading = replace(reading, **without)
+    if rule.blind and not flags.groups and not present.issuperset(map(name_key, reading.groups)):
+        reading = replace(reading, groups=(), cuts=())
+    if not reading.is_long and name_key(reading.key) not in present:
+        reading = replace(reading, key=flags.key)
+    made = {"decisions": [find(decisions, file.columns)]} if decisions else {}
+    roles = Roles.among([name for name in file.columns if [name] not in made.values()], reading)
+    roles = replace(roles, taken=roles.taken | made)
+    [(_, rows)] = recorded.new_rows(rule, file, [file.whole(roles.names)], roles, reading)
+    return rows
 
 
 def write(rule: PostProcessor, result: Check, out: Path) -> None:

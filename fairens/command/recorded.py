@@ -2,14 +2,19 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from fairens.api.estimators import PostProcessor
 from fairens.core.names import column_order, name_key
 from fairens.errors import InputError, note
-from fairens.intake.layouts import Slot
+from fairens.intake import reader
+from fairens.intake.files import Table
+from fairens.intake.layouts import Roles, Slot
 from fairens.intake.options import Reading
 
 # The options that a rule keeps. Those of the layout do not hold for other members than its own.
@@ -78,7 +83,23 @@ def merge(rule: PostProcessor, flags: Reading) -> Reading:
     )
 
 
-def slots(rule: PostProcessor) -> list[Slot]:
+def new_rows(
+    rule: PostProcessor, file: Table, chunks: Iterable[pd.DataFrame], roles: Roles, reading: Reading
+) -> Iterator[tuple[pd.DataFrame, reader.NewRows]]:
+    """Each chunk's cells and its people as the rule takes them, less those who lack a value."""
+    is_own = list(reading.members) == list(rule.reading_.get("members", [])) and not reading.is_long
+    slots, rows, is_empty = _slots(rule) if is_own else [], None, True
+    for chunk in chunks:
+        table = file.typed(chunk, roles.names, text=roles.naming(reading))
+        rows = reader.new_rows(table, roles, reading, rule.rule_, slots, like=rows)
+        if rows.used.any():
+            is_empty = False
+            yield chunk[rows.used], rows
+    if is_empty:
+        raise InputError(f"Every row of {file.path} lacks a value.")
+
+
+def _slots(rule: PostProcessor) -> list[Slot]:
     """The members' columns with their classes, if the rule recorded those."""
     members, of_class = (rule.reading_.get(entry, []) for entry in ("members", "member_classes"))
     if len(members) != len(of_class):

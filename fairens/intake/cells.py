@@ -60,7 +60,7 @@ def typed(column: pd.Series, decimal: str = ".") -> pd.Series:
 
 
 def _from_text(column: pd.Series, decimal: str) -> pd.Series:
-    text = pa.table([as_text(column)], ["text"])["text"].cast(pa.large_string())
+    text = pa.table([as_text(column)], ["text"])["text"]
     # Most columns are scores, which show their mark at once and need no search.
     if mark := decimal_mark(text[:20].to_pylist()):
         with suppress(pa.ArrowInvalid):

@@ -15,11 +15,12 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import filter as matching
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice, pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,9 +31,10 @@ import pyarrow.compute as pc
 from charset_normalizer import from_bytes
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from fairens.core.names import name_key
-from fairens.errors import InputError, listed, note, option, rows, unknown
+from fairens.core.names import find, name_key
+from fairens.errors import InputError, listed, note, option, rows
 from fairens.intake import cells
+from fairens.intake.values import select
 
 MOST_ROWS = 50_000_000
 MOST_COLUMNS = 250_000
@@ -40,6 +42,7 @@ LONGEST_ROW = 2**24  # characters
 HEAD_ROWS = 60  # the header is among the first of these
 BLOCK = 2**23  # characters of text that are parsed at a time
 CHUNK_CELLS = 2_000_000  # of Parquet
+THREADS = 2
 
 _FORMATS = (
     "fairens goes by the extension, and reads .parquet, .xlsx, .npz and delimited text, which may "
@@ -70,7 +73,8 @@ class Table:
 
     def chunks(self, columns: Iterable[str] | None = None) -> Iterator[pd.DataFrame]:
         """The cells as they are, a bounded number of rows at a time."""
-        wanted = set(self.columns if columns is None else self._own(columns).values())
+        present = dict.fromkeys(self.columns)
+        wanted = present if columns is None else {find(name, present) for name in columns}
         is_empty = True
         with explained(self.path):
             for piece in self.pieces(wanted):
@@ -117,18 +121,15 @@ class Table:
         Blank cells are missing, while "NA" and "None" stay text. The columns named in ``text``
         are not parsed, which suits ids: 1.10 is then not 1.1, and a blank cell is "".
         """
-        values = {}
-        for name, own in self._own(columns).items():
-            column = _only(chunk[own])
-            values[name] = (
-                cells.plain(column) if name in text else cells.typed(column, self.decimal)
-            )
-        return pd.DataFrame(values, chunk.index, copy=False)
 
-    def _own(self, names: Iterable[str]) -> dict[str, str]:
-        """The file's own spelling of each name."""
-        present = dict.fromkeys(self.columns)
-        return {name: name if name in present else _find(name, present) for name in names}
+        def one(name: str) -> pd.Series:
+            column = given[name]
+            return cells.plain(column) if name in text else cells.typed(column, self.decimal)
+
+        given = {name: select(chunk, name) for name in columns}
+        with ThreadPoolExecutor(THREADS) as pool:
+            values = dict(zip(given, pool.map(one, given), strict=True))
+        return pd.DataFrame(values, chunk.index, copy=False)
 
 
 def open_table(
@@ -170,29 +171,6 @@ def explained(path: Path) -> Iterator[None]:
         # polars can write Int128, and Arrow then reads none of the file's columns.
         advice = ". Save that column as text, or leave it out." * ("64 bits" in str(error))
         raise InputError(f"{path} cannot be read as a table: {error}{advice}") from error
-
-
-def _find(name: str, names: Collection[str], kind: str = "column") -> str:
-    matches = [other for other in names if name_key(other) == name_key(name)]
-    if not matches:
-        raise unknown(kind, name, filter(None, names))
-    if len(matches) > 1:
-        raise InputError(f"{len(matches)} {kind}s are called {name!r}. Rename or remove one.")
-    return matches[0]
-
-
-def _only(column: pd.Series | pd.DataFrame) -> pd.Series:
-    """A column that a join has repeated must agree with itself."""
-    if isinstance(column, pd.Series):
-        return column
-    first, *twins = (twin for _, twin in column.items())
-    for twin in twins:
-        if (differs := (cells.as_text(twin) != cells.as_text(first)).to_numpy(bool)).any():
-            raise InputError(
-                f"{column.shape[1]} columns are called {first.name!r}, and they differ in "
-                f"{rows(column.index, differs)}. Rename or remove one."
-            )
-    return first
 
 
 def _limit_columns(count: int) -> None:
@@ -241,7 +219,7 @@ def _header(every: Iterable[Row], names: Sequence[str]) -> _Header:
 
 
 def _hits(row: Iterable[Any], names: Sequence[str]) -> int:
-    present = set(map(name_key, row))
+    present = {name_key(cell) for cell in row if len(str(cell)) < 1_000}
     patterns = (re.sub(r"\{\w+\}", "*", key) for key in map(name_key, names) if key not in present)
     return len(names) - sum(not matching(present, pattern) for pattern in patterns)
 
@@ -321,6 +299,7 @@ def _text(path: Path, names: Sequence[str], encoding: str) -> Table:
     if separator == "\t" and {len(r) for r in header.body if r[-1]} == {len(header.names) + 1}:
         header.names.insert(0, "")  # R gives its row names no heading
     columns = _columns(path, header, names)
+    least = max(i for i, name in enumerate(header.names, 1) if name)
     if is_guess and encoding == "cp1252":
         note(
             f"{path.name} was read as Windows-1252. If names look wrong, give {option('encoding')}."
@@ -328,10 +307,20 @@ def _text(path: Path, names: Sequence[str], encoding: str) -> Table:
 
     def pieces(wanted: Collection[str]) -> Iterator[pd.DataFrame]:
         done = 0
-        for block in blocks():
-            grid, n_rows = _parse(path, header, block, separator, done)
-            yield _body(path, header, grid, columns, wanted)
-            done += n_rows
+        with ThreadPoolExecutor(THREADS) as pool:  # so that the next block is parsed meanwhile
+            jobs = (pool.submit(_parse, block, separator, len(columns)) for block in blocks())
+            for job, _ in pairwise(chain(jobs, [None])):
+                grid, uneven, has_breaks = job.result()
+                grid.index += done
+                if has_breaks:
+                    _refuse_stray_quotes(path, grid, separator)
+                others = _squared(path, header, ((done + n, row) for n, row in uneven), least)
+                done += len(grid) + len(uneven)
+                if len(others):
+                    others = others.astype(pd.ArrowDtype(pa.string()))
+                    _refuse_stray_quotes(path, others, separator)
+                    grid = pd.concat([grid, others]).sort_index()
+                yield _body(path, header, grid, columns, wanted)
 
     def exceeds(most: int) -> bool:
         """Counting lines is far quicker than reading them. The top shows how many make a row."""
@@ -398,17 +387,15 @@ def _split(text: str, separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _parse(
-    path: Path, header: _Header, block: str, separator: str, done: int
-) -> tuple[pd.DataFrame, int]:
-    """The cells of a block that follows ``done`` rows, as text, and how many rows it had."""
-    uneven: dict[int, list[str]] = {}  # titles, blank rows, and those with a separator to spare
+def _parse(block: str, separator: str, width: int) -> tuple[pd.DataFrame, list[Row], bool]:
+    """A block's rows of this width, its other rows, and whether a cell may hold a line break."""
+    uneven: list[Row] = []  # titles, blank rows, and those with a separator to spare
 
     def set_aside(row: Any) -> str:
-        uneven[done + row.number] = next(_split(row.text, separator), [])
+        uneven.append((row.number, next(_split(row.text, separator), [])))
         return "skip"
 
-    data, labels = block.encode(), list(map(str, range(len(header.names))))
+    data, labels = block.encode(), list(map(str, range(width)))
     table = read_csv(
         pa.py_buffer(data),
         ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=labels),
@@ -418,14 +405,10 @@ def _parse(
     n_rows, has_quotes, texts = len(table) + len(uneven), '"' in block, table.columns
     if has_quotes and f'{separator} "' in block:  # Arrow sees no quotes after a space
         texts = [pc.replace_substring_regex(text, '^ +"(.*)" *$', r"\1") for text in texts]
-    numbers = pd.RangeIndex(done + 1, done + n_rows + 1).difference(list(uneven))
-    grid = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, texts))), numbers)
-    least = max(i for i, name in enumerate(header.names, 1) if name)
-    if len(others := _squared(path, header, uneven.items(), least)):
-        grid = pd.concat([grid, others.astype(pd.ArrowDtype(pa.string()))]).sort_index()
-    if has_quotes and len(block.splitlines()) > n_rows:
-        _refuse_stray_quotes(path, grid, separator)
-    return grid, n_rows
+    numbers = pd.RangeIndex(1, n_rows + 1).difference([number for number, _ in uneven])
+    columns = dict(enumerate(map(pd.arrays.ArrowExtensionArray, texts)))
+    has_breaks = has_quotes and (len(block.splitlines()) > n_rows or block.count('"') % 2 > 0)
+    return pd.DataFrame(columns, numbers, copy=False), uneven, has_breaks
 
 
 def _refuse_stray_quotes(path: Path, grid: pd.DataFrame, separator: str) -> None:
@@ -467,7 +450,7 @@ def _xlsx(path: Path, names: Sequence[str], sheet: str) -> Table:
         book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
     if not (titles := [page.title for page in book.worksheets]):
         raise ValueError("it is Strict Open XML, or has no cells. Save it as an Excel Workbook.")
-    titles = [_find(sheet, titles, "sheet")] if sheet else titles
+    titles = [find(sheet, titles, "sheet")] if sheet else titles
     headers = {title: _header(every(title), names) for title in titles}
     best = max(titles, key=lambda title: headers[title].fit)
     header = headers[best]

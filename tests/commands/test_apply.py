@@ -1,5 +1,6 @@
 """`fairens apply` against the same rule used from Python."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 
 import fairens
-from fairens.command import batch, recorded
+from fairens.command import check, recorded
 from fairens.command.cli import main
 from fairens.intake import files, reader
 from fairens.intake.options import Reading
@@ -105,6 +106,24 @@ def test_a_fault_in_the_last_row_leaves_the_old_output(
         assert read()["id"].tolist() == scores["id"][:299].tolist()
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.xlsx"])
+def test_a_replaced_file_keeps_its_mode(name, rule):
+    Path(name).touch()
+    Path(name).chmod(0o640)
+    assert apply(f"--out {name}") == 0
+    assert Path(name).stat().st_size and Path(name).stat().st_mode & 0o777 == 0o640
+
+
+def test_ids_that_look_like_numbers_draw_as_they_are_spelt(rule, scores):
+    scores["id"] = [f"{row // 20 + 1}.{row % 20 + 1}" for row in range(300)]  # 1.1, and 1.10
+    scores.to_csv("in.csv", index=False)
+    expected = rule.predict(mean(scores), sensitive_features=groups(scores), keys=scores["id"])
+    assert apply("--key id") == 0
+    assert read()["decision"].tolist() == expected.tolist()
+    assert read()["id"].tolist() == scores["id"].tolist()
+
+
 def test_no_input_is_overwritten(rule, capsys):
     before = Path("in.csv").read_bytes()
     Path("link.csv").symlink_to("in.csv")
@@ -167,7 +186,7 @@ def test_a_blind_rule_decides_without_the_group_and_is_checked_with_it(scores):
     scores["w"] = scores["age"]
     rule = fairens.ScorePostProcessor("demographic_parity", blind=True)
     audited(scores, "--group sex --proxy male_share --weight w", rule)
-    found = batch.read(fairens.load_rule("rule.json"), "in.csv", Reading(label="outcome"))
+    found = check.read_batch(fairens.load_rule("rule.json"), "in.csv", Reading(label="outcome"))
     assert [list(found.groups), list(found.labels), list(found.weights)] == [
         scores[name].tolist() for name in ("sex", "outcome", "w")
     ]
@@ -176,7 +195,7 @@ def test_a_blind_rule_decides_without_the_group_and_is_checked_with_it(scores):
     expected = rule.predict(mean(scores), proxy=scores["male_share"], keys=scores["id"])
     assert read()["decision"].tolist() == expected.tolist()
     with pytest.warns(fairens.Note, match="weight 'w'"):
-        assert batch.read(fairens.load_rule("rule.json"), "in.csv", Reading()).groups is None
+        assert check.read_batch(fairens.load_rule("rule.json"), "in.csv", Reading()).groups is None
 
 
 @pytest.mark.parametrize("combine", ["mean", "vote"])

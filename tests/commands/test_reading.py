@@ -1,6 +1,5 @@
 """A file gives the same predictions however it was saved, or a message that names the cause."""
 
-import gzip
 import pickle
 import re
 import unicodedata
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 from scipy.special import logit
 
 from fairens.errors import InputError
-from fairens.intake import columns, files, reader
+from fairens.intake import files, reader
 from fairens.intake.options import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -49,7 +48,8 @@ SAVED = {
     "clean": lambda t: csv(t),
     "decimal commas": lambda t: csv(t, sep=";", decimal=","),
     "quoted decimal commas": lambda t: csv(t, decimal=","),
-    "gzipped tabs": lambda t: gzip.compress(csv(t, sep="\t").encode()),
+    "tabs": lambda t: csv(t, sep="\t"),
+    "bars": lambda t: csv(t, sep="|"),
     "byte-order mark": lambda t: csv(t.iloc[:, 1:]).encode("utf-8-sig"),
     "utf-16": lambda t: csv(t, sep="\t").encode("utf-16"),
     "utf-16 unmarked": lambda t: csv(t).encode("utf-16-be"),
@@ -77,8 +77,9 @@ SAVED = {
 def test_a_file_reads_alike_however_it_was_saved(how, scores, monkeypatch):
     monkeypatch.setattr(files, "BLOCK", 4 * 300)
     content = SAVED[how](scores)
-    FILE.write_bytes(content if isinstance(content, bytes) else content.encode())
-    assert_read_as(reader.load(FILE, FLAGS), scores)
+    path = FILE.with_suffix(".parquet") if how == "parquet" else FILE
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    assert_read_as(reader.load(path, FLAGS), scores)
 
 
 def test_a_workbook_is_searched_for_the_table(scores):
@@ -105,7 +106,7 @@ def test_an_id_that_a_sheet_pads_with_zeros_keeps_them():
 def test_another_encoding_can_be_named(scores):
     scores["region"] = scores["region"].replace("Zürich", "Москва")
     FILE.write_bytes(csv(scores).encode("cp1251"))
-    with pytest.warns(UserWarning, match="--encoding"):
+    with pytest.raises(InputError, match="--encoding"):
         reader.load(FILE, FLAGS)
     assert_read_as(reader.load(FILE, FLAGS, encoding="cp1251"), scores)
 
@@ -119,7 +120,7 @@ def test_a_long_table_in_any_order_equals_the_wide_one(scores):
     flags += " --member-column model --key id"
     assert_read_as(load(long, flags), scores)
     two = pd.concat([long.assign(run=1), long.assign(run=2, score=0.5)])
-    runs = load(two, flags + " --run-column run")
+    runs = load(two, flags + " --run-column run --as-is")
     assert runs.probabilities.shape == (2, 3, 300, 2) and (runs.probabilities[1] == 0.5).all()
     for table, message in [
         (two, "repeated for one member"),
@@ -267,18 +268,24 @@ def test_a_fault_is_named(change, extra, message, scores):
         (lambda t: b"", "is empty"),
         (lambda t: csv(t).replace("\n005,", "\n005,,").encode(), "row 7: .* this row has 9"),
         (lambda t: csv(t).replace("\n005,", "\n").encode(), "row 7: .* this row has 7"),
-        (lambda t: csv(t).replace("\n005,", '\n"005,').encode(), "row 7: a stray quote"),
+        (lambda t: csv(t).replace("\n005,", '\n"005,').encode(), "row 7: .*stray quote"),
         (lambda t: csv(t).replace("ü", "Ё").encode() + b"\xff", "--encoding"),
-        (lambda t: gzip.compress(csv(t).encode())[:-99], "cannot be read"),
-        (lambda t: t.to_parquet()[:-99], "cannot be read"),
-        (lambda t: b"PK\x03\x04 and no more", "cannot be read"),
-        (pickle.dumps, "does not read"),
+        (pickle.dumps, "goes by the extension"),
     ],
 )
 def test_a_damaged_file_is_refused(damage, message, scores):
     FILE.write_bytes(damage(scores))
     with pytest.raises(InputError, match=message):
         reader.load(FILE, FLAGS)
+
+
+@pytest.mark.parametrize("extension", ["csv.gz", "csv.zip", "parquet", "xlsx"])
+def test_a_file_that_was_cut_short_is_refused(extension, scores):
+    path = Path(f"scores.{extension}")
+    {"parquet": scores.to_parquet, "xlsx": scores.to_excel}.get(extension, scores.to_csv)(path)
+    path.write_bytes(path.read_bytes()[:-99])
+    with pytest.raises(InputError, match="cannot be read"):
+        reader.load(path, FLAGS)
 
 
 def test_an_array_of_objects_is_never_unpickled():
@@ -324,12 +331,6 @@ def test_a_seeded_split_halves_every_group_and_class(scores):
     assert (fitting != (found.with_tuning_rows(seed=1).split == "validation")).any()
     sizes = found.with_tuning_rows(fairness=True).split.value_counts()
     assert sizes.to_dict() == {"test": 150, "validation": 75, "fairness": 75}
-
-
-@given(st.lists(st.floats(allow_nan=False), min_size=1), st.sampled_from(".,"))
-def test_numbers_are_read_exactly(values, point):
-    column = pd.Series([repr(value).replace(".", point) for value in values])
-    assert columns.as_numbers(column).tolist() == values
 
 
 @given(st.text(min_size=1), st.lists(st.text(min_size=1)), st.booleans())
