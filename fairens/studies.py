@@ -1,7 +1,7 @@
 """The studies: which data, networks and recipe each uses. Loading one trains what is missing."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,8 @@ from fairens.datasets import adult, catalog, chexpert, fairface, utkface
 from fairens.datasets.dataset import Dataset
 from fairens.errors import InputError, listed, unknown
 from fairens.training.recipes import Network, Recipe, fit_for
-from fairens.training.selection import Names, pick
+
+Names = str | Sequence[str] | None
 
 PROFILES = {
     **dict.fromkeys(("smoke", "quick", "pretrained"), "adult"),  # notebook 10 defines the last
@@ -85,6 +86,7 @@ class Problem:
             sensitive_features=table[list(self.attributes)],
             split=pd.Categorical(names, names.unique()),
             pos_label=y.cat.categories[1] if fit.classes == 2 else None,
+            as_is=True,  # nothing here can be misread, however badly a network has learnt
             **options,
         )
         clusters = None
@@ -167,6 +169,19 @@ def variants(study: str = "", profile: str = "quick", **options: Any) -> dict[st
         family = network.family.rstrip("0123456789")  # resnet18 is a resnet
         variants[title] = Variant(family, weights, predictions)
     return variants
+
+
+def pick(kind: str, chosen: Names, known: Iterable[str]) -> list[str]:
+    """The known names that are in a list, or in a text with commas. No choice means all."""
+    parts = chosen.split(",") if isinstance(chosen, str) else chosen or []
+    if not isinstance(parts, Sequence):
+        raise InputError(f"Expected a name or a list of names, not {chosen!r}.")
+    spellings = {name.casefold(): name for name in known}
+    wanted = {name.casefold(): name for part in parts if (name := str(part).strip())}
+    for folded, name in wanted.items():
+        if folded not in spellings:
+            raise unknown(kind, name, spellings.values())
+    return [name for folded, name in spellings.items() if folded in wanted or not wanted]
 
 
 def _census(offered: str, profile: str, targets: Names = None) -> list[Problem]:

@@ -36,6 +36,8 @@ class Outputs(NamedTuple):
 
     def reordered(self, columns: list[int]) -> "Outputs":
         """The same, with the classes at these positions first, second and so on."""
+        if columns == sorted(columns):
+            return self
         decisions = None if self.decisions is None else np.argsort(columns)[self.decisions]
         return Outputs(self.probabilities[:, columns], decisions, self.only_votes)
 
@@ -203,6 +205,8 @@ def ask(
         means = zip(answers, scores.mean(axis=1), strict=True)
         if threshold is None:
             threshold = own_threshold([Outputs(mean, whole.decisions) for whole, mean in means])
+        if threshold is None:
+            raise InputError("No one threshold gives these models' decisions. Give threshold=.")
     else:
         scores = np.stack([answer.probabilities for answer in answers])
         if threshold is None:
@@ -216,7 +220,7 @@ def ask(
     elif isinstance(given, Mapping) and len(given) == len(names):
         names = list(map(str, given))
     soft = unpack or _are_drawn_trees(models, float)
-    return Answers(scores, ordered, THRESHOLD if threshold is None else threshold, soft, names)
+    return Answers(scores, ordered, threshold, soft, names)
 
 
 def _runs(given: Any) -> list[Sequence[Any]]:
@@ -317,7 +321,7 @@ def _check(scores: np.ndarray, rows: int, width: int) -> None:
     if scores.shape != (rows, width):
         raise InputError(
             f"its outputs have the shape {scores.shape}, but {rows:,} rows and {width} classes "
-            f"need {rows, width}."
+            f"need {rows, width}. If no row has some class, an audit takes them all in classes=."
         )
     if faulty := (~np.isfinite(scores)).any(axis=1).sum():
         raise InputError(

@@ -16,6 +16,7 @@ import os
 import random
 import re
 import sys
+from abc import ABC
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -49,8 +50,8 @@ _HIDDEN_NAMES = {
 _ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter"}
 # What Python writes into a class by itself.
 _BOOKKEEPING = {
-    *("__dict__", "__weakref__", "__module__", "__doc__", "__slotnames__", "_abc_impl"),
-    *("__firstlineno__", "__static_attributes__"),
+    *vars(ABC),
+    *("__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "__static_attributes__"),
 }
 _PLAIN = {type(None), type(...), bool, int, float, complex, str, bytes}
 _FILE_NAME = re.compile(r"[\w~./\\: -]{0,200}[./\\]\w+")
@@ -69,12 +70,12 @@ def is_library(module: str | None) -> bool:
     top = (module or "__main__").partition(".")[0]
     if top == "__main__":
         return False
-    if top in _STOCK or top in sys.stdlib_module_names:
+    if top in _STOCK:
         return True
     spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
-    if spec is None:
-        return False
-    return is_installed(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
+    origin = (spec.origin or next(iter(spec.submodule_search_locations or ()), "")) if spec else ""
+    # A user's own statistics.py takes the place of Python's.
+    return (top in sys.stdlib_module_names and not origin.endswith(".py")) or is_installed(origin)
 
 
 class Fingerprint:
@@ -93,9 +94,7 @@ class Fingerprint:
         self.paths: set[str] = set()
         self.sources: dict[str, list[str]] = {}
         self.generators: set[str] = set()
-        self._modules: dict[
-            ModuleType, dict[str, Any]
-        ] = {}  # the user's, with what is read of each
+        self._modules: dict[ModuleType, dict[str, Any]] = {}  # what is read of the user's
         self._homes: set[str] = set()  # the modules that define the user's functions and classes
         self._held: set[str] = set()  # the libraries that the code holds whole
         self._packages: set[str] = set()

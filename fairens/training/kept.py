@@ -17,7 +17,7 @@ import cloudpickle
 from fairens.cache import Record
 from fairens.errors import InputError
 from fairens.files import atomic
-from fairens.training.selection import Seed
+from fairens.training import Seed
 
 VERSION = 1
 _LIST = "members.json"

@@ -16,9 +16,8 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from fairens import cache
-from fairens.training import TrainingError
+from fairens.training import MOST_MEMBERS, Seed, TrainingError
 from fairens.training.recipes import Fit, Network, Recipe
-from fairens.training.selection import MOST_MEMBERS, Seed
 
 CHECKPOINT_SECONDS = 30.0  # an epoch is saved if this much work would otherwise be at risk
 MOMENTUM = 0.9

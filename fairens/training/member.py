@@ -17,7 +17,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -26,16 +26,16 @@ import numpy as np
 
 from fairens import cache
 from fairens.cache import Record
-from fairens.training import TrainingError, kept
+from fairens.errors import InputError
+from fairens.intake import models, networks
+from fairens.training import Seed, TrainingError, kept
 from fairens.training.fingerprint import is_installed, is_library
-from fairens.training.selection import Seed
 
 LARGE = 10**8  # a file of more bytes is known by its size and time, and not by its content
 _SYSTEM = re.compile(r"/(dev(?!/shm)|proc|sys|usr/share|usr/lib)(/|$)")
 # What is read during an import, or fetched from a hub of models, counts as part of a library.
 _LIBRARY_WORK = re.compile(
-    r"importlib\W(_bootstrap|metadata)|torch\Whub"
-    r"|huggingface_hub\W(file_download|_snapshot_download|hf_api|utils\W_http)"
+    r"<frozen importlib|importlib\Wmetadata|torch\Whub|huggingface_hub\W(?!hub_mixin|serialization)"
 )
 _FILE_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect", "tempfile.mkdtemp"}
 _ONE_AT_A_TIME = threading.Lock()  # torch's random state belongs to the whole process
@@ -43,7 +43,7 @@ _ACCOUNTS: list["_Account"] = []
 
 
 class Job(NamedTuple):
-    """All that determines a member but its seed. It predicts ``unseen``, giving ``shape``."""
+    """All that determines a member but its seed. ``y`` holds positions among the ``classes``."""
 
     fit: Any
     X: Any
@@ -52,7 +52,7 @@ class Job(NamedTuple):
     wants_seed: bool
     default_dtype: str
     unseen: Any
-    shape: tuple[int, int]
+    classes: list[Hashable]
 
 
 class UnaccountedError(TrainingError):
@@ -61,7 +61,7 @@ class UnaccountedError(TrainingError):
 
 def train_packed(packed: Any, seed: Seed, keeps: bool) -> tuple[Seed, list[Record]]:
     """A worker's task. Each member unpacks its own job, so that none can change the next one's."""
-    from fairens.training import outputs  # noqa: F401  (torch loads before the account opens)
+    import torch  # noqa: F401  (it loads before the account opens)
 
     _listen()
     with _ONE_AT_A_TIME, tempfile.TemporaryFile("a+b", buffering=0) as log:
@@ -91,28 +91,38 @@ def train_packed(packed: Any, seed: Seed, keeps: bool) -> tuple[Seed, list[Recor
 
 def train(job: Job, seed: Seed, keeps: bool) -> list[Record]:
     """Call ``fit``. If it gives a list, each record has the note "together", with its length."""
-    from torch import nn
-
-    from fairens.training import outputs
-
     options: dict[str, Any] = {"seed": seed.number} if job.wants_seed else {}
     if job.sensitive_features is not None:
         options["sensitive_features"] = job.sensitive_features
-    notes: dict[str, Any] = {"doubts": []}
     with _seeded(seed.number, job.default_dtype), _blamed(seed):
         result = job.fit(job.X, job.y, **options)
-        is_list = type(result) in (list, tuple, nn.ModuleList)  # a subclass may be one model
-        if not (models := list(result) if is_list else [result]):
+        if not (fitted := list(result) if networks.is_list(result) else [result]):
             raise TrainingError("fit returned an empty list")
-        predictions = [outputs.probabilities(model, job, notes["doubts"]) for model in models]
-        if is_list:
-            notes["together"] = len(models)
-            notes["doubts"] += outputs.why_alike(models, predictions)
-        records = [Record({"probabilities": each}, notes) for each in predictions]
-        for model, record in zip(models, records, strict=True) if keeps else ():
-            pickled = kept.dumps(model.cpu() if isinstance(model, nn.Module) else model)
+        notes = {"together": len(fitted)} if networks.is_list(result) else {}
+        records = [_record(model, job, notes) for model in fitted]
+        for model, record in zip(fitted, records, strict=True) if keeps else ():
+            pickled = kept.dumps(model.eval().cpu() if networks.is_module(model) else model)
             record.arrays["model"] = np.frombuffer(pickled, np.uint8)
     return records
+
+
+def _record(model: Any, job: Job, notes: dict[str, Any]) -> Record:
+    try:
+        answer = models.outputs(model, job.unseen, job.classes, numbered=True)
+    except InputError as error:
+        raise TrainingError(f"what fit returned cannot be read: {error}".rstrip(".")) from None
+    arrays = {"probabilities": answer.probabilities.astype(np.float32)}
+    if answer.decisions is not None:
+        arrays["decisions"] = answer.decisions
+    return Record(arrays, notes | ({"only votes": True} if answer.only_votes else {}))
+
+
+def outputs(record: Record) -> models.Outputs:
+    """What the member in a record said."""
+    arrays = record.arrays
+    return models.Outputs(
+        arrays["probabilities"], arrays.get("decisions"), "only votes" in record.notes
+    )
 
 
 def state(name: str) -> str | None:
@@ -200,7 +210,7 @@ def _blamed(seed: Seed) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno in cache.FULL:
             raise  # for the caller to report
         trace = traceback.TracebackException.from_exception(error)
-        ours = os.path.dirname(__file__)
+        ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
         trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
         text = "".join(trace.format()).rstrip()
         raise TrainingError(f"Training failed for {seed}.\n\n{text}") from None

@@ -2,8 +2,7 @@
 
 import copy
 import functools
-import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
@@ -14,12 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from fairens import cache
 from fairens.errors import InputError, counted, note
+from fairens.intake.networks import count_rows
 from fairens.paths import cache_dir
-from fairens.training import TrainingError, kept, member, pool
+from fairens.training import Seed, TrainingError, kept, member, pool
 from fairens.training.fingerprint import Fingerprint
-from fairens.training.selection import Seed
 
-REVISION = 2  # raise it when a change to `member` or `outputs` alters what a function yields
+REVISION = 3  # raise it when a change to `member` or `intake.models` alters what a function yields
 
 Members = dict[Seed, cache.Record]
 
@@ -42,14 +41,16 @@ class Place:
         records = [each for part, _ in self.parts if (each := cache.read(self.file(seed, part)))]
         if len(records) < len(self.parts):
             return None
-        joined = np.concatenate([record.arrays["probabilities"] for record in records])
-        return cache.Record({"probabilities": joined}, records[0].notes)
+        names = records[0].arrays
+        joined = {name: np.concatenate([each.arrays[name] for each in records]) for name in names}
+        return cache.Record(joined, records[0].notes)
 
     def write(self, seed: Seed, record: cache.Record) -> None:
-        rest = record.arrays["probabilities"]
+        start = 0
         for part, rows in self.parts:
-            piece, rest = rest[:rows], rest[rows:]
-            cache.write(self.file(seed, part), cache.Record({"probabilities": piece}, record.notes))
+            piece = {name: array[start : start + rows] for name, array in record.arrays.items()}
+            cache.write(self.file(seed, part), cache.Record(piece, record.notes))
+            start += rows
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,10 @@ def get(order: Order) -> Members:
             f"fairens cannot tell whether what fit gets from {cause} has changed. So every member "
             "is trained afresh, one at a time in this process, and none is cached."
         )
-        members = _trained_here(order, key)
+        with threadpool_limits(1):
+            members = dict(
+                _trained(order, key, order.seeds, functools.partial(_here, order.job), 1)
+            )
     if order.keep:
         names = [[kept.file_name(key, seed, members[seed]) for seed in run] for run in order.runs]
         kept.write_list(order.keep, names)
@@ -92,22 +96,22 @@ def get(order: Order) -> Members:
 
 def _cached(order: Order, fingerprint: Fingerprint) -> Members:
     """Train what the cache lacks. Another notebook that wants these runs waits, and is served."""
-    job, key = order.job, fingerprint.key
+    job, key, rows = order.job, fingerprint.key, count_rows(order.job.unseen)
     place = getattr(job.fit, "place", None)
     is_walked = not isinstance(place, Place)
     if not isinstance(place, Place):
         if fingerprint.doubts:
             raise member.UnaccountedError(fingerprint.doubts[0])
         folder = cache_dir() / "members" / f"fit{REVISION}-{key}"
-        place = Place(folder, (("predictions", job.shape[0]),))
+        place = Place(folder, (("predictions", rows),))
     members, _ = _served(order, place, key)
     if not (lacking := [seed for seed in order.seeds if seed not in members]):
         return members
 
     with ExitStack() as held:
-        held.enter_context(cache.room(place.folder, len(lacking) * 4 * math.prod(job.shape)))
-        for run in sorted({seed.run for seed in lacking}):
-            held.enter_context(cache.lock(place.folder / f"run{run}.lock"))
+        held.enter_context(cache.room(place.folder, len(lacking) * 4 * rows * len(job.classes)))
+        for number in sorted({seed.run for seed in lacking}):
+            held.enter_context(cache.lock(place.folder / f"run{number}.lock"))
         members, changed = _served(order, place, key)
         if changed:
             note(f"fit is run again, in place of its cached members, since {changed} has changed.")
@@ -120,14 +124,13 @@ def _cached(order: Order, fingerprint: Fingerprint) -> Members:
         except Exception as error:  # a user's object can raise anything when it is pickled
             raise member.UnaccountedError(f"a value that cannot be copied ({error})") from None
         workers = held.enter_context(pool.connect(order.scheduler, len(missing)))
-        progress = held.enter_context(pool.progress(order.name, len(missing), workers.count))
-        for seed, record in held.enter_context(closing(_trained(order, missing, workers, packed))):
+        run = functools.partial(workers.run, member.train_packed, packed)
+        trained = held.enter_context(closing(_trained(order, key, missing, run, workers.count)))
+        for seed, record in trained:
             if not is_walked:  # the key that fit names covers its files
                 record.notes.pop("reads")
-            _keep(order, key, seed, record)
             place.write(seed, record)
             members[seed] = record
-            progress(sum(seed in members for seed in missing))
     return members
 
 
@@ -149,59 +152,50 @@ def _served(order: Order, place: Place, key: str) -> tuple[Members, str]:
 
 
 def _trained(
-    order: Order, missing: list[Seed], workers: pool.Workers, packed: bytes
+    order: Order, key: str, missing: list[Seed], run: Callable[[Iterable], Generator], workers: int
 ) -> Generator[tuple[Seed, cache.Record]]:
-    """New members, as they finish.
+    """New members, as they finish. Any that are to be kept are in their folder by then.
 
     Only a call shows whether ``fit`` gives a list, which is a whole run and counts only from the
     run's first seed. So each run's first member goes ahead, and a list ends the other calls.
     """
     waiting, gives_lists = set(missing), False
-    while waiting:
-        wanted = {Seed(seed.run, 0) for seed in waiting} if gives_lists else waiting
-        queue = sorted(wanted, key=lambda seed: (seed.member > 0, seed))
-        calls = ((s, bool(order.keep)) for s in queue if not (gives_lists and s.member))
-        with closing(workers.run(member.train_packed, packed, calls)) as results:
-            for seed, records in results:
-                is_list = "together" in records[0].notes
-                if gives_lists and not is_list:
-                    raise TrainingError(f"fit returned a list for one call, but not for {seed}.")
-                gives_lists = is_list
-                if not (is_list and seed.member):
+    with pool.progress(order.name, len(missing), workers) as progress:
+        while waiting:
+            wanted = {Seed(seed.run, 0) for seed in waiting} if gives_lists else waiting
+            queue = sorted(wanted, key=lambda seed: (seed.member > 0, seed))
+            calls = ((s, bool(order.keep)) for s in queue if not (gives_lists and s.member))
+            with closing(run(calls)) as results:
+                for seed, records in results:
+                    is_list = "together" in records[0].notes
+                    if gives_lists and not is_list:
+                        raise TrainingError(f"fit returned a list once, but not for {seed}.")
+                    gives_lists = is_list
+                    if is_list and seed.member:
+                        continue
                     for step, record in enumerate(records):
                         waiting.discard(place := Seed(seed.run, seed.member + step))
+                        if order.keep:
+                            model = record.arrays.pop("model").tobytes()
+                            kept.write(order.keep / kept.file_name(key, place, record), model)
                         yield place, record
                     _check_length(order, records[0])
-                if not waiting:
-                    break
+                    progress(len(missing) - len(waiting))
+                    if not waiting:
+                        break
 
 
-def _trained_here(order: Order, key: str) -> Members:
+def _here(job: member.Job, calls: Iterable[tuple[Seed, bool]]) -> Generator:
     """Train on copies of the data. Globals cannot be copied, so a change to one is refused."""
-    job, members = order.job, {}
     before = Fingerprint({"fit": job.fit}).key
-    with threadpool_limits(1), pool.progress(order.name, len(order.seeds), 1) as progress:
-        for seed in order.seeds:
-            if seed in members:  # it came in a list
-                continue
-            if Fingerprint({"fit": job.fit}).key != before:
-                raise TrainingError(
-                    f"fit changes a value outside itself, so {seed} would go on from the member "
-                    "before it. Make that value inside fit, or work on a copy.deepcopy of it."
-                )
-            own = copy.deepcopy(job._replace(fit=None))._replace(fit=job.fit)
-            for step, record in enumerate(member.train(own, seed, bool(order.keep))):
-                _check_length(order, record)
-                members[place := Seed(seed.run, seed.member + step)] = record
-                _keep(order, key, place, record)
-            progress(len(members))
-    return members
-
-
-def _keep(order: Order, key: str, seed: Seed, record: cache.Record) -> None:
-    if order.keep:
-        model = record.arrays.pop("model").tobytes()
-        kept.write(order.keep / kept.file_name(key, seed, record), model)
+    for seed, keeps in calls:
+        if Fingerprint({"fit": job.fit}).key != before:
+            raise TrainingError(
+                f"fit changes a value outside itself, so {seed} would go on from the member "
+                "before it. Make that value inside fit, or work on a copy.deepcopy of it."
+            )
+        own = copy.deepcopy(job._replace(fit=None))._replace(fit=job.fit)
+        yield seed, member.train(own, seed, keeps)
 
 
 def _check_length(order: Order, record: cache.Record) -> None:

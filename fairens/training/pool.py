@@ -1,4 +1,4 @@
-"""Where members train, through joblib: in processes here, or on a Dask cluster. And how it goes."""
+"""Where members train, in joblib's processes here, or on a Dask cluster. And how it goes."""
 
 import functools
 import gc
@@ -173,26 +173,20 @@ def _cluster(address: str) -> Iterator[Workers]:
         raise InputError(f"No Dask scheduler answers at {address!r}: {error}") from None
 
     def run(task: Callable, shared: bytes, calls: Iterable[tuple]) -> Generator:
-        warnings.filterwarnings("ignore", "Sending large graph|.*adjusting the input task iterator")
+        warnings.filterwarnings("ignore", "Sending large graph")
         content = client.submit(bytes, shared, pure=False)  # made again if its worker is lost
-        parallel = joblib.Parallel(
-            return_as="generator_unordered", pre_dispatch="all", batch_size=1
-        )
-        return parallel(joblib.delayed(task)(content, *call) for call in calls)
-
-    def submit(call: Callable, callback: Callable) -> Any:
-        """joblib would wait for ever for a task that the cluster has given up."""
-        future = unwatched(call, callback)
-        future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
-        return future
-
-    with client, joblib.parallel_config("dask", client=client) as config:
-        client.wait_for_workers(1)
-        backend, count = config["backend"], len(client.nthreads())
-        unwatched, backend.submit = backend.submit, submit
-        backend.effective_n_jobs = lambda _: count + 1  # given 1, joblib would train here
+        futures = [client.submit(task, content, *call, pure=False) for call in calls]
         try:
-            yield Workers(count, run)
+            for future in distributed.as_completed(futures, loop=client.loop):
+                yield future.result()
+                future.release()
+        finally:
+            client.cancel(futures)
+
+    with client:
+        client.wait_for_workers(1)
+        try:
+            yield Workers(len(client.nthreads()), run)
         except distributed.KilledWorker as error:
             raise TrainingError(
                 "The cluster gave up. Check that its workers have --memory-limit 0, then run "

@@ -133,3 +133,32 @@ def test_a_label_rule_starts_from_the_threshold(rows):
     model = FairClassifier(trained, LabelPostProcessor(threshold=0.3), prefit=True)
     before = model.fit(X, y, sensitive_features=g).rule_.explain().summary.accuracy_before
     assert before == pytest.approx(((trained.predict_proba(X)[:, 1] > 0.3) == y).mean())
+
+
+def test_a_cluster_is_held_out_whole_and_places_cap_the_decisions(rows):
+    X, y, g = (np.repeat(column[:1000], 3, axis=0) for column in rows)
+    people = np.arange(3000) // 3
+    rule = ScorePostProcessor("demographic_parity", 0.2)
+    model = FairClassifier(DecisionTreeClassifier(random_state=0), rule)
+    assert model.fit(X, y, sensitive_features=g).rule_.explain().summary["accuracy_before"] > 0.9
+    model.fit(X, y, sensitive_features=g, clusters=people)
+    assert model.rule_.explain().summary["accuracy_before"] < 0.8  # no copy of these was learnt
+    with pytest.warns(Note):
+        assert model.predict(X, sensitive_features=g, places=100).sum() == 100
+
+
+class ByTheSecondFeature(LogisticRegression):
+    def predict(self, X):
+        return (X[:, 0] + X[:, 1] / 4 > 0.6).astype(int)
+
+
+def test_no_harm_is_not_promised_from_other_decisions_than_the_classifiers(rows):
+    X, y, g = rows
+    trained, options = ByTheSecondFeature().fit(X, y), dict(tolerance=0.3, no_harm=True)
+    with pytest.raises(InputError, match="Use a LabelPostProcessor"):
+        FairClassifier(trained, ScorePostProcessor(**options), prefit=True).fit(
+            X, y, sensitive_features=g
+        )
+    model = FairClassifier(trained, LabelPostProcessor(**options), prefit=True)
+    before = model.fit(X, y, sensitive_features=g).rule_.explain().summary["accuracy_before"]
+    assert before == pytest.approx((trained.predict(X) == y).mean())

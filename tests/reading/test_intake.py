@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 import fairens
 from fairens import InputError
+from fairens.api.train import describe
 from fairens.intake import reader
-from fairens.training.rows import describe
 
 N = 240
 RANDOM = np.random.default_rng(0)

@@ -1,20 +1,26 @@
 """Fitted models as probabilities or votes: one reading, for an audit and for ``train``."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from scipy.special import expit
 from sklearn import ensemble
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.feature_selection import RFE
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import fairens
 from fairens import InputError, Note
+from fairens.training import TrainingError, pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.errors.Note")
 RANDOM = np.random.default_rng(0)
@@ -55,6 +61,7 @@ def decisions(found):
         bag(RidgeClassifier(), max_features=2),
         ensemble.VotingClassifier(VOTERS, voting="soft"),
         ensemble.VotingClassifier(VOTERS, voting="hard"),
+        RFE(forest(), n_features_to_select=2),
         GridSearchCV(make_pipeline(StandardScaler(), forest()), {}, cv=2),
     ],
 )
@@ -105,17 +112,19 @@ def test_a_forests_trees_may_come_as_a_list(names, are_named):
 
 
 def test_a_bags_members_as_a_list_are_sent_to_the_bag():
-    with pytest.raises(InputError, match=r"2 of X's 4 features.*unpack=True"):
-        audited(bag(max_features=0.5).fit(X, Y).estimators_, Y)
-    with pytest.warns(Note, match="only the bag knows.*unpack=True"):
-        audited(bag(bootstrap_features=True).fit(X, Y).estimators_, Y)
+    with pytest.raises(InputError, match=r"expecting 2 features.*unpack=True"):
+        audited(bag(LogisticRegression(), max_features=0.5).fit(X, Y).estimators_, Y)
+    model = bag(DecisionTreeClassifier(max_depth=3)).fit(X, Y)
+    with pytest.raises(InputError, match=r"only the bag knows.*unpack=True.*as_is=True"):
+        audited(model.estimators_, Y)
+    assert decisions(audited(model.estimators_, Y, as_is=True)) == model.predict(X).tolist()
 
 
 def test_a_model_of_several_targets_or_of_numbered_classes_is_told_what_to_do():
     with pytest.raises(InputError, match="several targets"):
         audited(forest().fit(X, np.c_[Y, Y]), Y, unpack=True)
     runs, y = [[LogisticRegression().fit(X, Y)] * 2] * 3, np.array(["young", "old"])[Y]
-    with pytest.raises(InputError, match="in that order in classes="):
+    with pytest.raises(InputError, match="models' order in classes="):
         audited(runs, y, pos_label="old")
     found = audited(runs, y, pos_label="old", classes=["young", "old"])
     np.testing.assert_allclose(found.probabilities[2, 1], runs[0][0].predict_proba(X), atol=1e-6)
@@ -144,25 +153,163 @@ def test_torch_modules_are_asked_in_eval_mode_and_left_as_they_were(rows, output
     assert all(part.training for part in runs[0][0].modules())
 
 
-def test_the_order_of_a_modules_outputs_is_given_or_noted():
+def test_a_modules_outputs_in_another_order_are_refused_until_it_is_given():
     y = np.array(["young", "old"])[Y]
-    with pytest.warns(Note, match="read in the order 'old', 'young'"):
+    with pytest.raises(InputError, match="worse than chance"):
         audited([module(0)], y, pos_label="old")
-    found = audited([module(0)], y, pos_label="old", classes=["young", "old"])
-    assert decisions(found) == np.where(X[:, 0] > 0, "old", "young").tolist()
+    predictions = audited([module(0)], y, pos_label="old", classes=["young", "old"])
+    assert decisions(predictions) == np.where(X[:, 0] > 0, "old", "young").tolist()
+
+
+class Stacked(torch.nn.Module):
+    def forward(self, rows):
+        return torch.cat([rows[:, :1], rows[:, 1:2]])
 
 
 @pytest.mark.parametrize(
     ("models", "rows", "message"),
     [
         ([module(0)], None, "as X="),
-        ([module(0)], X[:, :3], "Module 0 cannot predict X"),
+        ([module(0)], X[:, :3], "Model 0 cannot be read"),
         ([module(0)], torch.utils.data.DataLoader(X), "its .dataset"),
-        ([module(0), module(0, last=[torch.nn.Softmax(1)])], X, "one alone ends in a softmax"),
-        ([module(0), LogisticRegression()], X, "cannot share a list"),
+        ([Stacked()], X, "one row for each row"),
+        ([module(0, last=[torch.nn.Sigmoid()])], 9 * X, "Leave out the final sigmoid"),
+        ([LogisticRegression()], X, "not fitted"),
+        ([LinearRegression().fit(X, Y)], X, "predict does not give the classes"),
         ([[module(0)], [module(0)] * 2], X, "as many members"),
     ],
 )
 def test_mistakes_with_modules_are_named(models, rows, message):
     with pytest.raises(InputError, match=message):
         audited(models, Y, rows)
+
+
+@pytest.fixture
+def trained(tmp_path, monkeypatch):
+    """``fairens.train`` in this process, which learns from the first 300 rows."""
+    monkeypatch.setenv("FAIRENS_CACHE", str(tmp_path))
+    workers = pool.Workers(1, lambda task, shared, calls: (task(shared, *call) for call in calls))
+    monkeypatch.setattr(pool, "connect", lambda *_: nullcontext(workers))
+    monkeypatch.setattr("gc.collect", lambda: 0)
+
+    def train(fit, y=Y, rows=X, members=1, **options):
+        split = np.repeat(["train", "test"], 300)
+        return fairens.train(
+            fit, rows, y, sensitive_features=G, split=split, members=members, **options
+        )
+
+    return train
+
+
+def cutting_at(threshold):
+    return FixedThresholdClassifier(LogisticRegression(), threshold=threshold)
+
+
+@pytest.mark.parametrize("positive", ["fraud", "legit"])
+@pytest.mark.parametrize("model", [forest(), cutting_at(0.15), LinearSVC(), GaussianNB()])
+def test_an_audit_and_train_give_a_models_own_decisions(trained, model, positive):
+    y = np.array(["legit", "fraud"])[Y]
+    expected = model.fit(X[:300], y[:300]).predict(X).tolist()
+    assert decisions(audited([model], y, pos_label=positive)) == expected
+    for _ in ("trained", "from the cache"):
+        assert decisions(trained(lambda *_: model, y, pos_label=positive)) == expected[300:]
+
+
+def test_members_with_thresholds_of_their_own_vote_in_train_too(trained):
+    def fit(X, y, seed):
+        return cutting_at([0.1, 0.2, 0.6][seed]).fit(X, y)
+
+    with pytest.warns(Note, match="as votes"):
+        predictions = trained(fit, members=3)
+    assert decisions(predictions) == fit(X[:300], Y[:300], 1).predict(X[300:]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("outputs", "last"),
+    [(1, []), (1, [torch.nn.Sigmoid()]), (2, [torch.nn.Softmax(1)]), (2, [torch.nn.LogSoftmax(1)])],
+)
+def test_train_squashes_a_modules_outputs_once(trained, outputs, last):
+    predictions = trained(lambda X, y: module(0, outputs, last))
+    np.testing.assert_allclose(predictions.probabilities[0, 0, :, 1], expit(X[300:, 0]), atol=1e-6)
+
+
+def test_modules_and_other_models_may_share_a_list():
+    models = [module(0), module(0, last=[torch.nn.Softmax(1)]), LogisticRegression().fit(X, Y)]
+    expected = [expit(X[:, 0]), expit(X[:, 0]), models[2].predict_proba(X)[:, 1]]
+    np.testing.assert_allclose(audited(models, Y).probabilities[0, ..., 1], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("positive", "sign"), [(1, 1), (0, -1)])
+def test_a_threshold_without_probabilities_is_on_the_margin(positive, sign):
+    model = LinearSVC().fit(X, Y)
+    expected = np.where(sign * model.decision_function(X) > 1, positive, 1 - positive)
+    assert decisions(audited([model], Y, threshold=1, pos_label=positive)) == expected.tolist()
+    with pytest.raises(InputError, match="decision_function"):
+        audited([model, LogisticRegression().fit(X, Y)], Y, threshold=1)
+
+
+class Sentiment(torch.nn.Module):
+    """Answers as a Hugging Face classifier does. Its logits are the first three features."""
+
+    def __init__(self, *names):
+        super().__init__()
+        self.config = SimpleNamespace(id2label=dict(enumerate(names)))
+
+    def forward(self, rows):
+        return SimpleNamespace(logits=rows[:, :3])
+
+
+MOODS = ["positive", "negative", "neutral"]
+LARGEST = X[:, :3].argmax(axis=1)
+MOOD = np.array(MOODS)[LARGEST]
+
+
+def test_a_hugging_face_models_outputs_go_by_their_names(trained):
+    model = Sentiment(*map(str.upper, MOODS))
+    assert decisions(audited([model], MOOD)) == MOOD.tolist()
+    assert decisions(audited([model], LARGEST)) == LARGEST.tolist()
+    assert decisions(trained(lambda X, y: model, MOOD)) == MOOD[300:].tolist()
+    nameless = Sentiment("LABEL_0", "LABEL_1", "LABEL_2")
+    assert decisions(audited([nameless], MOOD, classes=MOODS)) == MOOD.tolist()
+    other = np.array(["good", "bad", "so-so"])[LARGEST]
+    with pytest.raises(InputError, match="order in classes="):
+        audited([model], other)
+    assert decisions(audited([model], other, classes=["good", "bad", "so-so"])) == other.tolist()
+
+
+def test_names_that_training_has_outdated_are_refused_until_they_are_set(trained):
+    with pytest.raises(InputError, match=r"id2label.*'positive', 'negative', 'neutral'.*as_is"):
+        trained(lambda X, y: Sentiment(*sorted(MOODS)), y := pd.Categorical(MOOD, MOODS))
+    assert decisions(trained(lambda X, y: Sentiment(*MOODS), y)) == MOOD[300:].tolist()
+    assert trained(lambda X, y: Sentiment(*sorted(MOODS)), y, as_is=True).n_members == 1
+
+
+def test_a_dataset_that_numbers_the_classes_says_what_the_outputs_are(trained):
+    rows = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(LARGEST))
+
+    def fit(rows, y):
+        assert y.tolist() == [label for _, label in rows]
+        return Sentiment()
+
+    assert decisions(audited([Sentiment()], MOOD, rows)) == MOOD.tolist()
+    assert decisions(trained(fit, MOOD, rows)) == MOOD[300:].tolist()
+    rows = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(Y))
+    y, expected = np.array(["a", "b"])[Y], np.where(X[:, 0] > 0, "b", "a").tolist()
+    assert decisions(audited([module(0, 1)], y, rows, pos_label="a")) == expected
+    assert decisions(trained(lambda X, y: module(0, 1), y, rows, pos_label="a")) == expected[300:]
+
+
+def test_a_fair_classifier_is_no_member_and_the_advice_works(trained):
+    def fit(X, y, sensitive_features):
+        model = fairens.FairClassifier(LogisticRegression())
+        return model.fit(X, y, sensitive_features=sensitive_features)
+
+    with pytest.raises(TrainingError, match=r"classifier alone.*post-processor"):
+        trained(fit)
+    with pytest.raises(InputError, match="fairness_gaps"):
+        audited([fit(X, Y, G)], Y)
+    scores = trained(lambda X, y: LogisticRegression().fit(X, y)).ensemble()[0, :, 1]
+    rule = fairens.ScorePostProcessor("demographic_parity", 0)
+    rule.fit(scores, Y[300:], sensitive_features=G[300:])
+    chances = pd.Series(rule.predict_proba(scores, sensitive_features=G[300:])[:, 1])
+    assert np.ptp(chances.groupby(G[300:]).mean()) < 1e-6

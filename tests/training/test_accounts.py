@@ -186,6 +186,13 @@ def test_a_module_counts_when_a_library_loads_it_by_name():
         assert shares == [dial.SHARE] * 2 and "the module `dial`" in notes
 
 
+def test_a_users_module_is_followed_even_if_it_has_the_name_of_one_of_pythons(monkeypatch):
+    Path("statistics.py").write_text("SHARE = 0.1")
+    spec = importlib.util.spec_from_file_location("statistics", "statistics.py")
+    monkeypatch.setitem(sys.modules, "statistics", own := importlib.util.module_from_spec(spec))
+    assert len({key(lambda: own.SHARE) for own.SHARE in (0.2, 0.2, 0.4)}) == 2
+
+
 def test_the_annotations_of_a_class_count():
     def annotated(kind):
         class Settings:

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from fairens import cache
+from fairens import cache, studies
+from fairens.api.train import _seeds
 from fairens.errors import InputError
-from fairens.training import selection
-from fairens.training.selection import Seed
+from fairens.training import Seed
 
 RECORD = cache.Record({"weights": np.arange(6.0).reshape(2, 3)}, {"epochs": 3})
 
@@ -38,23 +38,23 @@ def test_a_file_of_another_member_or_format_is_not_used(tmp_path, monkeypatch):
 
 
 def test_runs_and_members_are_counts_or_lists():
-    assert selection.seeds([4], 2) == [[Seed(4, 0), Seed(4, 1)]]
-    assert selection.seeds(np.int64(2), [7]) == [[Seed(0, 7)], [Seed(1, 7)]]
+    assert _seeds([4], 2, 0) == [[Seed(4, 0), Seed(4, 1)]]
+    assert _seeds(np.int64(2), [7], 0) == [[Seed(0, 7)], [Seed(1, 7)]]
 
 
 @pytest.mark.parametrize("runs", [0, -1, 2.5, True, "five", [1, 1], [-1], [0.5]])
 def test_other_runs_are_refused(runs):
     with pytest.raises(InputError, match=r"^runs "):
-        selection.seeds(runs, 10)
+        _seeds(runs, 10, 0)
 
 
 def test_names_are_picked_in_any_case_and_order():
     known = ["ResNet50", "ResNet18", "ResNet34"]
-    assert selection.pick("network", "resnet34, RESNET50,", known) == ["ResNet50", "ResNet34"]
-    assert selection.pick("network", None, known) == known
+    assert studies.pick("network", "resnet34, RESNET50,", known) == ["ResNet50", "ResNet34"]
+    assert studies.pick("network", None, known) == known
     with pytest.raises(InputError, match=r"no network 'resnet81'\. Did you mean 'ResNet18'"):
-        selection.pick("network", ["resnet81"], known)
+        studies.pick("network", ["resnet81"], known)
 
 
 def test_another_seed_gives_other_runs():
-    assert selection.seeds(2, 1, seed=3) == [[Seed(3000, 0)], [Seed(3001, 0)]]
+    assert _seeds(2, 1, seed=3) == [[Seed(3000, 0)], [Seed(3001, 0)]]

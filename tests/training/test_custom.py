@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from miniatures import said
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
@@ -122,13 +121,16 @@ def test_names_classes_and_groups_come_from_a_table():
     assert (found.ensemble().argmax(axis=2) == found.labels).mean() > 0.7
 
 
-def test_the_positive_class_is_obvious_chosen_or_announced(recwarn):
+def test_the_positive_class_is_obvious_chosen_or_asked_for():
     assert train(linear, y=np.where(Y, "NO", "yes")).classes == ("NO", "yes")
-    found = train(linear, y=WORDS, pos_label="bad")
-    assert found.classes == ("good", "bad") and not said(recwarn)
-    assert (found.ensemble().argmax(axis=2) == found.labels).mean() > 0.85
-    train(linear, y=pd.Series(WORDS, dtype="category"))
-    assert "Taking 'good' as the positive class" in said(recwarn)
+    for y in (WORDS, pd.Series(WORDS, dtype="category")):
+        with pytest.raises(InputError, match=r"Which of 'bad', 'good'.*pos_label="):
+            train(linear, y=y)
+    predictions = train(linear, y=WORDS, pos_label="bad")
+    assert predictions.classes == ("good", "bad")
+    assert (predictions.ensemble().argmax(axis=2) == predictions.labels).mean() > 0.85
+    assert train(linear, y=pd.Categorical(WORDS, ["good", "bad"])).classes == ("good", "bad")
+    assert train(linear, y=pd.Categorical(WORDS, ordered=True)).classes == ("bad", "good")
 
 
 def test_fit_gets_its_groups_and_seed_and_a_tensor_for_a_tensor():
@@ -139,19 +141,6 @@ def test_fit_gets_its_groups_and_seed_and_a_tensor_for_a_tensor():
     share = Y[(SPLIT == "train") & (GROUPS == "north")].mean()
     found = train(fit, y=torch.tensor(Y), members=[0, 3])
     np.testing.assert_allclose(found.probabilities[0, :, 0, 1], [share, share / 4], rtol=1e-6)
-
-
-def test_one_logit_is_the_positive_classs_and_a_final_sigmoid_is_noted(recwarn):
-    def fit(X, y, last=()):
-        model = nn.Sequential(nn.Linear(4, 1, bias=False), *last)
-        model[0].weight.data = torch.tensor([[2.0, 0, 0, 0]])
-        return model
-
-    expected = 1 / (1 + np.exp(-2 * X[SPLIT != "train", 0]))
-    np.testing.assert_allclose(train(fit).probabilities[0, 0, :, 1], expected, atol=1e-6)
-    assert "Every member gives the same" in said(recwarn) and "sigmoid" not in said(recwarn)
-    train(functools.partial(fit, last=[nn.Sigmoid()]))
-    assert "sigmoid" in said(recwarn)
 
 
 def test_a_member_that_missed_a_class_gives_it_no_probability():
@@ -214,12 +203,12 @@ def test_an_error_shows_the_users_lines_and_finished_members_are_kept(cache_root
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (None, "fit returned nothing"),
+        (None, "nothing is no model"),
         (Constant(np.nan, 0.5), "NaN or infinite in 60 of 60 rows"),
         (Constant(0.2, 0.3, 0.5), r"shape \(60, 3\), but 60 rows and 2 classes"),
         (Constant(3, 4), "do not add up to 1"),
-        (nn.Linear(4, 3), r"logits have the shape \(60, 3\)"),
-        (nn.Sequential(nn.Linear(4, 2), nn.Threshold(9, np.nan)), "logits are NaN"),
+        (nn.Linear(4, 3), r"outputs have the shape \(60, 3\)"),
+        (nn.Sequential(nn.Linear(4, 2), nn.Threshold(9, np.nan)), "outputs are NaN"),
         (nn.LSTM(4, 2), "gave a tuple"),
     ],
 )

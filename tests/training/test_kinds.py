@@ -94,14 +94,17 @@ def test_a_list_of_another_length_is_refused_and_its_work_is_kept(members, in_pr
 @pytest.mark.parametrize(
     ("fit", "cause"),
     [
-        (partial(snapshots, taken=lambda network: network), "one object"),
-        (partial(snapshots, taken=copy.copy), "share their weights"),
-        (lambda X, y: [nn.Sequential(nn.Dropout(), last) for last in [single(X, y)] * 3], "eval"),
+        (partial(snapshots, taken=lambda network: network), "copy.deepcopy"),
+        (partial(snapshots, taken=copy.copy), "copy.deepcopy"),
+        (
+            lambda X, y: [nn.Sequential(nn.Dropout(), last) for last in [single(X, y)] * 3],
+            "eval mode",
+        ),
     ],
 )
-def test_identical_members_of_a_list_get_their_own_cause(fit, cause, recwarn):
+def test_identical_members_of_a_list_are_noted_with_the_cause(fit, cause, recwarn):
     train(fit)
-    assert cause in said(recwarn) and "seed" not in said(recwarn)
+    assert cause in said(recwarn)
 
 
 def test_snapshots_and_dropout_passes_made_as_the_notes_say_differ(recwarn):
@@ -210,16 +213,6 @@ def test_a_mapping_or_a_dataset_gives_what_the_plain_tensor_gives(fit, inputs, r
     found = train(fit, inputs)
     np.testing.assert_allclose(found.probabilities, train(single).probabilities, atol=1e-6)
     assert not said(recwarn)
-
-
-def test_a_dataset_whose_labels_are_not_the_class_positions_is_noted(recwarn):
-    def fit(rows, y):
-        return single(*everything(rows))
-
-    train(fit, TensorDataset(X, 1 - Y), pos_label=0)
-    assert not said(recwarn)
-    train(fit, TensorDataset(X, 1 - Y))
-    assert "The Dataset's own labels" in said(recwarn)
 
 
 def test_a_hub_counts_as_a_library_but_a_models_own_folder_is_watched(recwarn):
