@@ -1,7 +1,6 @@
 """``fairens.train``: the forms that it takes, its seeds, and how it fails."""
 
 import functools
-import os
 import random
 import threading
 from pathlib import Path
@@ -259,11 +258,6 @@ def test_mistakes_are_named_before_any_training(cache_root, arguments, message):
     with pytest.raises(InputError, match=message):
         train(**{"fit": network, **arguments})
     assert not cache_root.exists()
-
-
-def test_a_worker_that_dies_is_reported():
-    with pytest.raises(TrainingError, match="FAIRENS_WORKERS"):
-        train(lambda X, y: os._exit(1))
 
 
 def test_the_manuals_example_runs(root):

@@ -215,7 +215,8 @@ def test_a_mapping_or_a_dataset_gives_what_the_plain_tensor_gives(fit, inputs, r
     assert not said(recwarn)
 
 
-def test_a_hub_counts_as_a_library_but_a_models_own_folder_is_watched(recwarn):
+def test_a_hub_counts_as_a_library_but_a_models_own_folder_is_watched(recwarn, in_process):
+    in_process()  # or a worker would import transformers too
     transformers = pytest.importorskip("transformers")
     name = "sentence-transformers/all-MiniLM-L6-v2"
     try:

@@ -149,7 +149,9 @@ def test_new_rows_and_damaged_predictions_need_no_training(toy, cache_root, step
     assert len(steps) == 24
 
 
-@pytest.mark.parametrize(("row", "cause"), [(5, "its loss in epoch 1"), (383, "its prob.* NaN")])
+@pytest.mark.parametrize(
+    ("row", "cause"), [(5, "its loss in epoch 1"), (383, ".* its outputs are NaN")]
+)
 def test_nan_is_an_error_that_names_the_member(toy, cache_root, row, cause):
     problem = toy()
     np.load(problem.datasets[0].path, mmap_mode="r+")[row] = np.nan

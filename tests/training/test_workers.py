@@ -216,6 +216,14 @@ def test_a_bad_number_of_workers_is_refused(toy, monkeypatch):
         predict(toy(), 2)
 
 
+def test_a_worker_that_dies_is_reported():
+    """This and the next replace the warm workers, so they come last."""
+    with pytest.raises(TrainingError, match="FAIRENS_WORKERS"):
+        fairens.train(
+            lambda X, y: os._exit(1), [0] * 20, [0, 1] * 10, sensitive_features=[*"aabb"] * 5
+        )
+
+
 def test_there_is_a_worker_for_each_gpu_and_each_sees_only_its_own(monkeypatch):
     """No GPU takes part: this process is only told that there are two."""
     monkeypatch.delenv("FAIRENS_WORKERS")
