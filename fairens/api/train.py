@@ -98,6 +98,11 @@ def train(
     scores, threshold = models.together(answers)
     scores = np.ascontiguousarray(scores).reshape(len(seeds), -1, *scores.shape[1:])
     predictions = replace(rows.take(~learnt), probabilities=scores, threshold=threshold)
+    if not as_is:  # only the mistakes tell numbered classes from measurements
+        decided = pd.Series(classes).take(scores.mean(axis=(0, 1)).argmax(axis=1))
+        checks.check_labels(
+            true[~learnt].rename(rows.target), classes, decided.set_axis(true.index[~learnt])
+        )
     _review(predictions, numbering, name, as_is)
     return predictions
 

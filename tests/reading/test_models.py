@@ -147,8 +147,10 @@ def module(feature, outputs=2, last=()):
 def test_torch_modules_are_asked_in_eval_mode_and_left_as_they_were(rows, outputs, last):
     runs = [[module(2 * run + member, outputs, last) for member in (0, 1)] for run in (0, 1)]
     expected = expit(X.T).reshape(2, 2, -1)
-    np.testing.assert_allclose(audited(runs, Y, rows).probabilities[..., 1], expected, atol=1e-6)
-    found = audited(runs[1], Y, rows).probabilities[0, ..., 1]
+    np.testing.assert_allclose(
+        audited(runs, Y, rows, as_is=True).probabilities[..., 1], expected, atol=1e-6
+    )
+    found = audited(runs[1], Y, rows, as_is=True).probabilities[0, ..., 1]
     np.testing.assert_allclose(found, expected[1], atol=1e-6)
     assert all(part.training for part in runs[0][0].modules())
 
@@ -313,3 +315,14 @@ def test_a_fair_classifier_is_no_member_and_the_advice_works(trained):
     rule.fit(scores, Y[300:], sensitive_features=G[300:])
     chances = pd.Series(rule.predict_proba(scores, sensitive_features=G[300:])[:, 1])
     assert np.ptp(chances.groupby(G[300:]).mean()) < 1e-6
+
+
+def test_train_refuses_labels_that_look_like_measurements_unless_they_are_meant(trained):
+    ages = 20 + pd.qcut(X[:, 0] + X[:, 1], 30, labels=False)
+
+    def fit(X, y):
+        return GaussianNB().fit(X, y)
+
+    with pytest.raises(InputError, match=r"measurements.*as_is=True"):
+        trained(fit, ages)
+    assert len(trained(fit, ages, as_is=True).classes) == 30
