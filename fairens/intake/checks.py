@@ -10,7 +10,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from fairens.core.names import NOT_AVAILABLE, value_key
+from fairens.core.names import NOT_AVAILABLE, name_key, value_key
 from fairens.core.predictions import Predictions
 from fairens.core.truth import Truth
 from fairens.errors import InputError, listed, option, rows
@@ -92,7 +92,8 @@ def check_members(predictions: Predictions) -> None:
     scores = predictions.probabilities.reshape(-1, n, n_classes).astype(float)
     if len(scores) < 2 or n < _FEW:
         return
-    is_hard = np.isin(scores, (0, 1)).all(axis=(1, 2))
+    names = predictions.member_names or [f"member {m}" for m in range(len(scores))]
+    is_hard = ((scores == 0) | (scores == 1)).all(axis=(1, 2))
     unusual = (scores != np.median(scores, axis=1, keepdims=True)).any(axis=2).sum(axis=1)
     # A voter may never happen on a rare class, so the others must often change their minds.
     others_vary = unusual.any() and np.median(unusual[unusual > 0]) >= (30 if is_hard.all() else 10)
@@ -111,10 +112,15 @@ def check_members(predictions: Predictions) -> None:
         is_backwards = skill < -max(5 * noise, 0.1)
         oddities["scores that run against the labels"] = is_backwards & ~is_backwards.all()
         oddities["nothing to do with the labels"] = is_idle & is_graded & are_rest_alike
+        # Of prob_flu and prob_cold, only the first is named for the label "flu".
+        is_named = np.array(
+            [f"_{name_key(predictions.target)}_" in f"_{name_key(m)}_" for m in names]
+        )
+        if is_named.sum() == 1:
+            oddities["the scores of another target"] = skill < skill[is_named] / 2 - 4 * noise
     else:
         agreement = _correlation(scores, scores.sum(axis=0) - scores)
         oddities["scores that run against the others"] = agreement < -max(5 * n**-0.5, 0.3)
-    names = predictions.member_names or [f"member {m}" for m in range(len(scores))]
     for oddity, is_odd in oddities.items():
         if odd := [names[member] for member in np.flatnonzero(is_odd)]:
             raise refusal(
@@ -187,14 +193,15 @@ def check_stacking(known: Truth, unused: Callable[[], pd.DataFrame] = pd.DataFra
     traits = [known.labels] * known.has_labels + [g.codes for g in known.attributes.values()]
     kinds = np.zeros(len(known.labels), np.intp)
     for codes in traits:
-        kinds = pd.factorize(kinds * (int(codes.max()) + 2) + codes)[0]
+        kinds = kinds * (int(codes.max()) + 2) + codes + 1
+        kinds = kinds if kinds.max() < 1_000 else pd.factorize(kinds)[0]
     sizes = np.bincount(kinds)
     advice = (
         f"If each part is a model's, use {option('member_column')}, with each person's id as "
         f"{option('key')}. If people have several rows, an audit takes {option('clusters')}."
     )
     # An experiment may give its parts equally many of each group, but not of each class.
-    if (copies := np.gcd.reduce(sizes)) > 1 and (known.has_labels or np.ptp(sizes)):
+    if (copies := np.gcd.reduce(sizes)) > 1 and (known.has_labels or np.ptp(sizes[sizes > 0])):
         for name, column in unused().items():
             if column.head(1_000).astype(str).nunique() > copies:
                 continue
@@ -224,10 +231,10 @@ def _starts_again(first: np.ndarray, kinds: np.ndarray) -> int:
     return again if is_same else 0
 
 
-def independent_rows(n: int, clusters: np.ndarray | None, most: int = 20_000) -> np.ndarray:
+def independent_rows(n: int, clusters: np.ndarray | None, most: int = 10_000) -> np.ndarray:
     """The positions of enough rows to judge by, with at most one from each cluster."""
     chosen = np.arange(n) if clusters is None else np.flatnonzero(~pd.Index(clusters).duplicated())
-    if len(chosen) > (most := int(np.clip(most, 1_000, 20_000))):
+    if len(chosen) > (most := int(np.clip(most, 1_000, 10_000))):
         chosen = np.sort(np.random.default_rng(0).choice(chosen, most, replace=False))
     return chosen
 

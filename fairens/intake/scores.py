@@ -98,7 +98,7 @@ def cast(columns: Columns) -> list[Hashable]:
     """Every distinct cell of the members' columns, or a part of them if they are plainly scores."""
     first = next(iter(columns.values())).head(1_000).dropna().unique().tolist()
     if len(first) > 200:
-        return first
+        return first[:20] if isinstance(first[0], float) else first
     return list({cell: 0 for c in columns.values() for cell in c.dropna().unique()[:500].tolist()})
 
 

@@ -32,8 +32,8 @@ def check_aligned(**arguments: Any) -> pd.Index:
             raise InputError(f"{name} needs one value for each row, not a {type(values).__name__}.")
     lengths = {n: v.shape[0] if hasattr(v, "tocsr") else len(v) for n, v in given.items()}
     if len(set(lengths.values())) > 1:
-        found = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
-        raise InputError(f"The inputs need the same number of rows, but {found}.")
+        sizes = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
+        raise InputError(f"The inputs need the same number of rows, but {sizes}.")
     if 0 in lengths.values():
         raise InputError("The inputs have no rows.")
     indexed = [(name, v.index) for name, v in given.items() if isinstance(v, _PANDAS)]
@@ -73,10 +73,10 @@ def columns(values: Any) -> list[pd.Series]:
 
 def column(values: Any, name: str) -> pd.Series:
     """The only column of a table, or a column itself. It gets this name if it has none."""
-    found = columns(values)
-    if len(found) != 1:
-        raise InputError(f"{name} must be one column, but has {len(found)}.")
-    return found[0] if found[0].name else found[0].rename(name)
+    parts = columns(values)
+    if len(parts) != 1:
+        raise InputError(f"{name} must be one column, but has {len(parts)}.")
+    return parts[0] if parts[0].name else parts[0].rename(name)
 
 
 def select(table: pd.DataFrame, name: str) -> pd.Series:

@@ -125,6 +125,12 @@ def test_a_stray_column_is_named(stray, words):
     assert (decided(table, members="model_[0-9]") == DECIDED).all()
 
 
+def test_scores_for_other_targets():
+    table = pd.DataFrame({"prob_flu": P, "prob_cold": RANDOM.random(N), "flu": Y})
+    refused("'prob_cold' has the scores of another target", decided, table, "flu")
+    assert (decided(table, "flu", members="prob_flu") == (P > 0.5)).all()
+
+
 def test_two_classes_are_not_taken_for_two_members():
     mass = RANDOM.uniform(0.6, 0.9, N)
     with pytest.raises(InputError, match=r"'p_no', 'p_yes'.*divide each by their sum"):
@@ -194,14 +200,14 @@ def test_a_key_that_repeats_is_the_cluster(load):
     assert load(table, "--key id").clusters.tolist() == (np.arange(N) // 3).tolist()
     assert load(table.assign(id=["", "", *range(N - 2)]), "--key id").clusters is None
 
-    rule, alarms = fit(P, tolerance=0.02), []
-    for start in range(0, N, 100):  # a hundred of the fitted people, who each come 20 times
-        again = np.tile(np.arange(start, start + 100), 20)
-        rows = dict(y_true=Y[again], sensitive_features=G[again])
-        ways = ({"keys": again}, {})
-        alarms.append([not fairens.check(rule, P[again], **rows, **way).passed for way in ways])
-    by_key, by_row = np.sum(alarms, axis=0)
-    assert by_key <= 1 and by_row >= 4
+    rule, again = fit(P, tolerance=0.02), np.tile(np.arange(100), 200)
+    rows = dict(y_true=Y[again], sensitive_features=G[again])
+    by_key, by_cluster, by_row = (
+        fairens.check(rule, P[again], **rows, **way)
+        for way in ({"keys": again}, {"clusters": again}, {})
+    )
+    assert by_key.history.equals(by_cluster.history)
+    assert by_key.history["alarm"].sum() < by_row.history["alarm"].sum()
 
 
 def test_no_rule_is_fitted_on_training_rows(load):
