@@ -31,7 +31,8 @@ def check_files(
         raise InputError("A file is given twice, and its rows would count twice.")
     labelled = list(paths)
     if flags.label and len(paths) > 1:
-        headers = {path: map(name_key, reader.open_for(path, flags).columns) for path in paths}
+        reading = recorded.merge(rule, flags)
+        headers = {path: map(name_key, reader.open_for(path, reading).columns) for path in paths}
         labelled = [path for path in paths if name_key(flags.label) in headers[path]] or labelled
     parts = []
     for path in paths:

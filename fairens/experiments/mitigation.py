@@ -115,7 +115,7 @@ def repair_table(study: Sequence[Predictions], tolerance: float) -> pd.DataFrame
             ]
             for model, kind, limit in cases:
                 rule = ScorePostProcessor(
-                    _CLOSED_BY[metric], limit, loss, threshold=thresholds[model]
+                    _CLOSED_BY[metric], limit, loss, threshold=thresholds[model], as_is=True
                 )
                 case = {"metric": metric, "model": model, "rule": kind, "limit": limit}
                 for m in models[model]:

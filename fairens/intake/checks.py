@@ -53,7 +53,8 @@ def check_chance(scores: np.ndarray, labels: np.ndarray, classes: Sequence[Hasha
             continue
         if len(classes) > 2:
             cause = (
-                f"Are the classes in another order? Name the columns, or give {option('classes')}."
+                f"Are the classes in another order? Name the columns by class, or give an audit "
+                f"their order with {option('classes')}."
             )
         elif np.isin(scores, (0, 1)).all():
             cause = "A decision is the name of a class, so code the decisions as the labels are."

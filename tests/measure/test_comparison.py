@@ -43,7 +43,7 @@ def test_a_random_rule_is_measured_by_its_expected_decisions(simulate):
     truth, groups = np.tile(rows.labels, 500), np.tile(rows.attributes["group"], 500)
     table = compare(rows, rule).set_index("metric")
     assert table["second"]["accuracy"] == pytest.approx(np.mean(drawn.ravel() == truth), abs=0.005)
-    sampled = fairness_gaps(truth, drawn.ravel(), sensitive_features=groups)
+    sampled = fairness_gaps(truth, drawn.ravel(), sensitive_features=groups, as_is=True)
     np.testing.assert_allclose(table["second_widest"][1:], sampled, atol=0.01)
 
 

@@ -34,8 +34,8 @@ def test_odd_scores_are_never_worse_than_labels(draw, kind):
         "wrong": np.roll(scores, 1, axis=1),
         "votes": votes,
     }[kind]
-    labels = fitted(LabelPostProcessor(), scores.argmax(axis=1), y, g)
-    assert accuracy(fitted(ScorePostProcessor(), scores, y, g)) >= accuracy(labels) - 2e-8
+    labels = fitted(LabelPostProcessor(as_is=True), scores.argmax(axis=1), y, g)
+    assert accuracy(fitted(ScorePostProcessor(as_is=True), scores, y, g)) >= accuracy(labels) - 2e-8
 
 
 def test_named_columns_may_come_in_any_order_and_name_an_absent_class(draw):

@@ -10,7 +10,9 @@ from sklearn.ensemble import RandomForestClassifier
 
 import fairens
 from fairens import InputError, LabelPostProcessor, ScorePostProcessor
-from fairens.intake import reader
+from fairens.command import recorded
+from fairens.command.cli import main
+from fairens.intake import Reading, reader
 from fairens.intake.arguments import gather
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.errors.Note")
@@ -208,6 +210,18 @@ def test_a_key_that_repeats_is_the_cluster(load):
     )
     assert by_key.history.equals(by_cluster.history)
     assert by_key.history["alarm"].sum() < by_row.history["alarm"].sum()
+
+
+@pytest.mark.parametrize(("flag", "status"), [("", 2), ("--as-is", 0)])
+def test_a_rule_remembers_that_a_code_was_meant(flag, status, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"p": P, "age": np.r_[999, 30 + 40 * G[1:]]}).to_csv("in.csv", index=False)
+    reading = Reading.from_flags(f"--group age --cut age=50 --members p {flag}")
+    slots = reader.read("in.csv", replace(reading, as_is=True)).slots
+    rule = fit(P, g=np.where(G, "50 and over", "under 50"))
+    recorded.save(rule, "rule.json", ["age"], reading, slots)
+    assert main(["apply", "rule.json", "in.csv", "--out", "out.csv"]) == status
+    assert main(["apply", "rule.json", "in.csv", "--out", "out.csv", "--as-is"]) == 0
 
 
 def test_no_rule_is_fitted_on_training_rows(load):
