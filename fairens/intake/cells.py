@@ -74,12 +74,13 @@ def _from_text(column: pd.Series, decimal: str) -> pd.Series:
     return _series(_parsed(distinct, column, decimal).take(encoded.indices), column)
 
 
-def _parsed(text: pa.Array, column: pd.Series, decimal: str) -> pa.Array:
+def _parsed(given: pa.Array, column: pd.Series, decimal: str) -> pa.Array:
     """The distinct cells of a column, as booleans, numbers or text."""
+    text = pc.utf8_normalize(given, "NFKC")  # which has only ordinary spaces and digits
     if _all(text, "(?i)^(true|false)$"):
         return pc.equal(pc.utf8_lower(text), "true")
     if _any(text, r"^[-+]?(0\d+|\d{19,})$") and not _any(text, "[.,]"):  # ids
-        return text
+        return given
     fits = {mark: pc.match_substring_regex(text, _NUMBER[mark]) for mark in _OTHER}
     is_number, is_either = pc.or_(*fits.values()), pc.and_(*fits.values())
     has_comma = pc.and_not(fits[","], fits["."])
@@ -91,7 +92,7 @@ def _parsed(text: pa.Array, column: pd.Series, decimal: str) -> pa.Array:
     spelt = pc.if_else(has_comma, pointed, text)
     for old, new in {f"[,{_SPACES}]|^\\+": "", "−": "-", "%": "e-2"}.items():
         spelt = pc.replace_substring_regex(spelt, old, new)
-    spelt = pc.if_else(is_number, spelt, text)
+    spelt = pc.if_else(is_number, spelt, given)
     if not pc.all(is_number, min_count=0).as_py():
         return spelt
     return spelt.cast(pa.int64() if _all(spelt, r"^-?\d{1,18}$") else pa.float64())

@@ -77,7 +77,10 @@ def categories(
 def written(column: pd.Series, absent: Collection[str] = ()) -> pd.Categorical:
     """The same for a file's column, whose type is an accident of saving: "1" and 1.0 are 1."""
     codes, names = distinct(column)
-    names = _merged(codes, [tidy(name) for name in names], absent, column.name)
+    names = [tidy(name) for name in names]
+    if {"0.000", "0,000", "-1.000", "-1,000"}.intersection(names):  # so 1.000 is not a thousand
+        names = [re.sub(r"^(-?\d)[.,]000$", r"\1", name) for name in names]
+    names = _merged(codes, names, absent, column.name)
     keys = {name: value_key(name) for name in names if name is not None}
     if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", key) for key in keys.values()):
         names = [int(keys[name]) if name in keys else None for name in names]

@@ -234,8 +234,8 @@ def _columns(path: Path, header: _Header, names: Sequence[str]) -> list[str]:
         raise InputError(f"{path} is empty.")
     if names and not header.hits:
         raise InputError(
-            f"{path} has none of the columns {listed(names)} in its first {HEAD_ROWS} rows. It "
-            f"begins with {listed(name[:40] for name in header.names)}. {_FORMATS}"
+            f"{path} has none of the columns {listed(dict.fromkeys(names))} in its first "
+            f"{HEAD_ROWS} rows. It begins with {listed(n[:40] for n in header.names)}. {_FORMATS}"
         )
     asked = set(map(name_key, names))
     return [
@@ -291,8 +291,6 @@ def _text(path: Path, names: Sequence[str], encoding: str) -> Table:
     encoding = encoding or _encoding(path)
     blocks = partial(_blocks, path, encoding, is_guess and encoding == "cp1252")
     top = next(blocks(), "")
-    if "\0" in top[:1000]:
-        raise UnicodeError
     headers = {s: _header(enumerate(_split(top, s), 1), names) for s in ",;\t|"}
     separator = max(headers, key=lambda s: headers[s].fit)
     header = headers[separator]
@@ -350,9 +348,9 @@ def _encoding(path: Path) -> str:
     """A file may be larger than memory, so its first piece that is not ASCII stands for it."""
     with _unpacked(path) as stream:
         sample = stream.read(2**20)
-        while sample.isascii() and b"\n" in sample and b"\0" not in sample:
+        is_wide = sample.count(0) > len(sample) / 20  # half of UTF-16 is zeros
+        while not is_wide and sample.isascii() and b"\n" in sample:
             sample = stream.read(2**20)
-        is_wide = b"\0" in sample
         sample += b"" if is_wide else stream.readline(2**20)  # not to end within a character
     choices = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"]
     # A table is no prose, so it is judged by how it begins, and is never too messy.

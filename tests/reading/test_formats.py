@@ -127,6 +127,10 @@ def test_uneven_ends_and_spaces_before_quotes():
     assert table.index.tolist() == [2, 4, 5, 6]
 
 
+def test_a_null_character_does_not_make_a_file_wide():
+    assert cells(TEXT.replace("Es", "E\0s").encode())[1] == CELLS[1]
+
+
 def test_a_pattern_alone_finds_the_header():
     FILE.write_text("Scores, by model, 2026\n\nModel 1;Model 2\n0,5;0,25\n")
     assert open_table(FILE, ["model_*"]).read().to_dict("list") == {
@@ -276,6 +280,7 @@ def weights_read(weights, separator, score):
         (["1,234,567", "1,234"], [1234567, 1234]),
         (["1.234", "9,5"], [1234, 9.5]),
         (["1,234", "0,125"], [1.234, 0.125]),
+        (["１３．５", "2"], [13.5, 2]),
         (["12,5 %", "−1e2"], [0.125, -100]),
     ],
 )

@@ -20,6 +20,7 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
     undefined=jinja2.StrictUndefined,
     line_statement_prefix="%",
+    optimized=False,  # each passage runs about once, so compiling is most of the cost
     finalize=lambda value: _one_line(str(value)),  # so only the template starts a line
 )
 _TEMPLATES.globals.update(
