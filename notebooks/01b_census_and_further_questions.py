@@ -318,7 +318,7 @@ say(
 #
 # From here on we let the package work, on whichever study the parameters name. By default that is
 # Adult again, with a network of the package's own, as one would normally train it: twelve times
-# the rows, and 20 epochs.
+# the rows, and 20 epochs. We make three runs of it, and you can set `runs` for more.
 #
 # **Any other ensemble can take its place**, here and in notebooks 01, 02 and 04. Save its
 # predictions, and set the parameter `study` to that file. These lines train your own model on your
@@ -343,9 +343,9 @@ say(
 # `((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy(np.float32)`.
 
 # %%
-predictions = lesson.predictions
+predictions = lesson.load(runs=3) if lesson.study == "adult" else lesson.predictions
 report = fairens.audit(predictions)
-lesson.describe()
+lesson.describe(predictions)
 
 # %% [markdown]
 # Here are the groups, with their base rates, and then the paper's Figure 1 for the first task.

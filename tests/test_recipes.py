@@ -57,6 +57,9 @@ def test_the_recipe_runs(title, root, tmp_path, monkeypatch, request):
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", RECIPES[title], re.DOTALL))
     Path("recipe.py").write_text(blocks.get("python", ""), "utf-8")
     code = "python recipe.py\n" + blocks.get("sh", "")
+    if title == "Study my own images":  # its last step is that of the recipe for a table
+        assert blocks["sh"] in RECIPES["Study my own table"]
+        code = "python recipe.py; ls mine.npz"
     code = code.replace("fairens run ", "fairens run --profile smoke ")
     done = subprocess.run(["sh", "-ec", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

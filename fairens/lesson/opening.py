@@ -64,15 +64,19 @@ class Lesson:
     @cached_property
     def predictions(self) -> list[Predictions]:
         """The study's predictions, one for each target, after training any missing members."""
+        return self.load()
+
+    def load(self, **options: Any) -> list[Predictions]:
+        """The same, with options for `studies.load`. The notebook's parameters override them."""
         if self.own:
             return self.own
         if self.study == "eigenfaces":
             return self.notebook_01().every_target()
-        return studies.load(self.study, self.profile, **self._chosen_size | self.options)
+        return studies.load(self.study, self.profile, **options | self._chosen_size | self.options)
 
-    def describe(self) -> None:
+    def describe(self, predictions: list[Predictions] | None = None) -> None:
         """Say what the study's data are, what is predicted, and how many models predict it."""
-        outputs.say(*findings.describe_study(self.study, self.predictions))
+        outputs.say(*findings.describe_study(self.study, predictions or self.predictions))
 
     def networks(self, **options: Any) -> dict[str, studies.Variant]:
         """The study with each of its networks. Notebook 01's study and a reader's have none."""

@@ -5,6 +5,7 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import pages
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -12,7 +13,6 @@ from jupytext.cli import jupytext
 from papermill.cli import papermill as papermill_command
 
 from fairens import pairs
-from fairens.command.cli import main
 from fairens.command.run import parameters
 from fairens.paths import bundled
 
@@ -21,26 +21,28 @@ LABS = sorted(bundled("notebooks", pairs.LABS).glob("*.py"))
 each_notebook = pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 
 
-@each_notebook
-def test_the_notebook_runs_under_the_smoke_profile(script, root, tmp_path, monkeypatch):
-    monkeypatch.chdir(root)
-    assert main(["run", script.stem, "--profile", "smoke", "--out", str(tmp_path)]) == 0
-    executed = pairs.read(tmp_path / "notebooks" / f"{script.stem}.ipynb")
-    outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
-    figures = list((tmp_path / "figures").rglob("*.png"))
+# test_eigenfaces.py runs these in kernels, to follow an edit through them.
+ON_NOTEBOOK_01 = ("01_", "02_", "04_", "10_")
+OTHERS = [script for script in SCRIPTS if not script.name.startswith(ON_NOTEBOOK_01)]
+
+
+@pytest.mark.filterwarnings("ignore::fairens.Note")
+@pytest.mark.parametrize("script", OTHERS, ids=lambda path: path.stem)
+def test_the_notebook_runs_under_the_smoke_profile(script, tmp_path):
+    _, shown = pages.run(script, tmp_path)
+    assert any("image/png" in bundle for bundle in shown)
+    figures = list(tmp_path.rglob("*.png"))
     assert figures
     assert [figure.name for figure in figures if not figure.with_suffix(".csv").exists()] == []
 
 
-@pytest.mark.parametrize("lab", ["lab1", "lab2", "lab3"])
-def test_a_labs_worked_solution_runs(lab, root, tmp_path, monkeypatch):
-    monkeypatch.chdir(root)
-    assert main(["run", lab, "--profile", "smoke", "--out", str(tmp_path)]) == 0
-    [executed] = tmp_path.glob("notebooks/labs/*.ipynb")
-    shown = str([cell.get("outputs") for cell in pairs.read(executed).cells])
-    assert shown.count("✓ Right") >= 2
-    assert "Check the form" not in shown
+@pytest.mark.filterwarnings("ignore::fairens.Note")
+@pytest.mark.parametrize("lab", LABS, ids=lambda path: path.stem)
+def test_a_labs_worked_solution_runs(lab, tmp_path):
+    _, shown = pages.run(lab, tmp_path)
+    said = " ".join(bundle["text/plain"] for bundle in shown)
+    assert said.count("✓ Right") >= 2
+    assert "Check the form" not in said
 
 
 @each_notebook

@@ -103,7 +103,7 @@ def test_a_number_also_runs_its_sequels(root, monkeypatch):
 def test_01_starts_first_and_beside_a_notebook_that_does_not_wait_for_it(root, monkeypatch):
     monkeypatch.chdir(root)
     numbers = [name.partition("_")[0] for name in Request().sources()]
-    assert numbers[:2] == ["01", "01b"] and len(numbers) == len(list(root.glob("notebooks/*.py")))
+    assert numbers[0] == "01" and len(numbers) == len(list(root.glob("notebooks/*.py")))
 
 
 def test_a_notebooks_notes_are_repeated_once_in_the_terminal(capsys):

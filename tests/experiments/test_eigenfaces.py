@@ -75,6 +75,8 @@ def test_an_edit_to_01_reaches_the_later_notebooks_whichever_runs_first(notebook
     jupytext.write(edit(jupytext.read(script)), script)
     later_first = ["10", "04_mitigation", "02", FIRST]
     assert main(["run", *later_first, "--profile", "smoke", "--out", "out"]) == 0
+    figures = list(tmp_path.glob("out/figures/*/*.png"))
+    assert figures and all(figure.with_suffix(".csv").exists() for figure in figures)
 
     def first(table, query, column):
         return pd.read_csv(tmp_path / f"out/figures/{table}.csv").query(query)[column].iloc[0]

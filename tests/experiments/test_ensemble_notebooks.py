@@ -11,11 +11,11 @@ from sklearn.ensemble import ExtraTreesClassifier
 
 import fairens
 from fairens.errors import InputError, Note
-from fairens.lesson import findings, start
+from fairens.lesson import findings, start, style
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 # Where each notebook turns to its study.
-TURNS = {"01b": "predictions = lesson.predictions", "02": "lesson.describe()"}
+TURNS = {"01b": "lesson.describe(", "02": "lesson.describe()"}
 ROWS = 400
 
 
@@ -96,7 +96,9 @@ def notebook(request, tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore::fairens.errors.Note")
 @pytest.mark.parametrize("kind", KINDS)
-def test_any_predictions_drop_in(notebook, kind):
+def test_any_predictions_drop_in(notebook, kind, monkeypatch):
+    if kind != "many classes and groups":  # turning figures into pixels is most of the time
+        monkeypatch.setattr(style, "render", lambda *figure: b"")
     predictions = KINDS[kind]()
     saved, report = notebook(predictions), fairens.audit(predictions)
     if "summary" in saved:

@@ -4,12 +4,12 @@ import sys
 
 import miniatures
 import numpy as np
+import pages
 import pandas as pd
 import pytest
 import torch
 
 from fairens import InputError
-from fairens.command.cli import main
 from fairens.datasets import published
 from fairens.training import pretrained
 
@@ -45,9 +45,8 @@ def test_the_pretrained_study_runs_in_miniature(resnet, root, tmp_path, monkeypa
     named = dict(zip(miniatures.utkface_files(), faces, strict=True))
     miniatures.write(tmp_path / "data/utkface", named)
     monkeypatch.setenv("FAIRENS_DATA", str(tmp_path / "data"))
-    monkeypatch.chdir(root)
-    small = ["--profile", "smoke", "-p", "backbone", BACKBONE, "-p", "image_size", "32"]
-    assert main(["run", "10", *small, "--out", str(tmp_path)]) == 0
+    script = root / "notebooks/10_averaging_or_noise.py"
+    pages.run(script, tmp_path / "figures", backbone=BACKBONE, image_size=32, runs=1, members=4)
 
     tables = {path.stem: pd.read_csv(path) for path in tmp_path.glob("figures/pretrained/*.csv")}
     for name in ("setting", "adapted", "diagnoses"):

@@ -32,10 +32,9 @@ DEFAULT_NOTEBOOKS = {
     "pretrained": ("10",),
     "paper": ("01", "02", "04"),
 }
-# These start first, so that no core idles: 01, then the long ones that do not wait for its members,
-# then those that do. The short ones fill the end.
-_FIRST = ("01", "01b", "03", "04b", "10", "02", "07", "04")
-
+# The order of starting. Beside 01 run those that train nothing, so that its figure comes early.
+# Then come the longest, so that no core idles at the end.
+_FIRST = ("01", "05", "06", "08", "09", "01b", "03", "04b", "10", "07", "04", "02")
 MOST_POINTS = 10_000
 
 
