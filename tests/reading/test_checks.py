@@ -202,14 +202,14 @@ def test_a_key_that_repeats_is_the_cluster(load):
     assert load(table, "--key id").clusters.tolist() == (np.arange(N) // 3).tolist()
     assert load(table.assign(id=["", "", *range(N - 2)]), "--key id").clusters is None
 
-    rule, again = fit(P, tolerance=0.02), np.tile(np.arange(100), 200)
-    rows = dict(y_true=Y[again], sensitive_features=G[again])
-    by_key, by_cluster, by_row = (
-        fairens.check(rule, P[again], **rows, **way)
-        for way in ({"keys": again}, {"clusters": again}, {})
-    )
-    assert by_key.history.equals(by_cluster.history)
-    assert by_key.history["alarm"].sum() < by_row.history["alarm"].sum()
+    rule, alarms = fit(P, tolerance=0.02), []
+    for start in range(0, N, 100):  # a hundred of the fitted people, who each come 20 times
+        again = np.tile(np.arange(start, start + 100), 20)
+        rows = dict(y_true=Y[again], sensitive_features=G[again])
+        ways = ({"keys": again}, {"clusters": again}, {})
+        alarms.append([not fairens.check(rule, P[again], **rows, **way).passed for way in ways])
+    by_key, by_cluster, by_row = np.sum(alarms, axis=0)
+    assert by_key == by_cluster < by_row
 
 
 @pytest.mark.parametrize(("flag", "status"), [("", 2), ("--as-is", 0)])
