@@ -50,8 +50,8 @@ def ready(target: Predictions, seed: int = 0, against_rest: Hashable | None = No
         target = _with_scores(target, (scores - low) / (high - low), threshold=threshold)
         note(
             f"Scores from {low:g} to {high:g} are rescaled to run from 0 to 1, and the threshold "
-            f"with them, to {threshold:.3f}. They are not probabilities, so ignore their "
-            "calibration."
+            f"with them, to {threshold:.3f}. Any calibration shown here is that of the "
+            "rescaled scores."
         )
     target = target.with_tuning_rows(fairness=True, seed=seed)
     for attribute in target.attributes:
