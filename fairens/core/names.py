@@ -33,6 +33,8 @@ def value_key(value: Any) -> str:
 
 def name_key(name: Any) -> str:
     """What two spellings of one column name share: "Model 1" is model_1."""
+    if isinstance(name, str) and name.isascii() and name.isidentifier():
+        return name.lower()  # the same, sooner: a header may have 250,000 names
     return value_key(name).replace(" ", "_")
 
 

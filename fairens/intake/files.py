@@ -219,7 +219,7 @@ def _header(every: Iterable[Row], names: Sequence[str]) -> _Header:
 
 
 def _hits(row: Iterable[Any], names: Sequence[str]) -> int:
-    present = {name_key(cell) for cell in row if len(str(cell)) < 1_000}
+    present = {name_key(cell) for cell in set(map(str, row)) if len(cell) < 1_000}
     patterns = (re.sub(r"\{\w+\}", "*", key) for key in map(name_key, names) if key not in present)
     return len(names) - sum(not matching(present, pattern) for pattern in patterns)
 
@@ -307,7 +307,8 @@ def _text(path: Path, names: Sequence[str], encoding: str) -> Table:
         done = 0
         with ThreadPoolExecutor(THREADS) as pool:  # so that the next block is parsed meanwhile
             jobs = (pool.submit(_parse, block, separator, len(columns)) for block in blocks())
-            for job, _ in pairwise(chain(jobs, [None])):
+            ahead: Iterable[Any] = chain(jobs, [None])
+            for job, _ in pairwise(ahead):
                 grid, uneven, has_breaks = job.result()
                 grid.index += done
                 if has_breaks:
