@@ -50,8 +50,17 @@ def in_pandas(values: Any) -> Any:
     """Another library's table or column, as pandas has it. All else is left as it is."""
     if isinstance(values, np.ndarray) and values.dtype.names:  # a record array
         return pd.DataFrame(values)
-    foreign = _foreign(values)
-    return values if foreign is None else foreign.to_pandas().reset_index(drop=True)
+    if (foreign := _foreign(values)) is None:
+        return values
+    import narwhals
+
+    # Arrow has no integers of 128 bits, so polars' go as text.
+    is_table = isinstance(foreign, narwhals.DataFrame)
+    table = foreign if is_table else foreign.to_frame()
+    if wide := [name for name, kind in table.schema.items() if str(kind).endswith("Int128")]:
+        table = table.with_columns(table[name].cast(narwhals.String) for name in wide)
+        foreign = table if is_table else table[wide[0]]
+    return foreign.to_pandas().reset_index(drop=True)
 
 
 def columns(values: Any) -> list[pd.Series]:

@@ -19,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from fairens import InputError, Note
+from fairens import InputError, Note, audit
 from fairens.intake import files, reader
 from fairens.intake.cells import as_text, typed
 from fairens.intake.files import open_table
@@ -157,6 +157,14 @@ def test_a_pattern_alone_finds_the_header():
 def test_what_is_not_read_is_refused_with_its_cause(extension, content, message):
     with pytest.raises(InputError, match=message):
         cells(content, Path(f"table.{extension}"))
+
+
+def test_a_polars_table_may_have_a_column_that_arrow_lacks():
+    polars = pytest.importorskip("polars")
+    table = polars.DataFrame({"y": [0, 1] * 4, "g": list("aabb") * 2, "p": [0.2, 0.7] * 4})
+    table = table.with_columns(id=polars.Series(range(8), dtype=polars.Int128))
+    report = audit(table, y_true="y", sensitive_features="g", members="p")
+    assert report.tasks[0].predictions.labels.tolist() == [0, 1] * 4
 
 
 def test_a_column_that_arrow_cannot_open_gets_advice_that_works():
