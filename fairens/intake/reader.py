@@ -325,7 +325,9 @@ def _scored(
 def _classes(wide: Wide, true: pd.Series | None, reading: Reading, is_file: bool) -> list[Hashable]:
     """Those of the labels, and any more that are declared or that the members' columns name."""
     declared, marks = reading.declared(), {s.of_class for s in wide.slots if s.of_class}
-    marked = [int(mark) if mark.isdecimal() else mark for mark in sorted(marks, key=natural)]
+    marked: list[Hashable] = [
+        int(mark) if mark.isdecimal() else mark for mark in sorted(marks, key=natural)
+    ]
     if true is None:
         classes = declared or marked or _predicted(wide, reading)
         if not 2 <= len(classes) <= MOST_CLASSES:

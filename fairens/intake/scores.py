@@ -236,7 +236,7 @@ def _sample(columns: Columns, names: Sequence[str]) -> np.ndarray:
 
 
 def _add_up(sample: np.ndarray) -> bool:
-    return (np.abs(sample.sum(axis=1) - 1) < 0.011).sum() > 0.9 * len(sample)
+    return bool((np.abs(sample.sum(axis=1) - 1) < 0.011).sum() > 0.9 * len(sample))
 
 
 def _votes(column: pd.Series, classes: Sequence[Hashable], reading: Reading) -> np.ndarray:
@@ -249,7 +249,7 @@ def _votes(column: pd.Series, classes: Sequence[Hashable], reading: Reading) -> 
 
 def _scores(
     columns: Columns, own: list[Slot], classes: Sequence[Hashable], reading: Reading
-) -> Sequence[np.ndarray]:
+) -> list[np.ndarray] | np.ndarray:
     """One member's scores by (class, row). A lone column is for one of two classes."""
     keys, names = list(map(name_key, classes)), {slot.of_class or None: slot.column for slot in own}
     is_lone = len(own) == 1 and len(classes) == 2
