@@ -421,7 +421,8 @@ on_faces.claim(
 
 # %%
 six_tasks = every_target()
-report = fairens.audit(six_tasks if lesson.study == "eigenfaces" else lesson.predictions)
+chosen = six_tasks if lesson.study == "eigenfaces" else lesson.predictions
+report = fairens.audit(chosen, as_is=True)  # even networks that give everybody one answer
 
 # %% jupyter={"source_hidden": true}
 if lesson.study != "eigenfaces":
@@ -472,7 +473,7 @@ for test_set, curves in report.curves.groupby("test_set", sort=False):
 
 # %% jupyter={"source_hidden": true}
 is_the_papers = not findings.against_paper(report.summary).empty
-ours = report.summary if is_the_papers else fairens.audit(six_tasks).summary
+ours = report.summary if is_the_papers else fairens.audit(six_tasks, as_is=True).summary
 comparison = findings.against_paper(ours)
 saver = lesson if is_the_papers else on_faces
 saver.figure("against_paper", benefits.against_paper(comparison), comparison)

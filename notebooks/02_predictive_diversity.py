@@ -126,7 +126,7 @@ diversity(np.log(on_truth.to_numpy().T)).round(3).tolist()
 # %%
 lesson.describe()
 predictions = [findings.with_probabilities(target) for target in lesson.predictions]
-report = fairens.audit(predictions)
+report = fairens.audit(predictions, as_is=True)  # even networks that give everybody one answer
 
 # %% [markdown]
 # A gap changes when one group's rate moves and the other's does not. So before asking why, we ask
@@ -391,7 +391,7 @@ show(first_task.assign(forecast=forecast_gains(task)))
 
 # %%
 def put_to_the_test(*targets: fairens.Predictions) -> pd.DataFrame:
-    audit = fairens.audit(list(targets))
+    audit = fairens.audit(list(targets), as_is=True)
     table = audit.diversity[[*KEYS, "group", "class", "n", "gain"]]
     forecasts = np.concatenate([forecast_gains(task) for task in audit.tasks])
     return findings.large_enough(

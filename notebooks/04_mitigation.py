@@ -428,7 +428,7 @@ agree = np.isclose(by_hand, weighting.weighted_confusions(test, 0, weights[:1]))
 lesson.claim("By hand and by the package, the first weighting gives the same counts.", agree)
 
 # %%
-tasks = fairens.audit(predictions).first_tasks
+tasks = fairens.audit(predictions, as_is=True).first_tasks
 cloud = pd.concat([weighting.cloud(task, weights) for task in tasks], ignore_index=True)
 lesson.figure("weightings", plots.weightings(cloud, performance), cloud)
 

@@ -104,7 +104,7 @@ def with_setting(
         if argument in fields:
             fields[field] = values.column(fields.pop(argument), argument).to_numpy()
     predictions = replace(predictions, **fields) if fields else predictions
-    if "threshold" in fields and not as_is:
+    if not as_is:
         checks.check_decisions(predictions)
     if not ((reading := Reading(missing=missing)).missing or drop_missing):
         return predictions

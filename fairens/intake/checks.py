@@ -1,7 +1,7 @@
 """Four checks that refuse a result which looks misread, whatever the cause.
 
-They run once, where a user's input is first read, so `Predictions` that exist are never judged
-again. Each asks for evidence beyond noise, and ``as_is`` turns them all off.
+They run where a user's input is first read. Of `Predictions` that exist, an audit judges only the
+decisions. Each check asks for evidence beyond noise, and ``as_is`` turns them all off.
 """
 
 from collections.abc import Callable, Collection, Hashable, Sequence

@@ -488,7 +488,7 @@ def _saved(predictions: Predictions, reading: Reading) -> Contents:
     if "favourable" in changes:
         changes["favourable"] = truth.named("favourable", reading.favourable, predictions.classes)
     saved = replace(predictions, attributes=pd.DataFrame(attributes, table.index), **changes)
-    if "threshold" in changes and not reading.as_is:
+    if not reading.as_is:
         checks.check_decisions(saved)
     # A rule that is fitted to these must combine new members' scores in the same way.
     if saved.threshold != THRESHOLD or (saved.has_scores and not saved.has_probabilities):

@@ -82,7 +82,7 @@ def ensemble(fit: Callable, rows: str = "practice") -> fairens.Predictions:
 
 
 def effect(predictions: fairens.Predictions) -> pd.DataFrame:
-    summary = fairens.audit(predictions).summary.set_index("metric")
+    summary = fairens.audit(predictions, as_is=True).summary.set_index("metric")
     return summary[["member", "ensemble", "change", "low", "high"]]
 
 

@@ -103,10 +103,13 @@ def test_one_decision_for_all():
     refused("not probabilities.*logits=True", decided, logit(MEMBERS), threshold=0.3)
 
 
-def test_predictions_that_exist_are_not_judged_again():
+def test_of_predictions_that_exist_only_the_decisions_are_judged():
     predictions = gather(MEMBERS, Y, G).predictions
     fairens.audit(replace(predictions, labels=1 - predictions.labels), resamples=20)
     refused("Nobody", fairens.audit, predictions, threshold=5, resamples=20)
+    timid = replace(predictions, threshold=1.0)
+    refused("Nobody", fairens.audit, timid, resamples=20)
+    assert fairens.audit(timid, as_is=True, resamples=20).summary["ensemble"].iloc[1] == 0
     with pytest.raises(InputError, match="leave out 'sensitive_features'"):
         fairens.audit(predictions, sensitive_features=Y)
 
