@@ -24,6 +24,7 @@ _HOMES = {
     "SmallSampleWarning": "postprocess.confidence",
     "load_rule": "api.estimators",
     "FairClassifier": "api.classifier",
+    "recommend": "api.recommend",
     "frontier": "api.frontier",
     "plot_frontier": "plots.new_data",
     "audit": "api.audit",
