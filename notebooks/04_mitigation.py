@@ -537,7 +537,8 @@ scores, truth, region = people["score"], people["qualified"], people["region"]
 # %% tags=["solution"]
 # Set `answer` to the two numbers of people: [with the old thresholds, with the new rule].
 by_old_thresholds = scores**2 > region.map({"north": 0.5, "south": 0.35})
-refitted = ScorePostProcessor("equal_opportunity").fit(scores**2, truth, sensitive_features=region)
+refitted = ScorePostProcessor("equal_opportunity", tolerance=0, random_state=seed)
+refitted.fit(scores**2, truth, sensitive_features=region)
 decisions = [by_old_thresholds, refitted.predict(scores**2, sensitive_features=region)]
 answer = [(decided != truth).sum() for decided in decisions]
 
@@ -559,7 +560,8 @@ feedback(answer, lambda wrong: np.allclose(wrong, [2, 0]), hint, shape=(2,), wit
 # %% tags=["solution"]
 # Set `answer` to the rule's expected accuracy in the north.
 blind = people["score"].where(region == "north", 0.4)
-levelled = ScorePostProcessor("equalized_odds").fit(blind, truth, sensitive_features=region)
+levelled = ScorePostProcessor("equalized_odds", tolerance=0, as_is=True)  # however poor the rule
+levelled.fit(blind, truth, sensitive_features=region)
 north, south = levelled.confusion(blind, truth, sensitive_features=region)
 answer = np.trace(north) / north.sum()
 

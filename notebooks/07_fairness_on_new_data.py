@@ -386,7 +386,7 @@ labels = np.array(predictions.classes)[truth]
 
 
 def fit_confidently(rows: np.ndarray) -> ScorePostProcessor:
-    rule = ScorePostProcessor(criterion, tolerance, confidence=confidence)
+    rule = ScorePostProcessor(criterion, tolerance, confidence=confidence, random_state=seed)
     with warnings.catch_warnings(record=True, action="always") as caught:
         rule.fit(by_class.iloc[rows], labels[rows], sensitive_features=group[rows])
     for warning in caught:

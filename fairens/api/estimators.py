@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
@@ -43,7 +42,9 @@ class PostProcessor(Options, BaseEstimator):
         confidence: With 0.95, say, the tolerance or ratio, the budget, the least recall and no
             harm all hold in the population with that probability. With None, they hold on the
             fitted rows only.
-        random_state: The seed of the decisions. Fitting itself is not random.
+        random_state: A seed that makes the decisions repeatable. With None, those without a key
+            are drawn afresh in each call, and those with one by a seed from the rule's own counts.
+            Fitting itself is not random.
         pos_label: The positive one of two classes, unless they are 0/1, −1/1, booleans or yes/no.
         bound: How ``confidence`` is reached: "normal" is an approximation, and
             "distribution_free" is proved but far more cautious.
@@ -62,7 +63,8 @@ class PostProcessor(Options, BaseEstimator):
             smaller it is. The rule then fits less noise, and its promise is an estimate.
         threshold: The model's own decision is positive above this; by default 0.5. Once it is
             given, the scores may be on any scale.
-        favourable: The class that a person would wish for. It changes only the rule's words.
+        favourable: The class that a person would wish for. ``min_ratio`` and ``no_harm`` are
+            about it, and so are the rule's words. By default they are about the positive class.
         as_is: Whether to fit rows that look misread, such as scores that are worse than chance.
 
     Attributes:
@@ -74,7 +76,7 @@ class PostProcessor(Options, BaseEstimator):
 
     takes: ClassVar[str]
 
-    random_state: Any = 0
+    random_state: Any = None
     pos_label: Hashable | None = None
     bound: str = "normal"
     threshold: float | None = field(default=None, kw_only=True)
@@ -125,7 +127,8 @@ class PostProcessor(Options, BaseEstimator):
         """Draw a decision for each row. A blind rule does not look at ``sensitive_features``.
 
         With ``keys``, such as people's ids, a decision depends only on the rule, the seed, the
-        key and the row. Without, each call moves on through one random stream.
+        key and the row. Without, each call draws afresh; or, given a ``random_state``, moves on
+        through that seed's stream.
 
         ``places`` caps the positive decisions of this call. If the rule would choose more, each
         group or band keeps its share, its highest scores get them, and a note says what is left
@@ -139,16 +142,18 @@ class PostProcessor(Options, BaseEstimator):
         self._follow_random_state()
         if keys is not None:
             uniform = draws.keyed_uniform(keys, self._seed)
+        elif self.random_state is None:  # a stream would repeat after each load, and in each fork
+            uniform = np.random.default_rng().random(len(probabilities))
         else:
             uniform = self._stream.random(len(probabilities))
             if self._is_reloaded and len(uniform) < FEW_DRAWS and (self.rule_.table % 1).any():
                 note(
-                    f"A rule starts its draws afresh whenever it is loaded. If it is loaded for "
-                    f"each request, everybody gets the same draw, and nothing is repaired. Give "
-                    f"each person's id as {option('keys')}."
+                    f"A rule that was given a seed repeats its draws whenever it is loaded. If it "
+                    f"is loaded for each request, everybody gets the same draw, and the gap stays. "
+                    f"Give each person's id as {option('keys')}, or fit it with no seed."
                 )
             self._is_reloaded: bool = False
-        decided = draws.sample(probabilities, uniform)
+        decided = draws.decide(self.rule_, probabilities, uniform)
         if places is not None:
             decided = draws.cap(self.rule_, rows, decided, uniform, places)
         return _label_array(self.rule_.classes)[decided]
@@ -196,11 +201,12 @@ class PostProcessor(Options, BaseEstimator):
         check_is_fitted(self)
         self._follow_random_state()
         reading = self.reading_ if reading is None else reading
-        rulefile.write(Path(path), self.rule_, self._seed, reading)
+        rule = replace(self.rule_, seed_is_given=self.random_state is not None)
+        rulefile.write(Path(path), rule, self._seed, reading)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the rule as JSON, so that the pickle names none of the classes that make it up."""
-        state = dict(super().__getstate__())
+        state = dict(super().__getstate__()) | {"_seed_0_is_given": True}
         if rule := state.pop("rule_", None):
             state["_rule_json"] = rulefile.to_json(rule)
             # JSON would turn a name such as an interval into text.
@@ -218,9 +224,16 @@ class PostProcessor(Options, BaseEstimator):
             )
         if isinstance(state.get("threshold"), pickles.Default):
             state["threshold"] = None
+        if not state.pop("_seed_0_is_given", False):  # an older pickle, in which 0 was the default
+            state["_own_seed"] = state.get("_seed")
+            if state["random_state"] == 0:
+                state["random_state"] = None
         super().__setstate__(state | {"_is_reloaded": True})
 
-    def _adopt(self, rule: Rule, reading: Mapping[str, Any] | None = None) -> Self:
+    def _adopt(
+        self, rule: Rule, reading: Mapping[str, Any] | None = None, seed: int | None = None
+    ) -> Self:
+        self._own_seed = draws.own_seed(rule) if seed is None else seed
         self._restart_stream()
         self.rule_, self.groups_, self.reading_ = rule, rule.groups, dict(reading or {})
         self.classes_ = _label_array(sorted(rule.classes, key=sort_key))
@@ -228,12 +241,14 @@ class PostProcessor(Options, BaseEstimator):
         return self
 
     def _restart_stream(self) -> None:
-        self._seed, self._seeded_by = _seed(self.random_state), self.random_state
+        self._seeded_by = given = self.random_state
+        self._seed = self._own_seed if given is None else _seed(given)
         self._stream = np.random.Generator(np.random.PCG64(self._seed))
 
     def _follow_random_state(self) -> None:
         """A new ``random_state`` takes effect without a new fit."""
-        if self.random_state != self._seeded_by:
+        is_own = self.random_state is None and self._seed == self._own_seed
+        if not is_own and self.random_state != self._seeded_by:
             self._restart_stream()
 
     def _rows(self, predictions: Any, sensitive_features: Any, proxy: Any) -> Rows:
@@ -248,7 +263,7 @@ class LabelPostProcessor(PostProcessor):
     A label that the model never gave a group in fitting is left as it is, unless ``confidence``
     is set, in which case the rule chooses for it with the same caution as for any other.
 
-    >>> rule = LabelPostProcessor("demographic_parity")
+    >>> rule = LabelPostProcessor("demographic_parity", tolerance=0)
     >>> rule = rule.fit([1, 1, 0, 1, 0], [1, 1, 0, 1, 0], sensitive_features=list("aaabb"))
     >>> rule.predict_proba([0], sensitive_features=["b"]).round(2).tolist()
     [[0.67, 0.33]]
@@ -268,11 +283,13 @@ class ScorePostProcessor(PostProcessor):
 
 
 def load_rule(path: str | os.PathLike) -> PostProcessor:
-    """Read a rule that ``save`` wrote. It decides exactly as the freshly fitted one did."""
+    """Read a rule that ``save`` wrote. By key, it decides exactly as the fitted one did."""
     rule, seed, reading = rulefile.read(Path(path))
     kind = LabelPostProcessor if rule.takes == "labels" else ScorePostProcessor
     pos_label = rule.classes[1] if rule.n_classes == 2 else None
-    loaded = kind(**vars(rule.goal), random_state=seed, pos_label=pos_label)._adopt(rule, reading)
+    given = seed if rule.seed_is_given else None
+    loaded = kind(**_options(rule.goal), random_state=given, pos_label=pos_label)
+    loaded._adopt(rule, reading, seed)
     if loaded.costs is not None and loaded.classes_.tolist() != rule.classes:
         loaded.costs = np.flip(loaded.costs).tolist()  # the positive class sorts first
     return loaded
@@ -280,9 +297,7 @@ def load_rule(path: str | os.PathLike) -> PostProcessor:
 
 def sample_for(rule: PostProcessor, *columns: Any, **changes: Any) -> Sample:
     """What a post-processor would be fitted to: `fit`'s columns, in order, and its own options."""
-    options = {each.name: getattr(rule, each.name) for each in fields(Goal)}
-    options["threshold"] = threshold_of(rule)
-    goal = Goal(**options | changes)
+    goal = Goal(**_options(rule) | {"threshold": threshold_of(rule)} | changes)
     rows = arguments.rows_to_fit(
         rule.takes, *columns, pos_label=rule.pos_label, threshold=rule.threshold, as_is=rule.as_is
     )
@@ -301,6 +316,12 @@ def threshold_of(rule: PostProcessor) -> float:
     return THRESHOLD if rule.threshold is None else rule.threshold
 
 
+def _options(source: Goal | PostProcessor) -> dict[str, Any]:
+    """The options that a goal and a post-processor share."""
+    names = [each.name for each in fields(Options)]
+    return {name: getattr(source, name) for name in (*names, "bound", "threshold")}
+
+
 def _label_array(classes: Sequence[Hashable]) -> np.ndarray:
     """An array of the classes, in which each keeps its value: [1, "a"] does not become text."""
     array = np.array(classes)
@@ -308,8 +329,6 @@ def _label_array(classes: Sequence[Hashable]) -> np.ndarray:
 
 
 def _seed(random_state: Any) -> int:
-    if random_state is None:
-        return secrets.randbits(32)
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
         return int.from_bytes(random_state.bytes(4))
     if not isinstance(random_state, Integral) or not 0 <= int(random_state) < 2**64:

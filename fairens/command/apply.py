@@ -49,17 +49,15 @@ def apply(
         decisions = rule.predict(values, keys=rows.keys, places=places, **about)[rows.person]
         chances = rule.predict_proba(values, **about)[rows.person]
         by_chance = int((chances.max(axis=1) < 1).sum())
-        tally.update(
-            rows=len(decisions), chance=by_chance, by_order=by_chance * (rows.keys is None)
-        )
+        tally.update(rows=len(decisions), chance=by_chance, keyless=by_chance * (rows.keys is None))
         return cells.assign(**dict(zip(added, [decisions, *chances.T], strict=True)))
 
     write_table(starmap(decided, recorded.new_rows(rule, file, chunks, roles, reading)), out)
-    advice = " Give --key to tie them to each person's id, not to the order of the rows."
+    advice = " Give --key to tie each draw to a person's id, so that it can be repeated."
     return (
         f"Wrote {tally['rows']:,} rows to {out}, with the new columns {listed(added)}.\n"
         f"{tally['chance']:,} of the decisions were drawn by chance."
-        f"{advice if tally['by_order'] else ''}"
+        f"{advice if tally['keyless'] else ''}"
         f"{'' if places is None else ' The probabilities are those before the cap on places.'}"
     )
 

@@ -171,7 +171,7 @@ def _add_audit_commands(commands: Any) -> None:
     add("--reference", action="append", metavar="COL=GROUP", help=_REFERENCE_HELP)
     Reading.add_flags(audit)
     repair = audit.add_argument_group("the repair")
-    Goal.add_flags(repair, criterion="equalized_odds", tolerance=0.05, loss="unweighted")
+    Goal.add_flags(repair)
     repair.add_argument("--cost", action="append", metavar="ERROR=X", help=_COST_HELP)
 
     apply = command(commands, "apply", _apply, "add a saved rule's decisions to a table")
@@ -179,7 +179,7 @@ def _add_audit_commands(commands: Any) -> None:
     add("rule", type=Path, metavar="RULE", help="a rule's JSON file")
     add("file", type=Path, metavar="FILE", help=_FILE_HELP)
     add("--out", type=Path, required=True, metavar="FILE", help="CSV, TSV, Parquet or xlsx")
-    add("--seed", type=whole, metavar="N", help="of the decisions (default: the rule's own)")
+    add("--seed", type=whole, metavar="N", help="repeat the draws (default: by --key, or fresh)")
     add("--places", type=whole, metavar="N", help="at most this many positive decisions")
     Reading.add_flags(apply, without=(*_SETTLED_BY_THE_RULE, "label", "weight", "cluster"))
 

@@ -122,7 +122,8 @@ def goal_for(rows: Rows, goal: Goal, as_is: bool = False) -> Goal:
             "The distribution_free bound is not proved for weights or clusters: use 'normal'."
         )
     if goal.favourable is not None:
-        goal = replace(goal, favourable=truth.named("favourable", goal.favourable, rows.classes))
+        favourable = truth.named("favourable", goal.favourable, rows.classes)
+        goal = replace(goal, favourable=favourable, favourable_index=rows.classes.index(favourable))
     return replace(goal, costs=_costs(goal.costs, rows.classes, as_is))
 
 

@@ -44,7 +44,7 @@ class SmallSampleWarning(Note):
 
 @lru_cache(maxsize=32)
 def _program(shape: program.Shape, bound: str) -> program.Program:
-    terms = criteria.terms(shape.criterion, shape.n_classes)
+    terms = shape.terms
     rule, constraints = program.unknowns(shape)
     rates = program.compared_rates(rule, shape)
     decided, position = np.unique(terms.decision, return_inverse=True)
@@ -89,7 +89,7 @@ def solve(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray 
         z = _critical_values(sizes, goal, grid, n_classes)[0]
         # Where few rows disagree, the plain standard error is too small. So add imaginary rows, z²
         # to each gap (Agresti and Caffo), and never go below the error Wilson gives a rate of 0.
-        extra = z.min() ** 2 * criteria.terms(goal.criterion, n_classes).mix.max() / 2
+        extra = z.min() ** 2 * criteria.terms_of(goal, n_classes).mix.max() / 2
         imaginary, padded = extra * _extremes(counts, goal, grid), sizes[:, None] + extra
         both = np.array([share, program.shares(tally.squares, goal)[0]]) * sizes[:, None]
         share, scatter = (both + imaginary) / (both + imaginary).sum(axis=2, keepdims=True)
@@ -150,7 +150,7 @@ def warn_if_near_constant(rule: Rule) -> None:
     group, rate = divmod(int(sizes.argmin()), sizes.shape[1])
     rows = counts / rule.tally.row_weight
     by_class = rows[group].sum(axis=1)
-    among = np.flatnonzero(criteria.terms(goal.criterion, rule.n_classes).among[rate])
+    among = np.flatnonzero(criteria.terms_of(goal, rule.n_classes).among[rate])
     rarest = int(among[by_class[among].argmin()])
     needed = float(f"{rows.sum() * (widest / _slack(goal)) ** 2:.2g}")
     name = goal.constraints[0]
@@ -243,7 +243,7 @@ def _critical_values(
     gaps limit the rule, so they get the most. Only the sizes decide this, never the predictions.
     """
     first, second = _pairs(len(sizes), goal.band[0])
-    mix = criteria.terms(goal.criterion, n_classes).mix
+    mix = criteria.terms_of(goal, n_classes).mix
     variance = (0.25 / sizes[first] + 0.25 / sizes[second]) @ mix**2
     risk = _risk(goal) * variance**2 / (variance**2).sum()
     rows = 1 / (1 / np.minimum(sizes[first], sizes[second]) @ abs(mix))
@@ -275,7 +275,7 @@ def _extremes(counts: np.ndarray, goal: Goal, grid: Grid) -> np.ndarray:
         against = seen & (cell == np.where(seen, cell, n_cells).min(axis=1, keepdims=True))
         towards = seen & (cell == np.where(seen, cell, 0).max(axis=1, keepdims=True))
     else:
-        towards = seen & (cell == criteria.terms(goal.criterion, n_classes).decision)
+        towards = seen & (cell == criteria.terms_of(goal, n_classes).decision)
         against = seen & (cell < n_classes) & ~towards
     sides = np.array([towards, against])
     return (sides / np.maximum(sides.sum(axis=2, keepdims=True), 1)).mean(axis=0)

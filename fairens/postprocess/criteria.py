@@ -35,9 +35,13 @@ class Terms(NamedTuple):
 
 
 @cache
-def terms(criterion: str, n_classes: int) -> Terms:
-    """Spell out a criterion. Of two classes, one's rates fix the other's, so one is compared."""
-    record, judged = CRITERION[criterion], judged_classes(n_classes)
+def terms(criterion: str, n_classes: int, mirrored: bool = False) -> Terms:
+    """Spell out a criterion. Of two classes, one's rates fix the other's, so one is compared.
+
+    That is the positive one, or if ``mirrored`` the negative one.
+    """
+    record = CRITERION[criterion]
+    judged = [0] if mirrored and n_classes == 2 else judged_classes(n_classes)
     by_decision = [record.among(decision, set(range(n_classes))) for decision in judged]
     sets = [rows for kind in zip(*by_decision, strict=True) for rows in kind]
     among = np.array([[true in rows for true in range(n_classes)] for rows in sets], dtype=float)
@@ -47,9 +51,15 @@ def terms(criterion: str, n_classes: int) -> Terms:
     return Terms(among, np.resize(judged, len(sets)), mix)
 
 
-def compared_rates(confusion: np.ndarray, criterion: str) -> np.ndarray:
+def terms_of(goal: Goal, n_classes: int, constraint: str | None = None) -> Terms:
+    """The terms that one of a goal's constraints is about: by default, the first."""
+    name = constraint or goal.constraints[0]
+    return terms(CONSTRAINT[name].limits or goal.criterion, n_classes, goal.is_mirrored(name))
+
+
+def compared_rates(confusion: np.ndarray, criterion: str, mirrored: bool = False) -> np.ndarray:
     """The rates of a criterion, (..., group, rate). NaN where a group has no rows for one."""
-    among, decision, _ = terms(criterion, confusion.shape[-1])
+    among, decision, _ = terms(criterion, confusion.shape[-1], mirrored)
     decided = among @ confusion
     return measure.ratio(decided[..., np.arange(len(decision)), decision], decided.sum(axis=-1))
 
@@ -96,9 +106,9 @@ def gap(confusion: np.ndarray, criterion: str) -> np.ndarray:
     return np.ptp(compared, axis=-2).max(axis=-1)
 
 
-def lowest_ratio(confusion: np.ndarray, criterion: str) -> np.ndarray:
+def lowest_ratio(confusion: np.ndarray, goal: Goal) -> np.ndarray:
     """The largest ``min_ratio`` that confusion arrays meet. Rates that are all 0 are equal."""
-    rates = compared_rates(confusion, criterion)
+    rates = compared_rates(confusion, goal.criterion, goal.is_mirrored("min_ratio"))
     lowest, highest = rates.min(axis=-2), rates.max(axis=-2)
     return np.where(highest == 0, 1, measure.ratio(lowest, highest)).min(axis=-1)
 
@@ -107,14 +117,14 @@ def check_defined(
     sizes: np.ndarray, goal: Goal, groups: Sequence[Hashable], classes: Sequence[Hashable]
 ) -> None:
     """Refuse (group, class) sizes that leave a rate undefined which the fit needs."""
-    needs = {goal.criterion: terms(goal.criterion, len(classes)).among}
+    needs = {goal.criterion: terms_of(goal, len(classes)).among}
     if goal.loss == "weighted":
         needs["the weighted loss"] = np.eye(len(classes))
     for name in goal.constraints[1:]:
         if CONSTRAINT[name].at_most and len(classes) > 2:
             raise InputError(f"A {name} limits the positive decision, so it needs two classes.")
         if not CONSTRAINT[name].pooled:
-            needs[name] = terms(CONSTRAINT[name].limits, len(classes)).among
+            needs[name] = terms_of(goal, len(classes), name).among
     for needer, sets in needs.items():
         for group, rate in np.argwhere(sizes @ sets.T == 0):
             lacking = " or ".join(repr(c) for c in compress(classes, sets[rate]))
@@ -160,7 +170,7 @@ class Reached(NamedTuple):
 
 def compared(goal: Goal, n_classes: int) -> Floor:
     """The rates that the first constraint compares between groups, in the form of a floor."""
-    among, decision, _ = terms(goal.criterion, n_classes)
+    among, decision, _ = terms_of(goal, n_classes)
     return Floor(goal.constraints[0], among, decision, 0)
 
 
@@ -169,7 +179,7 @@ def floors(goal: Goal, n_classes: int) -> list[Floor]:
     spelt = []
     for name in goal.constraints[1:]:
         constraint = CONSTRAINT[name]
-        among, decision, _ = terms(constraint.limits, n_classes)
+        among, decision, _ = terms_of(goal, n_classes, name)
         level = 0 if constraint.relative else getattr(goal, name)
         if constraint.at_most:  # a floor under the other decision
             decision, level = 1 - decision, 0 if constraint.relative else 1 - level
@@ -188,14 +198,14 @@ def reached(goal: Goal, before: np.ndarray, after: np.ndarray) -> dict[str, Reac
         level = float(gap(after, goal.criterion))
         excess = level - goal.tolerance
     else:
-        level = float(lowest_ratio(after, goal.criterion))
-        rates = compared_rates(after, goal.criterion)
+        level = float(lowest_ratio(after, goal))
+        rates = compared_rates(after, goal.criterion, goal.is_mirrored("min_ratio"))
         excess = (goal.min_ratio * rates.max(axis=0) - rates).max()
     levels = {goal.constraints[0]: Reached(level, bool(excess <= ROUNDING))}
     for name in goal.constraints[1:]:
         constraint, both = CONSTRAINT[name], np.array([before, after])
         both = both.sum(axis=1, keepdims=True) if constraint.pooled else both
-        own, rates = compared_rates(both, str(constraint.limits))
+        own, rates = compared_rates(both, str(constraint.limits), goal.is_mirrored(name))
         rates, limit = (rates - own, 0) if constraint.relative else (rates, getattr(goal, name))
         level = float(rates.max() if constraint.at_most else rates.min())
         excess = level - limit if constraint.at_most else limit - level
@@ -228,7 +238,7 @@ def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:
     )
     start = goal
     if not alone:
-        start, alone, rest = core, clashing, " The remaining wishes will need loosening too."
+        start, alone, rest = core, clashing, " The remaining constraints will need loosening too."
     ways = ", or ".join(
         stated(nearest(start, constraint, can_meet), constraint) for constraint in alone
     )

@@ -4,6 +4,7 @@ capping how many are positive.
 The number for a key is part of the rule format: changing it would change people's decisions.
 """
 
+import hashlib
 from numbers import Integral
 from typing import Any
 
@@ -28,6 +29,31 @@ def sample(probabilities: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     """For each row, the first class whose cumulative probability exceeds the row's number."""
     cumulative = probabilities.cumsum(axis=1)
     return (cumulative[:, :-1] <= uniform[:, None] * cumulative[:, -1:]).sum(axis=1)
+
+
+def decide(rule: Rule, probabilities: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """`sample`, in an order that owes nothing to the classes' names if one is the favourable one.
+
+    Of two classes, the favourable one comes last. Of more, the likelier a class, the later.
+    """
+    favourable = rule.goal.favourable_index
+    if favourable is None:
+        return sample(probabilities, uniform)
+    if rule.n_classes == 2:
+        order = np.broadcast_to([1 - favourable, favourable], probabilities.shape)
+    else:
+        order = probabilities.argsort(axis=1, kind="stable")
+    place = sample(np.take_along_axis(probabilities, order, axis=1), uniform)
+    return order[np.arange(len(order)), place]
+
+
+def own_seed(rule: Rule) -> int:
+    """A seed from a rule's counts, so that unrelated rules do not turn the same people down.
+
+    The counts are sorted, so neither the order of the rows nor any name makes a difference.
+    """
+    counts = " ".join(f"{count:.8g}" for count in np.sort(rule.confusion_before(), axis=None))
+    return int.from_bytes(hashlib.sha256(counts.encode()).digest()[:6])  # exact in any JSON reader
 
 
 def keyed_uniform(keys: Any, seed: int) -> np.ndarray:

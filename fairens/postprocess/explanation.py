@@ -172,7 +172,8 @@ def describe_constraint(rule: Rule, name: str) -> str:
     """One constraint, as a clause."""
     record, (no, yes) = CONSTRAINT[name], map(repr, rule.classes[:2])
     value = getattr(rule.goal, name)
-    about = describe_rates(record.limits or rule.goal.criterion, rule.classes)
+    classes = rule.classes[::-1] if rule.goal.is_mirrored(name) else rule.classes
+    about = describe_rates(record.limits or rule.goal.criterion, classes)
     return record.words.format(value=value, percent=_percent(value), rates=about, yes=yes, no=no)
 
 

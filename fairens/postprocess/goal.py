@@ -26,6 +26,7 @@ class Criterion:
         meaning: The rates in words, for any number of classes.
         of_two: The same for two classes, ``{no}`` and ``{yes}``.
         averaged: Whether the mean of two rates' gaps is limited, in place of each gap.
+        one_sided: Whether, of two classes, its name picks out a rate of the positive one.
     """
 
     among: Callable[[int, set[int]], list[set[int]]]
@@ -33,6 +34,7 @@ class Criterion:
     meaning: str
     of_two: str
     averaged: bool = False
+    one_sided: bool = False
 
 
 _RECALL = "recall (the share of truly {yes} cases that get {yes})"
@@ -50,6 +52,7 @@ CRITERION = {
         rates=("tpr",),
         meaning="how often true cases are recognised",
         of_two=_RECALL,
+        one_sided=True,
     ),
     "equalized_odds": Criterion(
         among=lambda decision, every: [{decision}, every - {decision}],
@@ -75,8 +78,10 @@ CRITERION = {
         rates=("fpr",),
         meaning="how often false alarms are raised",
         of_two=_ALARMS,
+        one_sided=True,
     ),
 }
+NOT_OFFERED = ("predictive_parity", "precision", "precision_parity", "ppv", "sufficiency")
 LOSSES = ("unweighted", "weighted", "balanced")
 BOUNDS = ("normal", "distribution_free")
 
@@ -118,9 +123,9 @@ def _option(
 class Options:
     """What `Goal` and the post-processors have in common. `PostProcessor` describes each."""
 
-    criterion: str = _option("term_by_term", "--criterion NAME", ", ".join(CRITERION), kind=str)
+    criterion: str = _option("equalized_odds", "--criterion NAME", ", ".join(CRITERION), kind=str)
     tolerance: float = _option(
-        0.0,
+        0.05,
         "--tolerance X",
         "the widest gap allowed",
         Constraint("no two groups differ by more than {value:g} in {rates}", loosest=1),
@@ -158,7 +163,7 @@ class Options:
     no_harm: bool = _option(
         False,
         "--no-harm",
-        "no group's true positive rate falls",
+        "no group's recall of the favourable (or else positive) class falls",
         Constraint(
             "no group falls below the model's own level in {rates}",
             loosest=False,
@@ -182,13 +187,22 @@ class Goal(Options):
     """The options of a fit. Making one checks them, so change one only by `dataclasses.replace`.
 
     Only ``costs`` and ``favourable`` wait for the classes. In a fit, ``costs`` is a matrix in the
-    order of the counts.
+    order of the counts, and ``favourable_index`` is the favourable class's place in that order.
+    Rule files 1 to 3 have no such index, so their constraints stay on the positive class.
     """
 
     bound: str = "normal"
     threshold: float = field(default=THRESHOLD, kw_only=True)
+    favourable_index: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
+        if str(self.criterion).lower().replace("-", "_") in NOT_OFFERED:
+            raise InputError(
+                f"{self.criterion} is not offered as a criterion. Precision divides by the number "
+                f"of positive decisions, which a rule changes, so the linear program cannot hold "
+                f"it equal; and where base rates differ, equal precision rules out equalized odds. "
+                f"An audit reports each group's precision, in its table named precision."
+            )
         if not isinstance(self.loss, str):
             raise InputError(f"loss is one of {listed(LOSSES)}. Give costs as {option('costs')}.")
         for name, choices in {"criterion": CRITERION, "loss": LOSSES, "bound": BOUNDS}.items():
@@ -244,12 +258,21 @@ class Goal(Options):
         asked = [name for name, value in given.items() if value or _is_within(value, 0, 1)]
         return ["tolerance" if self.min_ratio is None else "min_ratio", *asked]
 
+    def is_mirrored(self, constraint: str) -> bool:
+        """Whether, of two classes, a constraint is on the negative one, as the favourable one.
+
+        A ratio and no harm protect people, so they follow the class that people wish for. A
+        budget, a least recall and a one-sided criterion name the positive class themselves.
+        """
+        is_ratio = constraint == "min_ratio" and not CRITERION[self.criterion].one_sided
+        return self.favourable_index == 0 and (is_ratio or constraint == "no_harm")
+
     @staticmethod
-    def add_flags(parser: Any, **defaults: Any) -> None:
-        """Offer the options as flags. One that is not given is None, or as in ``defaults``."""
+    def add_flags(parser: Any) -> None:
+        """Offer the options as flags, with the defaults that Python has."""
         for each in fields(Options):
             if about := each.metadata:
-                default = defaults.get(each.name)
+                default = None if isinstance(each.default, bool) else each.default
                 text = about["help"] if default is None else f"{about['help']} ({default})"
                 named = dict(dest=each.name, default=default, help=text)
                 parser.add_argument(about["flag"], **named, **about["how"])

@@ -44,11 +44,17 @@ class Shape(NamedTuple):
     criterion: str
     ratio: float
     blind: bool
+    mirrored: bool
 
     @classmethod
     def of(cls, counts: np.ndarray, goal: Goal, run: int) -> "Shape":
         n_groups, n_classes, n_cells = counts.shape
-        return cls(n_groups, n_classes, n_cells, run, goal.criterion, goal.band[0], goal.blind)
+        about = (goal.criterion, goal.band[0], goal.blind, goal.is_mirrored(goal.constraints[0]))
+        return cls(n_groups, n_classes, n_cells, run, *about)
+
+    @property
+    def terms(self) -> criteria.Terms:
+        return criteria.terms(self.criterion, self.n_classes, self.mirrored)
 
 
 class Program(NamedTuple):
@@ -72,7 +78,7 @@ def unknowns(shape: Shape, boolean: bool = False) -> tuple[cp.Expression, list[c
 
 def compared_rates(rule: cp.Expression, shape: Shape) -> cp.Expression:
     """The criterion's rates by group, with each cell's share of their rows as a parameter."""
-    decision = criteria.terms(shape.criterion, shape.n_classes).decision
+    decision = shape.terms.decision
     share = cp.Parameter((rule.shape[0], len(decision)), name="share")
     return _by_group(shape.n_groups, rule.shape[0]) @ cp.multiply(share, rule[:, decision])
 
@@ -108,22 +114,25 @@ def _program(shape: Shape) -> Program:
 
 
 def _band(rates: cp.Expression, shape: Shape, tolerance: Any) -> list[cp.Constraint]:
-    terms = rates @ criteria.terms(shape.criterion, shape.n_classes).mix
+    terms = rates @ shape.terms.mix
     floor = np.ones((shape.n_groups, 1)) @ cp.Variable((1, terms.shape[1]))
     return [floor <= terms, shape.ratio * terms <= floor + tolerance]
 
 
-def solve(counts: np.ndarray, **options: Any) -> np.ndarray:
+def solve(
+    counts: np.ndarray, *, criterion: str = "term_by_term", tolerance: float = 0.0, **options: Any
+) -> np.ndarray:
     """Find the best ``rule[group, label, decision]`` for ``counts[group, true class, label]``.
 
     ``counts @ rule`` is then the expected confusion array. Of two classes, the second is the
     positive one. Among equally good rules, this is the one that changes the fewest predictions,
     so a label with no rows is left as it is.
 
-    ``options`` are a post-processor's ``criterion``, ``tolerance``, ``loss``, ``budget``,
-    ``min_ratio``, ``min_recall``, ``no_harm`` and ``blind``; and ``costs``, as a matrix.
+    By default this is Putzel and Lee's exact program, for study and not for deploying. ``options``
+    are a post-processor's ``loss``, ``budget``, ``min_ratio``, ``min_recall``, ``no_harm`` and
+    ``blind``; and ``costs``, as a matrix.
     """
-    counts, goal = np.asarray(counts, dtype=float), Goal(**options)
+    counts, goal = np.asarray(counts, dtype=float), Goal(criterion, tolerance, **options)
     is_square = counts.ndim == 3 and counts.shape[1] == counts.shape[2]
     if not (is_square and np.isfinite(counts).all() and (counts >= 0).all()):
         raise InputError("counts must be numbers from 0 up, by (group, true class, label).")
@@ -184,7 +193,7 @@ def with_tie_break(gain: np.ndarray, counts: np.ndarray, unadjusted: np.ndarray)
 
 def shares(counts: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's share of a rate's rows, (group, cell, rate), and their number, (group, rate)."""
-    rows = criteria.terms(goal.criterion, counts.shape[1]).among @ counts
+    rows = criteria.terms_of(goal, counts.shape[1]).among @ counts
     sizes = rows.sum(axis=2)
     return (rows / sizes[..., None]).transpose(0, 2, 1), sizes
 

@@ -38,6 +38,8 @@ class Rule:
         version: That of the file that the rule came from.
         clustered: Whether the tally allows for clusters.
         shrunk: Under ``shrink``, the counts that the rule was fitted to.
+        seed_is_given: Whether a user chose the seed that the rule is saved with. Only then does it
+            also fix the draws that have no key.
     """
 
     goal: Goal
@@ -51,6 +53,7 @@ class Rule:
     version: int = VERSION
     clustered: bool = False
     shrunk: np.ndarray | None = None
+    seed_is_given: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Open a pickle. One of the first release has a `GroupRule` for each group."""
@@ -125,7 +128,7 @@ class Rule:
         goal = self.goal
         by_name = {"accuracy": accuracy(confusion), "gap": criteria.gap(confusion, goal.criterion)}
         if goal.min_ratio is not None:
-            by_name["ratio"] = criteria.lowest_ratio(confusion, goal.criterion)
+            by_name["ratio"] = criteria.lowest_ratio(confusion, goal)
         if goal.costs is not None:
             pooled = confusion.sum(axis=-3)
             by_name["cost"] = (pooled * goal.costs).sum(axis=(-2, -1)) / pooled.sum(axis=(-2, -1))

@@ -27,6 +27,7 @@ def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None
         "version": VERSION,
         "words": Explanation(rule, rule).words,
         "seed": seed,
+        "seed_is_given": rule.seed_is_given,
         "reading": _check_reading(reading),
         **json.loads(to_json(rule)),
     }
@@ -117,6 +118,8 @@ def parse(document: dict[str, Any]) -> Rule:
             stored = key if key in entry else "counts"
             table[group][:, used] = _array(entry, stored, (len(classes), int(used.sum())))
     later = {key: document[key] for key in _LATER_KEYS if key in document}
+    # Before a file said so, 0 was the seed of every rule that was given none.
+    later["seed_is_given"] = bool(document.get("seed_is_given", document.get("seed")))
     shrunk = tables[2] if goal.shrink else None
     return Rule(goal, classes, groups, grid, chances, Tally(*tables[:2]), **later, shrunk=shrunk)
 

@@ -224,10 +224,14 @@ class Sample:
 
 
 def hold_out(codes: np.ndarray, labels: np.ndarray, share: Any, seed: Any) -> np.ndarray:
-    """Mark a random share of each group and class, and leave some of it on each side if it can."""
+    """Mark a random share of each group and class, and leave some of it on each side if it can.
+
+    With no seed the rows are still the same each time, so that a fit can be repeated.
+    """
     if not (isinstance(share, float) and 0 < share < 1):
         raise InputError(f"held_out must be a share between 0 and 1, not {share!r}.")
-    strata = pd.Series(np.random.default_rng(seed).random(len(codes))).groupby([codes, labels])
+    order = np.random.default_rng(0 if seed is None else seed).random(len(codes))
+    strata = pd.Series(order).groupby([codes, labels])
     sizes = strata.transform("size")
     quota = np.minimum(np.ceil(share * sizes), sizes - 1)
     if not quota.any():

@@ -108,7 +108,7 @@ def line(task, ours, peer="", theirs=(np.nan, np.nan), target=""):
 def fit():
     for n, target in ((10_000, "5×"), (1_000_000, "3×")):
         scores, y, g = rows = draw(n)
-        rule = fairens.ScorePostProcessor("equalized_odds")
+        rule = fairens.ScorePostProcessor("equalized_odds", 0)
 
         def ours(rule=rule, rows=rows):
             return accuracy(rule.fit(*rows[:2], sensitive_features=rows[2]).rule_.confusion())
@@ -133,7 +133,7 @@ def frontier():
     (scores, y, g), new = draw(10_000), draw(10_000, seed=1)
 
     def ours():
-        rule = fairens.ScorePostProcessor("equalized_odds")
+        rule = fairens.ScorePostProcessor("equalized_odds", 0)
         table = fairens.frontier(
             rule, scores, y, sensitive_features=g, tolerances=TOLERANCES, held_out=new
         )
@@ -154,7 +154,7 @@ def _many_labels(n=10_000_000):
     rng = np.random.default_rng(0)
     y, g = rng.integers(10, size=n), rng.integers(20, size=n)
     predicted = np.where(rng.random(n) < 0.6 + g / 100, y, rng.integers(10, size=n))
-    rule = fairens.LabelPostProcessor()
+    rule = fairens.LabelPostProcessor("term_by_term", 0)
     seconds, _ = timed(lambda: rule.fit(predicted, y, sensitive_features=g), 1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return (seconds, accuracy(rule.rule_.confusion())), peak / (

@@ -1,7 +1,7 @@
 """A criterion and a wish are each one record, from which everything else is read."""
 
 from argparse import ArgumentParser
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -59,11 +59,14 @@ def test_a_wish_limits_what_its_record_says(draw, monkeypatch):
 
 
 def test_flags_and_parameters_come_from_the_goal():
-    Goal.add_flags(parser := ArgumentParser(), tolerance=0.05)
+    Goal.add_flags(parser := ArgumentParser())
     given = Goal.from_flags(
         parser.parse_args(["--no-harm", "--min-recall", "0", "--loss", "balanced"])
     )
-    assert given == dict(tolerance=0.05, no_harm=True, min_recall=0, loss="balanced")
+    assert given == dict(
+        criterion="equalized_odds", tolerance=0.05, no_harm=True, min_recall=0, loss="balanced"
+    )
     assert Goal(**given).constraints == ["tolerance", "min_recall", "no_harm"]
     assert all(f"--{name.replace('_', '-')}" in parser.format_help() for name in CONSTRAINT)
-    assert {f.name for f in fields(Goal)} < set(fairens.ScorePostProcessor().get_params())
+    for kind in (fairens.ScorePostProcessor, fairens.LabelPostProcessor):
+        assert Goal.from_flags(parser.parse_args([])).items() < kind().get_params().items()

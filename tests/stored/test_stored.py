@@ -24,7 +24,7 @@ NEW = PEOPLE.head(60)  # the rows that were decided
 FEATURES = ["x1", "x2"]
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::sklearn.exceptions.InconsistentVersionWarning", "ignore:A rule starts its draws afresh"
+    "ignore::sklearn.exceptions.InconsistentVersionWarning", "ignore:A rule that was given a seed"
 )
 
 
@@ -48,6 +48,8 @@ def assert_decides_as_then(rule, then, draws):
         given["proxy"] = NEW["hint"]
     np.testing.assert_allclose(rule.predict_proba(rows, **given), then["probabilities"], atol=1e-9)
     assert rule.predict(rows, **given, keys=NEW["id"]).tolist() == then["keyed"]
+    if rule.random_state is None:  # the seed was the default, which no longer fixes keyless draws
+        rule.set_params(random_state=0)
     assert rule.predict(rows, **given).tolist() == then[draws]
     assert rule.explain().summary[[*then["summary"]]].to_dict() == pytest.approx(then["summary"])
 
@@ -78,6 +80,7 @@ def test_a_pickled_rule_goes_on_drawing_where_it_stopped(folder, name, then, tmp
 @each_in("classifiers.json")
 def test_a_pickled_classifier_decides_as_it_did_and_can_be_refitted(folder, name, then):
     model = pickle.loads((folder / f"classifier_{name}.pickle").read_bytes())
+    model.rule_.set_params(random_state=0)  # the default of the time
     decided = model.predict(NEW[FEATURES].to_numpy(), sensitive_features=NEW["sex"])
     assert decided.tolist() == then["draws"]
 
@@ -115,7 +118,7 @@ def test_an_audits_rules_read_their_file_and_decide_as_they_did(folder, tmp_path
     file, flags = then["command"][1], {"--drop-missing"} & set(then["command"])
     assert then["decisions"]
     for rule, decisions in then["decisions"].items():
-        assert main(["apply", str(folder / rule), file, *flags, "--out", str(out)]) == 0
+        assert main(["apply", str(folder / rule), file, *flags, "--seed=0", f"--out={out}"]) == 0
         assert pd.read_csv(out, keep_default_na=False)["decision"].tolist() == decisions
         out.unlink()
 
