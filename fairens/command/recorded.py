@@ -15,7 +15,7 @@ from fairens.errors import InputError, note
 from fairens.intake import reader
 from fairens.intake.files import Table
 from fairens.intake.layouts import Roles, Slot
-from fairens.intake.options import Reading
+from fairens.intake.options import LONG, Reading
 
 # The options that a rule keeps. Those of the layout do not hold for other members than its own.
 _LAYOUT = ("logits", "member_column", "run_column", "class_column")
@@ -33,6 +33,8 @@ def save(
         "groups": names,
         "cuts": {name: cuts[name_key(name)] for name in names if name_key(name) in cuts},
     }
+    if reading.label:
+        record["label"] = reading.label
     if reading.is_long:
         record["members"], flags = reading.members, replace(flags, classes=reading.classes)
     else:
@@ -91,12 +93,44 @@ def new_rows(
     slots, rows, is_empty = _slots(rule) if is_own else [], None, True
     for chunk in chunks:
         table = file.typed(chunk, roles.names, text=roles.naming(reading))
-        rows = reader.new_rows(table, roles, reading, rule.rule_, slots, like=rows)
+        is_keyless = reading.is_long and not reading.key and rule.rule_.version <= 3
+        ids = _unnamed_key(file, table, roles, reading) if is_keyless else None
+        rows = reader.new_rows(table, roles, reading, rule.rule_, slots, like=rows, ids=ids)
         if rows.used.any():
             is_empty = False
             yield chunk[rows.used], rows
     if is_empty:
         raise InputError(f"Every row of {file.path} lacks a value.")
+
+
+def _unnamed_key(
+    file: Table, table: pd.DataFrame, roles: Roles, reading: Reading
+) -> pd.Series | None:
+    """The unused column by which the first three releases matched a long table's rows, if any.
+
+    It has each person once for each member, and always with the same group and label.
+    """
+    traits = [table[name] for role in ("label", "groups") for name in roles.taken.get(role, [])]
+    cases = [table[name] for role in LONG if (name := getattr(reading, role))]
+    used, once = set(map(name_key, roles.names)), pd.Index(file.columns).drop_duplicates(keep=False)
+    if not traits or not (unused := [name for name in once if name_key(name) not in used]):
+        return None
+    others, n_cases = file.whole(unused), table.groupby(cases).ngroups
+    kinds = table.groupby(traits, dropna=False).ngroup()
+
+    def rank(name: str) -> tuple[bool, int]:
+        """An index comes last, since it may have been numbered afresh."""
+        is_index = re.fullmatch(r"(unnamed.*|index|__index_level.*)?", name_key(name))
+        return bool(is_index), -others[name].astype(str).nunique()
+
+    for name in sorted(others, key=rank):
+        ids = pd.Series(pd.factorize(others[name].astype(str))[0], table.index)
+        is_shared = 2 < ids.nunique() <= 1.5 * len(table) / n_cases
+        is_once_each = is_shared and table.groupby([ids, *cases]).ngroups == len(table)
+        if is_once_each and kinds.groupby(ids).nunique().max() == 1:
+            note(f"The members' rows were matched by {name!r}. If that is wrong, give --key.")
+            return ids
+    return None
 
 
 def _slots(rule: PostProcessor) -> list[Slot]:

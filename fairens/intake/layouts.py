@@ -136,11 +136,17 @@ def in_given_order(slots: list[Slot], names: Iterable[str]) -> list[str]:
 
 
 def of_table(
-    table: pd.DataFrame, roles: Roles, reading: Reading, *, by_order: bool = False
+    table: pd.DataFrame,
+    roles: Roles,
+    reading: Reading,
+    *,
+    by_order: bool = False,
+    ids: pd.Series | None = None,
 ) -> tuple[Wide, np.ndarray]:
     """A table with a row for each person, and each given row's place in it.
 
-    ``by_order`` lets a long table do without a key, as those of some saved rules did.
+    ``by_order`` lets a long table do without a key, as those of some saved rules did. Its rows
+    are then matched by any ``ids``, or else by their order.
     """
     used = {name: values.select(table, name) for name in roles.names}
     scores = {name: used.pop(name) for name in roles.taken["members"]}
@@ -148,7 +154,7 @@ def of_table(
     person = np.arange(len(table))
     if reading.is_long:
         cases = {role: used.pop(name) for role in LONG if (name := getattr(reading, role))}
-        key = used.get(reading.key)
+        key = used.get(reading.key, ids)
         if key is None and not (by_order and reading.groups):
             raise InputError(
                 f"A long table needs {option('keys')}, the column that says whose row each one is."

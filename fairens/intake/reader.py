@@ -230,6 +230,7 @@ def new_rows(
     rule: Rule,
     slots: Sequence[Slot] = (),
     like: NewRows | None = None,
+    ids: pd.Series | None = None,
 ) -> NewRows:
     """Read a table, or a chunk of one, in a rule's own classes and groups.
 
@@ -237,8 +238,9 @@ def new_rows(
         roles: The table's columns. It may also take one as the "decisions" that were really made.
         slots: The members' columns and their classes, if the rule recorded them.
         like: The previous chunk's result, so that all of one file is read in one way.
+        ids: Whose row each one is, in a long table that has no key.
     """
-    wide, person = layouts.of_table(table, roles, reading, by_order=True)
+    wide, person = layouts.of_table(table, roles, reading, by_order=True, ids=ids)
     classes, index = rule.classes, wide.index
     if like:
         slots, votes = like.layout
@@ -257,7 +259,9 @@ def new_rows(
     proxy, others = _proxy(wide, reading), wide.others
     lacking = known.lacking() | scored.lacking() | {n: np.isnan(c.array) for n, c in proxy.items()}
     joint = decided = None
-    if parts := {n: _groups(c, reading, True, rule.groups) for n, c in wide.groups.items()}:
+    # Up to version 3, an audit cut a code such as 999 like any other number.
+    grouping = replace(reading, as_is=True) if rule.version <= 3 else reading
+    if parts := {n: _groups(c, grouping, True, rule.groups) for n, c in wide.groups.items()}:
         joint = pd.Series(intersection(parts), index, name=GROUP_SEPARATOR.join(parts))
         lacking |= {} if rule.goal.blind else {str(joint.name): joint.isna().to_numpy()}
     if "decisions" in others:

@@ -50,9 +50,11 @@ def decide(rule: Rule, probabilities: np.ndarray, uniform: np.ndarray) -> np.nda
 def own_seed(rule: Rule) -> int:
     """A seed from a rule's counts, so that unrelated rules do not turn the same people down.
 
-    The counts are sorted, so neither the order of the rows nor any name makes a difference.
+    The counts are sorted, so neither the order of the rows nor any name makes a difference. They
+    ignore the true classes, since a search over the counts could undo the hash.
     """
-    counts = " ".join(f"{count:.8g}" for count in np.sort(rule.confusion_before(), axis=None))
+    decided = np.sort(rule.confusion_before().sum(axis=1), axis=None)
+    counts = " ".join(f"{count:.8g}" for count in decided)
     return int.from_bytes(hashlib.sha256(counts.encode()).digest()[:6])  # exact in any JSON reader
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fairens.core.counts import ratio
-from fairens.measure.task import rate_table
-from fairens.postprocess import criteria
+from fairens.measure.task import judged_classes, rate_table
+from fairens.postprocess import criteria, disclosure
 from fairens.postprocess.goal import CONSTRAINT, CRITERION, Goal
-from fairens.postprocess.grid import Ranges, Tally, in_full
+from fairens.postprocess.grid import Ranges, Tally, in_full, levelled
 from fairens.postprocess.rule import Rule
 
 # The most unknowns for which a deterministic rule is searched for, unless each group has a
@@ -20,11 +20,15 @@ from fairens.postprocess.rule import Rule
 SEARCHABLE = 150
 
 MOST_MOVES = 4  # that are named for one group
+MOST_LOSERS = 3  # groups that are named for their losses
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
     """What a rule does to some rows. Print it, or take its tables. Counts are expected values.
+
+    A rule that was saved or pickled has only rounded counts of its fitted rows, so its figures for
+    those rows are approximate.
 
     Attributes:
         fitted: The rule, with the counts that it was fitted on.
@@ -56,7 +60,7 @@ class Explanation:
         rule, tables = self.fitted, []
         for cells, chances in zip(rule.grid.cells, rule.chances, strict=True):
             if isinstance(cells, Ranges):
-                cells, chances = cells.steps(chances)
+                cells, chances = cells.steps(levelled(chances))
             tables.append(pd.DataFrame(chances, cells.describe(rule.classes), rule.classes))
         names = band_names(rule) if rule.goal.blind else rule.groups
         table = pd.concat(tables, keys=names, names=["group", "cell"])
@@ -64,10 +68,13 @@ class Explanation:
 
     @cached_property
     def rates(self) -> pd.DataFrame:
-        """Each group's rates before and after, and its shares ``changed`` and ``randomised``."""
+        """By group: rates and precision before and after, and shares changed and randomized."""
         rule = self.judged
         before, after = rule.confusion_before(), rule.confusion()
         old, new = (rate_table(table, rule.groups, rule.classes) for table in (before, after))
+        for table, confusion in ((old, before), (new, after)):
+            precision = ratio(np.einsum("gcc->gc", confusion), confusion.sum(axis=1))
+            table["precision"] = precision[:, judged_classes(rule.n_classes)].ravel()
         rates = old[["n"]].copy()
         for name in old.columns.drop("n"):
             rates[f"{name}_before"], rates[f"{name}_after"] = old[name], new[name]
@@ -81,6 +88,9 @@ class Explanation:
         Against the model's own decisions, ``gain`` and ``lose`` count those who newly get, and
         no longer get, the favourable decision: by default the positive one, or of many classes
         the right one. ``put_right`` and ``made_wrong`` count the mistakes mended and made.
+
+        The last three columns are shares of the group's own people: those whose decision is
+        randomized, and the net losses of favourable and of right decisions. A gain is negative.
         """
         rule = self.judged
         moves = _moves(rule) * (1 - np.eye(rule.n_classes))
@@ -96,7 +106,18 @@ class Explanation:
             put_right=put_right,
             made_wrong=made_wrong,
         )
-        return pd.DataFrame(columns, pd.Index(rule.groups, name="group"))
+        parts = dict(
+            share_by_chance=columns["by_chance"],
+            net_loss=lose - gain,
+            accuracy_loss=made_wrong - put_right,
+        )
+        shares = {name: ratio(part, columns["people"]) for name, part in parts.items()}
+        return pd.DataFrame(columns | shares, pd.Index(rule.groups, name="group"))
+
+    def losing_most(self, measure: str = "net_loss") -> pd.Series:
+        """The groups with the largest "net_loss" or "accuracy_loss", of those that have one."""
+        losses = self.people[measure]
+        return losses[losses >= 0.0005].nlargest(MOST_LOSERS)
 
     @cached_property
     def without_chance(self) -> pd.DataFrame:
@@ -106,16 +127,21 @@ class Explanation:
         own cells that meets the constraints; it is left out where there is none, or the rule is too
         large to search. If it is of little use, "loosened" is the useful one at the nearest
         tolerance or ratio. ``keeps_promise`` is judged on the fitted rows, with no margin.
+
+        A rule that was saved no longer has those rows' exact counts. It is not refitted, and
+        ``keeps_promise`` is None for "rounded".
         """
         rule = self.fitted
         rounded = np.eye(rule.n_classes)[rule.table.argmax(axis=2)]
         tables = {"the rule": rule.table, "rounded": rounded}
         tables |= {name: other.table for name, other in self._refitted.items()}
         confusions = self.judged.tally.counts @ np.array(list(tables.values()))
-        keeps = [
+        keeps: list[bool | None] = [
             criteria.are_met(rule.goal, rule.basis, t, rule.grid.unadjusted)
             for t in tables.values()
         ]
+        if rule.records:
+            keeps = [True, None if (rule.table % 1).any() else True]
         return pd.DataFrame(rule.measures(confusions) | {"keeps_promise": keeps}, list(tables))
 
     @cached_property
@@ -123,7 +149,7 @@ class Explanation:
         rule, grid = self.fitted, self.fitted.grid
         unknowns = len(grid.cells) * grid.width * rule.n_classes
         is_searchable = (grid.run and not grid.bands) or unknowns <= SEARCHABLE
-        if not (is_searchable and rule.changed()["randomised"].any()):
+        if rule.records or not (is_searchable and rule.changed()["randomised"].any()):
             return {}
         from fairens.postprocess import deterministic  # applying a rule needs no solver
 
@@ -144,9 +170,9 @@ class Explanation:
         sentences = [
             describe_guarantee(self.fitted),
             *describe_parts(self.fitted),
-            *_describe_effects(self.judged, self.people),
+            *_describe_effects(self),
         ]
-        if self.people["by_chance"].any():
+        if self.people["by_chance"].any() and not self.fitted.records:
             sentences += _describe_deterministic(self.fitted, self.without_chance, self._refitted)
         return sentences
 
@@ -159,7 +185,7 @@ class Explanation:
             f"  {n:9} {summary[f'{n}_before']:.3f} → {summary[f'{n}_after']:.3f}" for n in names
         ]
         lines.append(
-            f"  decisions {summary.changed:.1%} changed, {summary.randomised:.1%} left to chance"
+            f"  decisions {summary.changed:.1%} changed, {summary.randomised:.1%} randomized"
         )
         sentences = "\n".join(
             fill(sentence, 100, subsequent_indent="  ") for sentence in self.words
@@ -197,8 +223,12 @@ def describe_guarantee(rule: Rule) -> str:
             "towards the calibrated scores, which are trusted most where a group is small"
         )
     clauses = "; ".join(describe_constraint(rule, name) for name in goal.constraints)
-    how = ", on average over its draws." if goal.chance else ". It leaves nothing to chance."
-    return f"The rule promises that {clauses}. That {where}{how}"
+    how = (
+        ", on average over its random draws."
+        if (rule.table % 1).any()
+        else ". It is deterministic."
+    )
+    return f"The rule's constraint is that {clauses}. That {where}{how}"
 
 
 def band_names(rule: Rule) -> list[str]:
@@ -213,36 +243,50 @@ def describe_parts(rule: Rule) -> list[str]:
     """How each group, or each band of a group-unaware rule, is decided."""
     names, sentences = [f"Group {name!r}" for name in rule.groups], []
     by_part = _moves(rule, by_part=True).sum(axis=1)
+    if np.array_equal(rule.table, rule.table_before):
+        sentences.append("It changes no decision: the model's own decisions stand.")
     if rule.goal.blind:
         names = [name.capitalize() for name in band_names(rule)]
         proxy = " and a proxy for the group" if rule.grid.bands else ""
-        sentences.append(f"It never asks for a person's group: it uses the model's output{proxy}.")
+        sentences.append(f"It is group-unaware: it uses only the model's output{proxy}.")
     if rule.grid.bands:
         sentences.append(
             f"A case is in the band that is nearest in a straight line, once the proxy's columns "
             f"are divided by {', '.join(map(in_full, rule.grid.bands.scale))}."
         )
-    for name, cells, chances, moved in zip(
-        names, rule.grid.cells, rule.chances, by_part, strict=True
-    ):
-        if isinstance(cells, Ranges):
-            sentences.append(f"{name}: {_describe_thresholds(cells, chances[:, 1], rule.classes)}.")
-        else:
-            moved = chances if rule.takes == "labels" else moved
-            sentences.append(f"{name}: {_describe_changes(moved, rule)}.")
+    clauses = [
+        _describe_thresholds(cells, chances[:, 1], rule.classes)
+        if isinstance(cells, Ranges)
+        else _describe_changes(chances if rule.takes == "labels" else moved, rule)
+        for cells, chances, moved in zip(rule.grid.cells, rule.chances, by_part, strict=True)
+    ]
+    if len(set(clauses)) == 1:
+        names, clauses = ["Everybody"], clauses[:1]
+    sentences += [f"{name}: {clause}." for name, clause in zip(names, clauses, strict=True)]
     if rule.grid.run:
         own = in_full(rule.goal.threshold)
         sentences.append(f"The model alone gives {rule.classes[1]!r} above {own}.")
     return sentences
 
 
-def _describe_effects(rule: Rule, people: pd.DataFrame) -> list[str]:
+def _describe_effects(told: Explanation) -> list[str]:
     """How many people get a randomized decision, and who gains and who loses."""
+    rule, people = told.judged, told.people
     total, drawn = people["people"].sum(), people["by_chance"].sum()
     unit = "people" if rule.tally.row_weight == 1 else "people (by weight)"
     if rule.clustered:
         unit = "cases (by any weights)"
-    sentences = [f"Of {total:,.0f} {unit}, chance decides for {drawn:,.0f}."]
+    sentences = [f"Of {total:,.0f} {unit}, {drawn:,.0f} get a randomized decision."]
+    if rule.records:
+        sentences.insert(
+            0,
+            f"The figures that follow are approximate: a saved rule rounds its counts, and "
+            f"withholds those under {disclosure.FEWEST} effective rows. For exact figures, give "
+            f"explain() some rows.",
+        )
+    if wholly := people.index[people["share_by_chance"] > 1 - 1e-9].tolist():
+        names = ", ".join(map(repr, wholly))
+        sentences.append(f"Every decision is randomized in group {names}.")
     index = favourable_class(rule)
     prize = "the right decision" if index is None else f"the decision {rule.classes[index]!r}"
     is_named = rule.goal.favourable is not None
@@ -253,6 +297,13 @@ def _describe_effects(rule: Rule, people: pd.DataFrame) -> list[str]:
             f"{row.gain:,.0f} {gain} {prize} and {row.lose:,.0f} {lose} it. Mistakes there: "
             f"{row.put_right:,.0f} put right, {row.made_wrong:,.0f} newly made."
         )
+    losses = {"net_loss": prize} | ({} if index is None else {"accuracy_loss": "accuracy"})
+    for measure, what in losses.items():
+        if len(worst := told.losing_most(measure)):
+            groups = ", ".join(f"{name!r} ({share:.1%})" for name, share in worst.items())
+            sentences.append(
+                f"As a share of a group's own rows, the net loss of {what} is largest in {groups}."
+            )
     return sentences
 
 
@@ -266,21 +317,21 @@ def _describe_deterministic(
         old, new = table.loc["the rule"], table.loc[other]
         return ", ".join(f"{name} {new[name]:.4f} in place of {old[name]:.4f}" for name in names)
 
-    fate = "keeps" if table.loc["rounded", "keeps_promise"] else "breaks"
+    fate = "meets" if table.loc["rounded", "keeps_promise"] else "violates"
     sentences = [
-        f"Without chance, taking the likeliest decision {fate} the promise on the fitted rows. "
+        f"Always taking the likeliest decision {fate} the constraints on the fitted rows. "
         f"On the rows described here, it has {against_the_rule('rounded')}."
     ]
     if loosened := refitted.get("loosened"):
         name = rule.goal.constraints[0]
         sentences.append(
-            f"No useful rule without chance was found that keeps it. With a {name} of "
+            f"No useful deterministic rule was found that meets them. With a {name} of "
             f"{getattr(loosened.goal, name):g}, one has {against_the_rule('loosened')}."
         )
     elif refitted:
         sentences.append(
-            f"Of the plain rules on this one's cells, the best found that keeps it has "
-            f"{against_the_rule('refitted')}. A fit without chance tries more cuts."
+            f"Of the deterministic rules on this one's cells, the best that meets them has "
+            f"{against_the_rule('refitted')}. A deterministic fit tries more thresholds."
         )
     if rule.goal.confidence:
         sentences.append("Those figures are for rules with no margin for confidence.")
@@ -311,7 +362,7 @@ def _describe_thresholds(cells: Ranges, chance: np.ndarray, classes: Sequence[Ha
     edges, levels = list(map(in_full, cells.edges[steps])), chance[[0, *steps + 1]].tolist()
     if levels == [0, 1]:
         return f"{yes} for a score above {edges[0]}, or else {no}"
-    deeds = [{0: no, 1: yes}.get(p, f"{yes} with a chance of {_percent(p)}") for p in levels]
+    deeds = [{0: no, 1: yes}.get(p, f"{yes} with a probability of {_percent(p)}") for p in levels]
     ranges = [f"{'from there' if i else 'for a score'} up to {e}" for i, e in enumerate(edges)]
     ranges.append("above that" if edges else "at any score")
     return "; ".join(map(" ".join, zip(deeds, ranges, strict=True)))
@@ -323,9 +374,10 @@ def _describe_changes(moved: np.ndarray, rule: Rule) -> str:
     np.fill_diagonal(shares, 0)
     pairs = sorted(np.argwhere(shares > 0).tolist(), key=lambda pair: -shares[*pair])
     is_whole = rule.takes == "labels" and not rule.goal.chance  # to be applied by hand
+    about = "about " if rule.records and rule.takes == "scores" else ""
     clauses = [
         f"the model's {rule.classes[old]!r} becomes {rule.classes[new]!r} "
-        f"{_percent(shares[old, new])} of the time"
+        f"{about}{_percent(shares[old, new])} of the time"
         for old, new in pairs[: None if is_whole else MOST_MOVES]
     ]
     if rest := len(pairs) - len(clauses):

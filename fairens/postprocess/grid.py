@@ -105,7 +105,7 @@ class Ranges:
     def steps(self, chances: np.ndarray) -> tuple[Self, np.ndarray]:
         """The same rule, without the edges between ranges that it treats alike."""
         needed = np.flatnonzero(
-            (np.abs(np.diff(chances[:, 1])) > 1e-9) | (self.edges == self.threshold)
+            np.diff(chances, axis=0).any(axis=1) | (self.edges == self.threshold)
         )
         return replace(self, edges=self.edges[needed]), chances[[0, *needed + 1]]
 
@@ -179,6 +179,12 @@ class Tilts:
 
 
 Cells = Labels | Ranges | Tilts
+
+
+def levelled(chances: np.ndarray) -> np.ndarray:
+    """Make neighbouring cells' chances equal where only a solver's rounding tells them apart."""
+    is_step = np.append(True, (np.abs(np.diff(chances, axis=0)) > 1e-9).any(axis=1))
+    return chances[is_step][is_step.cumsum() - 1]
 
 
 def to_digits(numbers: np.ndarray, digits: int = 6) -> np.ndarray:

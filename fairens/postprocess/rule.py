@@ -10,9 +10,9 @@ import numpy as np
 from fairens.core.counts import accuracy, ratio
 from fairens.postprocess import criteria
 from fairens.postprocess.goal import Goal
-from fairens.postprocess.grid import Cells, Grid, Rows, Tally, positions
+from fairens.postprocess.grid import Cells, Grid, Ranges, Rows, Tally, positions
 
-VERSION = 3  # of the rule file
+VERSION = 4  # of the rule file
 
 
 class GroupRule(NamedTuple):
@@ -35,9 +35,11 @@ class Rule:
         tally: The rows that the summaries describe: the fitted ones, unless `recounted`.
         any_scale: Whether the scores may lie outside 0 to 1.
         columns: As in `Rows`.
-        version: That of the file that the rule came from.
+        version: That of the rule file when the rule was fitted. Saving it again keeps this.
         clustered: Whether the tally allows for clusters.
         shrunk: Under ``shrink``, the counts that the rule was fitted to.
+        records: Of a rule that was saved, each group's rounded counts, as in `disclosure`. The
+            tally is then an estimate from those.
         seed_is_given: Whether a user chose the seed that the rule is saved with. Only then does it
             also fix the draws that have no key.
     """
@@ -53,6 +55,7 @@ class Rule:
     version: int = VERSION
     clustered: bool = False
     shrunk: np.ndarray | None = None
+    records: list[dict[str, Any]] | None = None
     seed_is_given: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -97,8 +100,25 @@ class Rule:
 
     def recounted(self, rows: Rows) -> Self:
         """The same rule with the counts of other rows, which its summaries then describe."""
-        clustered = rows.clusters is not None
-        return replace(self, tally=self.grid.count(rows), clustered=clustered, shrunk=None)
+        tally, clustered = self.grid.count(rows), rows.clusters is not None
+        return replace(self, tally=tally, clustered=clustered, shrunk=None, records=None)
+
+    def merged(self) -> Self:
+        """The same rule with no edge but the model's threshold and those at which it changes."""
+        if not self.grid.run:
+            return self
+        fine: list[Any] = list(self.grid.cells)
+        cells, chances = zip(*map(Ranges.steps, fine, self.chances), strict=True)
+        grid = replace(self.grid, cells=cells)
+        # Where each old cell goes. Padding holds no rows, so it may go anywhere.
+        starts = grid.width * np.arange(len(cells)) * grid.blind
+        places = self.grid.by_group(
+            [at + new.locate(old.tops) for at, new, old in zip(starts, cells, fine, strict=True)]
+        )
+        sums = np.zeros((2, len(self.groups), self.n_classes, grid.unadjusted.shape[1]))
+        for group, place in enumerate(places):
+            np.add.at(sums[:, group], (..., place), [table[group] for table in self.tally])
+        return replace(self, grid=grid, chances=list(chances), tally=Tally(*sums), shrunk=None)
 
     def confusion(self) -> np.ndarray:
         """The expected counts of (group, true class, decision) under the rule."""

@@ -1,4 +1,7 @@
-"""The rule file: readable, versioned JSON, with a checksum that reveals damage."""
+"""The rule file: readable, versioned JSON, with a checksum that reveals damage.
+
+docs/rule-file.md describes each key.
+"""
 
 import hashlib
 import json
@@ -11,25 +14,27 @@ import numpy as np
 
 from fairens import files
 from fairens.errors import InputError, unknown
-from fairens.postprocess.explanation import Explanation
+from fairens.postprocess import disclosure, explanation
 from fairens.postprocess.goal import Goal
 from fairens.postprocess.grid import Bands, Cells, Grid, Labels, Ranges, Tally, Tilts
 from fairens.postprocess.rule import VERSION, Rule
 
 FORMAT = "fairens rule"
-_LATER_KEYS = ("any_scale", "columns", "version", "clustered")  # which older files lack
+_LATER_KEYS = ("any_scale", "columns", "clustered")  # which older files lack
 
 
 def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None:
     """Write a rule, the seed of its decisions, and how its input is read."""
+    content = json.loads(to_json(rule))
+    saved = parse(content)  # the words may know no more than the rest of the file
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "words": Explanation(rule, rule).words,
+        "words": [explanation.describe_guarantee(saved), *explanation.describe_parts(saved)],
         "seed": seed,
         "seed_is_given": rule.seed_is_given,
         "reading": _check_reading(reading),
-        **json.loads(to_json(rule)),
+        **content,
     }
     with files.atomic(path) as scratch:
         text = _pretty(document | {"sha256": _checksum(document)})
@@ -38,31 +43,36 @@ def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None
 
 def to_json(rule: Rule) -> str:
     """The keys of the file that hold the rule itself."""
+    rule = rule.merged()
     grid, favourable = rule.grid, rule.goal.favourable
     document: dict[str, Any] = {
+        "first_version": rule.version,
         "goal": asdict(rule.goal) | {"favourable": _name(favourable)},
         "columns": rule.columns,
         "any_scale": rule.any_scale,
         "clustered": rule.clustered,
         "classes": [_name(name) for name in rule.classes],
     }
-    parts = [
-        {**vars(cells), "cells": cells.kind, "probabilities": chances}
-        for cells, chances in zip(grid.cells, rule.chances, strict=True)
-    ]
+    parts = list(map(_part, grid.cells, rule.chances))
     if grid.blind:
         document |= {"proxy": grid.bands and grid.bands._asdict(), "bands": parts}
-    document["groups"] = groups = []
-    for group, used in enumerate(grid.used):
-        counts, squares = (table[group][:, used] for table in rule.tally)
-        own = {} if grid.blind else parts[group]
-        tally = {"counts": counts, "squares": squares}
-        if np.array_equal(*rule.tally) and not (counts % 1).any():
-            tally = {"counts": counts.astype(int)}
-        if rule.shrunk is not None:
-            tally["shrunk"] = rule.shrunk[group][:, used]
-        groups.append({"name": _name(rule.groups[group]), **own, **tally})
+    records = rule.records or [_record(rule, group) for group in range(len(rule.groups))]
+    document["groups"] = [
+        {"name": _name(name), **({} if grid.blind else parts[group]), "fitted": records[group]}
+        for group, name in enumerate(rule.groups)
+    ]
     return json.dumps(document, default=lambda array: array.tolist())
+
+
+def _part(cells: Cells, chances: np.ndarray) -> dict[str, Any]:
+    own = {"thresholds": cells.edges} if isinstance(cells, Ranges) else vars(cells)
+    return {"cells": cells.kind, **own, "probabilities": chances}
+
+
+def _record(rule: Rule, group: int) -> disclosure.Record:
+    used = rule.grid.used[group]
+    treatments = np.column_stack([rule.grid.unadjusted[group], rule.table[group]])[used]
+    return disclosure.record(Tally(*(table[group][:, used] for table in rule.tally)), treatments)
 
 
 def read(path: Path) -> tuple[Rule, int, dict[str, Any]]:
@@ -89,7 +99,7 @@ def read(path: Path) -> tuple[Rule, int, dict[str, Any]]:
         _require(stated == _checksum(document), "it has changed since it was saved")
     except KeyError as error:
         raise InputError(f"The rule {path} is damaged: {error} is missing.") from error
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:
         raise InputError(f"The rule {path} is damaged: {str(error).rstrip('.')}.") from error
     return rule, document["seed"], reading
 
@@ -114,20 +124,28 @@ def parse(document: dict[str, Any]) -> Rule:
         _require(valid, f"the probabilities{_owner(part)} do not add up to 1")
     tables = np.zeros((3, len(groups), len(classes), grid.unadjusted.shape[1]))
     for group, (entry, used) in enumerate(zip(entries, grid.used, strict=True)):
+        shape = (len(classes), int(used.sum()))
+        if "fitted" in entry:
+            tables[:2, group][..., used] = disclosure.estimate(entry["fitted"], *shape)
+            continue
         for table, key in zip(tables, ("counts", "squares", "shrunk"), strict=True):
-            stored = key if key in entry else "counts"
-            table[group][:, used] = _array(entry, stored, (len(classes), int(used.sum())))
+            table[group][:, used] = _array(entry, key if key in entry else "counts", shape)
     later = {key: document[key] for key in _LATER_KEYS if key in document}
+    later["version"] = int(document.get("first_version") or document.get("version", VERSION))
     # Before a file said so, 0 was the seed of every rule that was given none.
     later["seed_is_given"] = bool(document.get("seed_is_given", document.get("seed")))
-    shrunk = tables[2] if goal.shrink else None
-    return Rule(goal, classes, groups, grid, chances, Tally(*tables[:2]), **later, shrunk=shrunk)
+    if "fitted" in entries[0]:
+        later["records"] = [entry["fitted"] for entry in entries]
+    elif goal.shrink:  # up to version 3, a file held exact counts, and these too
+        later["shrunk"] = tables[2]
+    return Rule(goal, classes, groups, grid, chances, Tally(*tables[:2]), **later)
 
 
 def _parse_cells(entry: dict[str, Any], n_classes: int, threshold: float) -> Cells:
     if entry["cells"] == Ranges.kind and n_classes == 2:
-        edges = _array(entry, "edges", (len(entry["edges"]),))
-        _require(len(edges) > 0 and (np.diff(edges) > 0).all(), "its edges do not ascend")
+        key = "thresholds" if "thresholds" in entry else "edges"  # as up to version 3
+        edges = _array(entry, key, (len(entry[key]),))
+        _require(len(edges) > 0 and (np.diff(edges) > 0).all(), f"its {key} do not ascend")
         return Ranges(edges, threshold)
     if entry["cells"] == Tilts.kind and n_classes > 2:
         pairs = np.array(entry["pairs"], dtype=int).reshape(-1, 2)
@@ -153,12 +171,12 @@ def _check_reading(reading: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in reading.items():
         if key in ("members", "member_classes", "groups", "proxy"):
             checked[key] = [value] if isinstance(value, str) else [str(name) for name in value]
-        elif key == "flags":  # further flags of `fairens apply`, such as "--logits"
+        elif key in ("label", "flags"):  # the latter are for `fairens apply`, such as "--logits"
             checked[key] = str(value)
         elif key == "cuts":
             checked[key] = {str(name): [float(cut) for cut in value[name]] for name in value}
         else:
-            raise unknown("entry of reading", key, ("members", "groups", "cuts", "flags"))
+            raise unknown("entry of reading", key, ("members", "groups", "label", "cuts", "flags"))
     return checked
 
 
@@ -179,9 +197,9 @@ def _checksum(document: dict[str, Any]) -> str:
 
 
 def _pretty(value: Any, margin: str = "") -> str:
-    """Indented JSON with a line for each sentence, and for each row of a short matrix."""
+    """Indented JSON with a line for each sentence, each pool, and each row of a short matrix."""
     inner = margin + "  "
-    if isinstance(value, dict) and value:
+    if isinstance(value, dict) and value and "by_class" not in value:
         lines = [f"{inner}{_pretty(key)}: {_pretty(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{margin}}}"
     first = value[0] if isinstance(value, list) and value else None

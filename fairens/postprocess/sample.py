@@ -22,6 +22,7 @@ from fairens.postprocess.grid import (
     Rows,
     Tally,
     Tilts,
+    levelled,
     positions,
 )
 from fairens.postprocess.rule import Rule
@@ -75,7 +76,7 @@ class Sample:
         grid, tally = self._divide(goal)
         if (solution := self._solve(goal, grid, tally)) is None:
             return None
-        chances = grid.by_part(solution)
+        chances = list(map(levelled, grid.by_part(solution)))
         if grid.run and not (grid.bands or (goal.blind and goal.chance)):
             grid, tally, chances = self._recorded(grid, chances, goal.chance)
         parts = (goal, rows.classes, rows.groups, grid, chances, tally)

@@ -39,7 +39,7 @@ def test_a_round_trip_changes_nothing(case, tmp_path, monkeypatch, options):
     rule.save(str(tmp_path / "rule.json"), reading=reading)
     loaded = load_rule(tmp_path / "rule.json")
     assert type(loaded) is type(rule) and loaded.reading_ == reading
-    assert str(loaded.explain()) == str(rule.explain())
+    assert loaded.explain().cells.equals(rule.explain().cells)
     for method, extra in [
         ("predict_proba", {}),
         ("predict", {}),
@@ -81,7 +81,9 @@ def test_a_pickle_keeps_names_that_json_cannot_hold(draw):
     groups, y = pd.Series([low, high])[(g == "b") * 1].array, pd.Series([low, high])[y].array
     rule = ScorePostProcessor(pos_label=high, favourable=low)
     loaded = pickle.loads(pickle.dumps(rule.fit(scores, y, sensitive_features=groups)))
-    assert loaded.rule_.groups == [low, high] and str(loaded.explain()) == str(rule.explain())
+    assert loaded.rule_.groups == [low, high] and loaded.explain().cells.equals(
+        rule.explain().cells
+    )
     assert set(loaded.predict(scores, sensitive_features=groups)) == {low, high}
 
 
@@ -116,7 +118,7 @@ def test_a_file_saved_by_another_editor_is_the_same_rule(tmp_path):
         (lambda text: text[:200], "not valid JSON"),
         (lambda text: "", "not valid JSON"),
         (lambda text: "[1, 2]", "is not a rule"),
-        (lambda text: text.replace('"version": 1', '"version": 4'), "newer fairens"),
+        (lambda text: text.replace('"version": 1', '"version": 5'), "newer fairens"),
         (lambda text: text.replace('"version": 1', '"version": "x"'), "version"),
         (lambda text: text.replace('"edges"', '"edge"'), "'edges' is missing"),
         (lambda text: text.replace("[1.0, 0.0]", "[1.0, 0.5]"), "do not add up"),
@@ -255,5 +257,6 @@ def test_weights_and_a_scale_survive_the_file(draw, tmp_path):
     rule = ScorePostProcessor(threshold=600, no_harm=True, costs={"fp": 2})
     rule.fit(points, y, sensitive_features=g, sample_weight=weights).save(tmp_path / "rule.json")
     loaded = load_rule(tmp_path / "rule.json")
-    assert np.array_equal(loaded.rule_.tally, rule.rule_.tally) and loaded.threshold == 600
+    assert loaded.threshold == 600
+    assert loaded.explain().people["people"].sum() == pytest.approx(weights.sum(), rel=0.05)
     assert np.array_equal(*(r.predict(points, sensitive_features=g) for r in (rule, loaded)))

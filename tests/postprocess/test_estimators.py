@@ -217,6 +217,6 @@ def test_explanation_of_a_case_worked_by_hand():
     assert told.cells.loc[("b", "predicted 0"), 1] == pytest.approx(1 / 3)
     assert told.summary.tolist() == pytest.approx([1, 14 / 15, 1 / 6, 0, 1 / 15, 1 / 5])
     assert told.rates.loc["b", ["pr_before", "pr_after"]].tolist() == pytest.approx([1 / 2, 2 / 3])
-    assert "6.7% changed, 20.0% left to chance" in str(told)
+    assert "6.7% changed, 20.0% randomized" in str(told)
     others = rule.explain([0, 0], [0, 0], sensitive_features=["a", "b"])
     assert others.summary["gap_after"] == pytest.approx(1 / 3)

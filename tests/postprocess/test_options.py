@@ -243,7 +243,7 @@ def test_a_blind_rule_needs_its_proxy_and_never_the_group(draw, tmp_path, classe
     loaded = load_rule(tmp_path / "rule.json")
     given = dict(sensitive_features=["unheard of"] * 1500, proxy=proxy[["two", "one"]])
     assert np.array_equal(loaded.predict_proba(scores, **given), expected)
-    assert loaded.explain().words == rule.explain().words
+    assert loaded.explain().cells.equals(rule.explain().cells)
     rule.fit(scores[::-1], y[::-1], sensitive_features=g[::-1], proxy=proxy[::-1])
     assert np.array_equal(rule.predict_proba(scores, proxy=proxy), expected)
     with pytest.raises(InputError, match="needs the same proxy"):

@@ -91,9 +91,9 @@ def test_it_is_saved_applied_and_checked_and_its_words_are_the_rule(draw, tmp_pa
     rule = ScorePostProcessor("equalized_odds", 0.1, chance=False, budget=0.4)
     rule.fit(scores, y, sensitive_features=g).save(tmp_path / "rule.json")
     document = json.loads((tmp_path / "rule.json").read_text("utf-8"))
-    assert document["version"] == 3 and len(document["groups"][0]["edges"]) < 110
+    assert document["version"] == 4 and len(document["groups"][0]["thresholds"]) <= 2
     loaded = load_rule(tmp_path / "rule.json")
-    assert loaded.chance is False and "nothing to chance" in document["words"][0]
+    assert loaded.chance is False and "is deterministic" in document["words"][0]
     assert check(loaded, scores, y, sensitive_features=g).passed
     cut = dict(re.findall(r"Group '(.)': 1 for a score above (\S+),", " ".join(document["words"])))
     new, _, g = draw(3000, groups=3, seed=1)
@@ -118,7 +118,7 @@ def test_a_useless_rule_says_so_and_names_a_tolerance_that_helps(root):
     assert fit(0.002, chance=False).summary.accuracy_after > 0.8565
     lottery = fit(0)
     assert lottery.without_chance.loc["loosened", "accuracy"] > 0.81
-    assert "No useful rule without chance" in lottery.words[-1]
+    assert "No useful deterministic rule" in lottery.words[-1]
 
 
 @pytest.mark.parametrize("make", [LabelPostProcessor, ScorePostProcessor])

@@ -16,22 +16,37 @@ TRUTH, GROUP = (SCORES > 5) * 1, np.repeat(["a", "b"], 100)
 
 
 def test_words_and_counts_of_a_case_worked_by_hand(tmp_path):
-    rule = ScorePostProcessor("demographic_parity", threshold=5, no_harm=True, favourable=1)
+    rule = ScorePostProcessor("demographic_parity", 0, threshold=5, no_harm=True, favourable=1)
     told = rule.fit(SCORES, TRUTH, sensitive_features=GROUP).explain()
     # Nobody may lose, so b rises from 20 to 60 people: half of its 80 negatives.
-    assert told.people.loc["a"].tolist() == [100, 0, 0, 0, 0, 0]
-    assert told.people.loc["b"].tolist() == pytest.approx([100, 80, 40, 0, 0, 40])
+    assert told.people.loc["a"].tolist() == [100, 0, 0, 0, 0, 0, 0, 0, 0]
+    assert told.people.loc["b"].tolist() == pytest.approx([100, 80, 40, 0, 0, 40, 0.8, -0.4, 0.4])
     text = " ".join(told.words)
     assert "Group 'a': 1 for a score above 5, or else 0." in text
-    assert "Group 'b': 1 with a chance of 50% for a score up to 5; 1 above that." in text
-    assert "Of 200 people, chance decides for 80." in text
+    assert "Group 'b': 1 with a probability of 50% for a score up to 5; 1 above that." in text
+    assert "Of 200 people, 80 get a randomized decision." in text
     assert "in group 'b', 40 gain the decision 1 and 0 lose it" in text
+    assert "the net loss of accuracy is largest in 'b' (40.0%)." in text
+    precision = told.rates[["precision_before", "precision_after"]]
+    assert precision.to_numpy().ravel() == pytest.approx([1, 1, 1, 20 / 60])
     # No cut gives b 60 people, but 70 in each group can be had: 10 + 50 mistakes.
     assert told.without_chance["keeps_promise"].tolist() == [True, False, True]
     assert told.without_chance.loc["refitted", "accuracy"] == pytest.approx(0.7)
     rule.save(tmp_path / "rule.json")
     document = json.loads((tmp_path / "rule.json").read_text("utf-8"))
-    assert document["version"] == 3 and document["words"] == told.words
+    assert document["version"] == 4 and document["words"] == told.words[:4]
+
+
+def test_losses_are_ranked_by_share_and_a_wholly_randomized_group_is_named():
+    # The budget is 20%. Of 1,000 in a, 100 lose their place; of 20 in b, all tied, 16 do.
+    said = np.repeat([1, 0, 1], [300, 700, 20])
+    groups = np.repeat(["a", "b"], [1000, 20])
+    rule = LabelPostProcessor("demographic_parity", 0, budget=0.2)
+    told = rule.fit(said, said, sensitive_features=groups).explain()
+    assert told.losing_most().to_dict() == pytest.approx({"b": 0.8, "a": 0.1})
+    text = " ".join(told.words)
+    assert "the decision 1 is largest in 'b' (80.0%), 'a' (10.0%)." in text
+    assert "Every decision is randomized in group 'b'." in text
 
 
 def test_an_unwelcome_decision_is_a_loss():

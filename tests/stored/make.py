@@ -50,6 +50,11 @@ AUDITS = {
         "--weight=weight --threshold=0.4 --combine=logit",
     ),
 }
+# name: (file, flags) of audits that only the first three releases accepted
+LENIENT = {
+    "coded": ("gaps.csv", "--members=model_* --group=age --cut=age=40 --key=id"),
+    "keyless": ("shuffled.csv", "--members=logit --member-column=member --logits --group=sex"),
+}
 
 
 def inputs():
@@ -158,6 +163,21 @@ def audits(release, out):
             table = pd.read_csv(scratch / f"{rule.stem}.csv", dtype=str, keep_default_na=False)
             decisions[rule.name] = table["decision"].tolist()
         write(out / f"audit_{name}.json", {"command": command, "decisions": decisions})
+
+
+def lenient(release, out):
+    """Rules from a cut column that holds 999, and from a shuffled long table with no --key."""
+    main = import_module("fairens.command.cli").main
+    pd.read_csv("long.csv").sample(frac=1, random_state=0).to_csv("shuffled.csv", index=False)
+    for name, (file, flags) in LENIENT.items():
+        scratch = Path(tempfile.mkdtemp())
+        command = ["audit", file, "--label=hired", "--resamples=50", *flags.split()]
+        assert main([*command, "--out", str(scratch / "report")]) == 0
+        [rule] = scratch.glob("report/rule_*.json")
+        shutil.copy(rule, out / f"lenient_{name}_rule.json")
+        assert main(["apply", str(rule), file, "--out", str(scratch / "decided.csv")]) == 0
+        decisions = pd.read_csv(scratch / "decided.csv")["decision"].tolist()
+        write(out / f"lenient_{name}.json", {"command": command, "decisions": decisions})
 
 
 def members(release, out):

@@ -51,10 +51,21 @@ def assert_decides_as_then(rule, then, draws):
     if rule.random_state is None:  # the seed was the default, which no longer fixes keyless draws
         rule.set_params(random_state=0)
     assert rule.predict(rows, **given).tolist() == then[draws]
-    assert rule.explain().summary[[*then["summary"]]].to_dict() == pytest.approx(then["summary"])
+    # Saved again, a rule has only rounded counts, so it is given its fitted rows.
+    rows = [
+        PEOPLE[then["predictions"]].to_numpy(),
+        PEOPLE["hired" if rule.rule_.n_classes == 2 else "grade"],
+    ]
+    given = {
+        "sensitive_features": PEOPLE["sex"],
+        "proxy": PEOPLE["hint"] if rule.needs_proxy else None,
+    }
+    given["sample_weight"] = PEOPLE["weight"] if then["predictions"] == "points" else None
+    told = rule.explain(*rows, **given) if rule.rule_.records else rule.explain()
+    assert told.summary[[*then["summary"]]].to_dict() == pytest.approx(then["summary"])
 
 
-def test_every_version_of_the_rule_file_is_stored():
+def test_every_released_version_of_the_rule_file_is_stored():
     documents = map(read, HERE.glob("release*/*.json"))
     assert {document["version"] for document in documents if "sha256" in document} == {1, 2, 3}
 
@@ -121,6 +132,20 @@ def test_an_audits_rules_read_their_file_and_decide_as_they_did(folder, tmp_path
         assert main(["apply", str(folder / rule), file, *flags, "--seed=0", f"--out={out}"]) == 0
         assert pd.read_csv(out, keep_default_na=False)["decision"].tolist() == decisions
         out.unlink()
+
+
+@pytest.mark.parametrize("name", ["coded", "keyless"])
+def test_a_rule_reads_its_file_though_an_audit_would_now_refuse_it(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(HERE)
+    then, out = read(HERE / f"release3/lenient_{name}.json"), tmp_path / "decided.csv"
+    stored, again = HERE / f"release3/lenient_{name}_rule.json", tmp_path / "again.json"
+    fairens.load_rule(stored).save(again)
+    file = then["command"][1]
+    for rule in (stored, again):
+        assert main(["apply", str(rule), file, "--seed=0", f"--out={out}"]) == 0
+        assert pd.read_csv(out)["decision"].tolist() == then["decisions"]
+        out.unlink()
+        assert main(["check", str(rule), file, "--label=hired"]) == 0
 
 
 @each_audit
