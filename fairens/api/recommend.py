@@ -4,7 +4,6 @@ Notebook 08 builds it by hand, and docs/recommendation.md says how well it does.
 """
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -24,10 +23,11 @@ from fairens.postprocess.grid import Cells, Grid, Labels, Ranges, Rows, Tilts
 from fairens.postprocess.rule import Rule
 from fairens.postprocess.sample import RECORDED_QUANTILES, Sample, hold_out
 
-USEFUL = 2 / 3  # of the model's `informedness`, which a rule must keep
+USEFUL = 0.75  # of the model's `informedness`, which a rule must keep
 # The shares of a rule's `worth` that we give up for a guarantee, and for a deterministic rule.
 PRICE_OF_GUARANTEE, PRICE_OF_DETERMINISM = 0.1, 0.02
 AIM = 0.25  # of the tolerance, for a rule with no guarantee: noise takes up the rest
+LIKELY = 0.5  # the level of the intervals by which such a rule is expected to narrow the gap
 MOST_GROUPS_SEARCHED = 6  # for deterministic thresholds that were not asked for
 
 
@@ -137,18 +137,18 @@ def choose(model: Rule, rows: Rows, fitting: Sample) -> tuple[str, Rule | None]:
     if gap.low <= limit:
         return "too few rows", model
 
-    def is_useful(rule: Rule) -> bool:
-        return informedness(rule) >= USEFUL * informedness(model)
+    def is_safe(rule: Rule) -> bool:
+        if informedness(rule) < USEFUL * informedness(model):
+            return False
+        return bool(rule.goal.confidence) or measure(rule, fitting.rows, LIKELY).high < at_least
 
-    def narrows(rule: Rule) -> bool:
-        return measure(rule, fitting.rows, level=0.5).high < measure(model, rows, level=0.5).low
-
-    useful = filter(is_useful, _candidates(fitting))
-    safe = [rule for rule in useful if rule.goal.confidence or narrows(rule)]
-    if not safe:
-        return "no useful rule", None
-    best = max(safe, key=worth)
-    return "holds" if best.goal.confidence else "narrows", best
+    at_least = measure(model, rows, LIKELY).low
+    guaranteed = _rules(fitting, limit, fitting.goal.confidence or LEVEL)
+    for aim in (AIM * limit, gap.value / 2):  # if closing the gap costs too much, halve it
+        if safe := list(filter(is_safe, [*guaranteed, *_rules(fitting, aim)])):
+            best = max(safe, key=worth)
+            return "holds" if best.goal.confidence else "narrows", best
+    return "no useful rule", None
 
 
 def informedness(rule: Rule) -> float:
@@ -231,35 +231,38 @@ def _group_means(rows: Rows, values: np.ndarray, weights: np.ndarray) -> tuple[n
     return means, products(residuals) * np.outer(scale, scale), people
 
 
-def _candidates(fitting: Sample) -> Iterator[Rule]:
-    """The rules of each kind that the goal allows, with a guarantee and without."""
+def _rules(fitting: Sample, limit: float, confidence: float | None = None) -> list[Rule]:
+    """The best randomized and deterministic rules for a limit, where the goal allows them."""
     goal, rows = fitting.goal, fitting.rows
-    aims: list[dict[str, Any]] = []
-    if _limit(goal) > 0 and not goal.shrink:
-        aims.append({"confidence": goal.confidence or LEVEL})
-    if not goal.confidence:
-        aims.append(_with_limit(goal, AIM * _limit(goal)))
+    if goal.confidence and not confidence:
+        return []
     chances = [goal.chance]
     is_quick = _has_thresholds(rows) and rows.proxy is None
     if goal.chance and is_quick and len(rows.groups) <= MOST_GROUPS_SEARCHED:
         chances.append(False)
-    for aim in aims:
-        for chance in chances:
-            with suppress(InputError):  # `_why_no_rule` reports it
-                if rule := fitting.attempt(**aim, chance=chance):
-                    yield rule
+    rules = []
+    for chance in chances:
+        # Some options allow no guarantee. `_why_no_rule` reports any other refusal.
+        with suppress(InputError):
+            changes = _with_limit(goal, limit) | {"confidence": confidence, "chance": chance}
+            rules.append(fitting.attempt(**changes))
+    return [rule for rule in rules if rule is not None]
 
 
 def _claim(rule: Rule, asked: Goal, gap: Gap, after: Gap) -> tuple[str, Rule | None]:
     """Let the held-out rows veto a rule, and make its goal say no more than they show."""
     limit = _limit(asked)
-    if rule.goal.confidence and after.low <= limit and after.value < gap.value:
-        return "holds", rule
-    if asked.confidence or after.value >= gap.value:
+    if after.value >= gap.value:
         return "no useful rule", None
-    shown = max(limit, math.ceil(1000 * after.high) / 1000)
-    goal = replace(rule.goal, **_with_limit(asked, shown), confidence=None)
-    return "narrows", replace(rule, goal=goal)
+    if rule.goal.confidence and after.low <= limit:
+        return "holds", rule
+    if asked.confidence:
+        return "no useful rule", None
+    # The held-out rows may show the limit to be met, but they do not test a budget or a floor.
+    is_shown = after.high <= limit and not (asked.constraints[1:] or asked.shrink)
+    shown = _with_limit(asked, max(limit, math.ceil(1000 * after.high) / 1000))
+    goal = replace(rule.goal, **shown, confidence=LEVEL if is_shown else None, bound="normal")
+    return "holds" if is_shown else "narrows", replace(rule, goal=goal)
 
 
 def _unmitigated(whole: Sample, fitting: Rows) -> Rule:
