@@ -141,7 +141,7 @@ class Explanation:
             for t in tables.values()
         ]
         if rule.records:
-            keeps = [True, None if (rule.table % 1).any() else True]
+            keeps = [rule.is_met, None if (rule.table % 1).any() else rule.is_met]
         return pd.DataFrame(rule.measures(confusions) | {"keeps_promise": keeps}, list(tables))
 
     @cached_property
@@ -222,6 +222,8 @@ def describe_guarantee(rule: Rule) -> str:
             "is estimated, not exact: it holds on the fitted rows once their labels are shrunk "
             "towards the calibrated scores, which are trusted most where a group is small"
         )
+    if not rule.is_met:
+        where = "does not hold on the fitted rows, and is recorded so that a check can test it"
     clauses = "; ".join(describe_constraint(rule, name) for name in goal.constraints)
     how = (
         ", on average over its random draws."

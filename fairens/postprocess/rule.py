@@ -40,6 +40,7 @@ class Rule:
         shrunk: Under ``shrink``, the counts that the rule was fitted to.
         records: Of a rule that was saved, each group's rounded counts, as in `disclosure`. The
             tally is then an estimate from those.
+        was_met: Of such a rule, `is_met` as it was on the exact counts.
         seed_is_given: Whether a user chose the seed that the rule is saved with. Only then does it
             also fix the draws that have no key.
     """
@@ -56,6 +57,7 @@ class Rule:
     clustered: bool = False
     shrunk: np.ndarray | None = None
     records: list[dict[str, Any]] | None = None
+    was_met: bool = True
     seed_is_given: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -79,6 +81,13 @@ class Rule:
     def basis(self) -> np.ndarray:
         """The counts on which a fitted rule meets its constraints."""
         return self.tally.counts if self.shrunk is None else self.shrunk
+
+    @property
+    def is_met(self) -> bool:
+        """Whether the constraints hold on the fitted rows. A "no change" rule may violate them."""
+        if self.records:
+            return self.was_met
+        return criteria.are_met(self.goal, self.basis, self.table, self.grid.unadjusted)
 
     @cached_property
     def table(self) -> np.ndarray:

@@ -20,7 +20,7 @@ from fairens.postprocess.grid import Bands, Cells, Grid, Labels, Ranges, Tally, 
 from fairens.postprocess.rule import VERSION, Rule
 
 FORMAT = "fairens rule"
-_LATER_KEYS = ("any_scale", "columns", "clustered")  # which older files lack
+_LATER_KEYS = ("any_scale", "columns", "clustered", "was_met")  # which older files lack
 
 
 def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None:
@@ -43,11 +43,12 @@ def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None
 
 def to_json(rule: Rule) -> str:
     """The keys of the file that hold the rule itself."""
-    rule = rule.merged()
+    was_met, rule = rule.is_met, rule.merged()
     grid, favourable = rule.grid, rule.goal.favourable
     document: dict[str, Any] = {
         "first_version": rule.version,
         "goal": asdict(rule.goal) | {"favourable": _name(favourable)},
+        "was_met": was_met,
         "columns": rule.columns,
         "any_scale": rule.any_scale,
         "clustered": rule.clustered,

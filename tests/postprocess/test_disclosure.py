@@ -131,3 +131,14 @@ def test_a_rule_that_changes_nothing_says_so(draw, tmp_path):
     loaded = load_rule(tmp_path / "rule.json")
     assert loaded.reading_ == {"label": "hired"} and "changes no decision" in str(loaded.explain())
     assert np.array_equal(loaded.predict(said), said)
+
+
+def test_no_change_for_want_of_rows_claims_no_guarantee(draw, tmp_path):
+    scores, y, g = draw(60)
+    advice = fairens.recommend(
+        ScorePostProcessor("equalized_odds", 0.05), scores, y, sensitive_features=g
+    )
+    assert advice.outcome == "too few rows" and advice.rule.explain().summary["gap_after"] > 0.05
+    advice.rule.save(tmp_path / "rule.json")
+    for rule in (advice.rule, load_rule(tmp_path / "rule.json")):
+        assert "does not hold on the fitted rows" in rule.explain().words[0]
