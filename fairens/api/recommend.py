@@ -291,7 +291,7 @@ def _own_decisions(rows: Rows, goal: Goal) -> Rule:
         any_scale = bool(min(said.min(), goal.threshold) < 0 or max(said.max(), goal.threshold) > 1)
     grid, chances = Grid([cells], len(rows.groups), blind=True), np.eye(n_classes)[cells.unadjusted]
     parts = (goal, rows.classes, rows.groups, grid, [chances], grid.count(rows))
-    return Rule(*parts, any_scale, rows.columns, clustered=rows.clusters is not None)
+    return Rule(*parts, any_scale, rows.columns).recounted(rows)
 
 
 def _deployable(rule: Rule, asked: PostProcessor) -> PostProcessor:

@@ -20,9 +20,18 @@ STEP = 5  # every count is a multiple of this
 Record = dict[str, Any]
 
 
-def record(tally: Tally, treatments: np.ndarray) -> Record:
-    """One group's record, from its tally by (true class, cell) and a row for each cell's fate."""
-    weight = float(to_digits(np.array(tally.row_weight), 3)) if tally.counts.any() else 1.0
+def record(tally: Tally, treatments: np.ndarray, all_squares: float) -> Record:
+    """One group's record.
+
+    Args:
+        tally: By (true class, cell), with the squares that decide which counts are too few.
+        treatments: A row for each cell, which is the same for cells that are treated alike.
+        all_squares: The sum of the squares that allow for whole clusters.
+    """
+    weight, design_effect = 1.0, 1.0
+    if tally.counts.any():
+        factors = np.array([tally.row_weight, all_squares / tally.squares.sum()])
+        weight, design_effect = to_digits(factors, 3).tolist()
     sums = np.array([tally.counts / weight, tally.squares / weight**2])
     alike: dict[tuple[float, ...], list[int]] = {}
     for cell, treatment in enumerate(treatments.round(9).tolist()):
@@ -39,7 +48,8 @@ def record(tally: Tally, treatments: np.ndarray) -> Record:
     rows = sum(pool["rows"] or 0 for pool in pools)
     if small:
         rows += _shown(sums[:, :, small].sum(axis=(1, 2))) or FEWEST
-    return {"rows": rows, **({} if weight == 1 else {"weight": weight}), "pools": pools}
+    scales = {"weight": weight, "design_effect": design_effect}
+    return {"rows": rows, **{key: x for key, x in scales.items() if x != 1}, "pools": pools}
 
 
 def estimate(group: Record, n_classes: int, n_cells: int) -> Tally:
@@ -56,7 +66,7 @@ def estimate(group: Record, n_classes: int, n_cells: int) -> Tally:
         by_cell = _filled(rows, pool.get("by_cell", [None]))
         counts[:, pool["cells"]] = np.outer(by_class, by_cell / by_cell.sum())
     weight = float(group.get("weight", 1))
-    return Tally(counts * weight, counts * weight**2)
+    return Tally(counts * weight, counts * weight**2 * float(group.get("design_effect", 1)))
 
 
 def _by_class(sums: np.ndarray) -> Record:

@@ -40,6 +40,8 @@ class Rule:
         shrunk: Under ``shrink``, the counts that the rule was fitted to.
         records: Of a rule that was saved, each group's rounded counts, as in `disclosure`. The
             tally is then an estimate from those.
+        close_squares: Of clustered rows, the tally's squares if a cluster were only its rows of one
+            group, class and model's decision. They tell a count of many clusters from one of few.
         was_met: Of such a rule, `is_met` as it was on the exact counts.
         seed_is_given: Whether a user chose the seed that the rule is saved with. Only then does it
             also fix the draws that have no key.
@@ -57,6 +59,7 @@ class Rule:
     clustered: bool = False
     shrunk: np.ndarray | None = None
     records: list[dict[str, Any]] | None = None
+    close_squares: np.ndarray | None = None
     was_met: bool = True
     seed_is_given: bool = False
 
@@ -109,8 +112,21 @@ class Rule:
 
     def recounted(self, rows: Rows) -> Self:
         """The same rule with the counts of other rows, which its summaries then describe."""
-        tally, clustered = self.grid.count(rows), rows.clusters is not None
-        return replace(self, tally=tally, clustered=clustered, shrunk=None, records=None)
+        close = None
+        if rows.clusters is not None:
+            eye = np.eye(self.n_classes)
+            model = replace(self, chances=[eye[cells.unadjusted] for cells in self.grid.cells])
+            keys = (
+                rows.clusters,
+                rows.codes,
+                rows.labels,
+                model.probabilities(rows).argmax(axis=1),
+            )
+            alike = np.ravel_multi_index(keys, [key.max() + 1 for key in keys])
+            parts = np.unique(alike, return_inverse=True)[1]
+            close = self.grid.count(replace(rows, clusters=parts)).squares
+        counted = replace(self, tally=self.grid.count(rows), shrunk=None, records=None)
+        return replace(counted, clustered=close is not None, close_squares=close)
 
     def merged(self) -> Self:
         """The same rule with no edge but the model's threshold and those at which it changes."""
@@ -127,7 +143,8 @@ class Rule:
         sums = np.zeros((2, len(self.groups), self.n_classes, grid.unadjusted.shape[1]))
         for group, place in enumerate(places):
             np.add.at(sums[:, group], (..., place), [table[group] for table in self.tally])
-        return replace(self, grid=grid, chances=list(chances), tally=Tally(*sums), shrunk=None)
+        coarse = replace(self, grid=grid, chances=list(chances), tally=Tally(*sums))
+        return replace(coarse, shrunk=None, close_squares=None)
 
     def confusion(self) -> np.ndarray:
         """The expected counts of (group, true class, decision) under the rule."""

@@ -6,7 +6,7 @@ docs/rule-file.md describes each key.
 import hashlib
 import json
 from collections.abc import Hashable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ def write(path: Path, rule: Rule, seed: int, reading: Mapping[str, Any]) -> None
 
 def to_json(rule: Rule) -> str:
     """The keys of the file that hold the rule itself."""
-    was_met, rule = rule.is_met, rule.merged()
+    was_met, records, rule = rule.is_met, rule.records or _records(rule), rule.merged()
     grid, favourable = rule.grid, rule.goal.favourable
     document: dict[str, Any] = {
         "first_version": rule.version,
@@ -57,7 +57,6 @@ def to_json(rule: Rule) -> str:
     parts = list(map(_part, grid.cells, rule.chances))
     if grid.blind:
         document |= {"proxy": grid.bands and grid.bands._asdict(), "bands": parts}
-    records = rule.records or [_record(rule, group) for group in range(len(rule.groups))]
     document["groups"] = [
         {"name": _name(name), **({} if grid.blind else parts[group]), "fitted": records[group]}
         for group, name in enumerate(rule.groups)
@@ -70,10 +69,16 @@ def _part(cells: Cells, chances: np.ndarray) -> dict[str, Any]:
     return {"cells": cells.kind, **own, "probabilities": chances}
 
 
-def _record(rule: Rule, group: int) -> disclosure.Record:
-    used = rule.grid.used[group]
-    treatments = np.column_stack([rule.grid.unadjusted[group], rule.table[group]])[used]
-    return disclosure.record(Tally(*(table[group][:, used] for table in rule.tally)), treatments)
+def _records(rule: Rule) -> list[disclosure.Record]:
+    """What may be said of each group's fitted rows, in the cells that the file has."""
+    counts, squares = rule.tally
+    close = squares if rule.close_squares is None else rule.close_squares
+    rule, records = replace(rule, tally=Tally(counts, close)).merged(), []
+    for group, used in enumerate(rule.grid.used):
+        treatments = np.column_stack([rule.grid.unadjusted[group], rule.table[group]])[used]
+        tally = Tally(*(table[group][:, used] for table in rule.tally))
+        records.append(disclosure.record(tally, treatments, squares[group].sum()))
+    return records
 
 
 def read(path: Path) -> tuple[Rule, int, dict[str, Any]]:

@@ -81,7 +81,9 @@ class Sample:
             grid, tally, chances = self._recorded(grid, chances, goal.chance)
         parts = (goal, rows.classes, rows.groups, grid, chances, tally)
         rule = Rule(*parts, self._any_scale, rows.columns, clustered=rows.clusters is not None)
-        return rule if criteria.are_met(goal, tally.counts, rule.table, grid.unadjusted) else None
+        if not rule.is_met:
+            return None
+        return rule.recounted(rows) if rule.clustered else rule  # for its `close_squares`
 
     def _solve(self, goal: Goal, grid: Grid, tally: Tally) -> np.ndarray | None:
         # Imported late, since applying a rule needs no solver.

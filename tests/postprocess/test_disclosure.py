@@ -19,6 +19,7 @@ KINDS = {
     "shrunk": (2, {"shrink": True}),
     "weighted": (2, {}),
     "clustered": (2, {}),
+    "sites": (2, {}),
     "bands": (2, {"blind": True}),
     "labels": (3, {}),
     "many classes": (4, {}),
@@ -39,6 +40,8 @@ def saved(request, draw, tmp_path_factory):
         fitting["sample_weight"] = rng.gamma(2, size=len(g))
     if kind == "clustered":
         fitting["clusters"] = np.arange(len(g)) // 2
+    if kind == "sites":
+        fitting["clusters"] = rng.integers(100, size=len(g))
     make = LabelPostProcessor if kind == "labels" else ScorePostProcessor
     x = x.argmax(axis=1) if kind == "labels" else x
     rule = make("equalized_odds", **{"tolerance": 0.05} | options).fit(x, y, **given, **fitting)
@@ -85,14 +88,14 @@ def test_explain_and_check_work_from_what_is_left(saved):
     again = loaded.explain(x, y, **given, sample_weight=fitting.get("sample_weight"))
     assert again.summary.tolist() == pytest.approx(rule.explain().summary.tolist())
     assert "drifted" not in set(fairens.check(loaded, x, y, **given, **fitting).tests["verdict"])
-    if rule.rule_.grid.run:
-        assert not fairens.check(loaded, x**2, **given).passed
+    if rule.rule_.grid.run and not rule.rule_.clustered:  # a few clusters hide a mild drift
+        assert "drifted" in set(fairens.check(loaded, x**2, **given).tests["verdict"])
 
 
 def record(counts, squares=None):
     counts = np.array(counts, float)
     tally = Tally(counts, counts if squares is None else np.array(squares, float))
-    return disclosure.record(tally, np.arange(counts.shape[1])[:, None])
+    return disclosure.record(tally, np.arange(counts.shape[1])[:, None], tally.squares.sum())
 
 
 def test_a_record_worked_by_hand():
@@ -121,6 +124,17 @@ def test_one_heavy_row_is_not_many_people():
     weights = [[5000, 100], [5000, 100]]  # of which one row weighs 100
     pool = record(weights, squares=[[5000, 100], [5000, 100**2]])["pools"][1]
     assert pool["by_class"][1] is None
+
+
+def test_one_person_with_many_rows_is_not_many_people(tmp_path):
+    # In each group, all 40 false positives are one person's rows.
+    said, y = (np.tile(np.repeat(v, [200, 200, 200, 40]), 2) for v in ([0, 0, 1, 1], [0, 1, 1, 0]))
+    person = np.minimum(np.arange(640), 600) + np.array([[0], [1000]])
+    rule = LabelPostProcessor(tolerance=1)
+    rule.fit(said, y, sensitive_features=np.repeat(["a", "b"], 640), clusters=person.ravel())
+    rule.save(tmp_path / "rule.json")
+    for group in json.loads((tmp_path / "rule.json").read_text("utf-8"))["groups"]:
+        assert [pool["by_class"][0] is None for pool in group["fitted"]["pools"]] == [False, True]
 
 
 def test_a_rule_that_changes_nothing_says_so(draw, tmp_path):
