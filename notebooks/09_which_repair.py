@@ -363,7 +363,7 @@ stays_away = (later["sex"] == "male") & (later["score"] < 0.5) & (later.index % 
 shifted = later[~stays_away]
 alarm = fairens.check(aware, shifted["score"], sensitive_features=shifted["sex"])
 say(*alarm.words)
-lesson.claim("The check raises the alarm for the shifted month.", not alarm.passed)
+lesson.claim("The check raises the alarm for the shifted month.", alarm.status == 3)
 
 # %% [markdown]
 # From a shell, `aware.save("rule.json")` and `fairens check rule.json batch.csv` do the same, and

@@ -10,7 +10,9 @@ from fairens.api.estimators import PostProcessor
 from fairens.errors import InputError
 from fairens.intake import truth, values
 from fairens.intake.rules import to_apply
-from fairens.postprocess.monitor import Check, Seen, examine
+from fairens.postprocess.grid import Grid, Rows, positions
+from fairens.postprocess.monitor import Check, examine
+from fairens.postprocess.violations import Cases
 
 
 def check(
@@ -26,20 +28,22 @@ def check(
     keys: Any = None,
     batches: Any = None,
 ) -> Check:
-    """Test a fitted rule's promises on new rows, and look for drift.
+    """Test a fitted rule's constraints on new rows, and look for drift.
 
-    While the promises hold, the risk of an alarm is at most 5%, however many batches are added.
+    While the constraints hold and nothing drifts, the risk of an alarm is at most 5%, however many
+    batches are added. For a gate, use the result's ``status``, which is the command's.
 
     Args:
         rule: A fitted post-processor.
         predictions: The model's scores or labels, as for ``predict``.
         y_true: The true classes. Some or all may be missing.
-        sensitive_features: The groups. For a blind rule, some or all may be missing.
+        sensitive_features: The groups. For a group-unaware (``blind``) rule, some or all may be
+            missing.
         sample_weight: Each row's sampling weight.
         proxy: As for ``predict``.
         clusters: Each row's person or household, if rows are not independent.
         decisions: Those really made, which are then judged in place of the rule's.
-        keys: As for ``predict``, so that decisions drawn by lot can be compared too. Without
+        keys: As for ``predict``, so that randomized decisions can be compared too. Without
             ``clusters``, a key that repeats is the cluster.
         batches: Each row's batch, such as its month. They are taken in the order of their first
             rows, and judged one by one and together.
@@ -69,14 +73,24 @@ def check(
             drawn = truth.positions(pd.Series(again), fitted.classes)
     batch, names = pd.factorize(given.get("batches", pd.Series("the batch", index)))
     truth.refuse_gaps({"batches": batch < 0}, index)
-    seen = Seen(replace(rows, labels=labels, codes=codes), chances, own, made, drawn)
-    return examine(fitted, seen, batch, names.tolist())
+    cells, weights = _cells(fitted.grid, rows), rows.mass
+    cases = Cases(codes, labels, cells, chances, own, weights, weights**2, rows.clusters, made)
+    return examine(fitted, cases, batch, names.tolist(), drawn)
+
+
+def _cells(grid: Grid, rows: Rows) -> np.ndarray:
+    """Each row's cell, as `Grid.by_group` lays them out."""
+    cells = np.zeros(len(rows.codes), int)
+    for part, at in enumerate(positions(rows, grid.blind, grid.bands)):
+        start = part * grid.width if grid.blind else 0
+        cells[at] = start + grid.cells[part].locate(rows.predictions[at])
+    return cells
 
 
 def _known_groups(
     rule: PostProcessor, predictions: Any, unknown: np.ndarray, sensitive_features: Any, proxy: Any
 ) -> np.ndarray:
-    """Each row's group, or −1. A blind rule decides without them, so people may withhold theirs."""
+    """Each row's group, or −1. A group-unaware rule needs none, so people may withhold theirs."""
     codes = unknown.copy()
     if sensitive_features is not None:
         parts = (truth.categories(c, merge=False) for c in values.columns(sensitive_features))

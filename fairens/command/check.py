@@ -26,18 +26,22 @@ TABLE, CHART = "check.csv", "check.png"
 def check_files(
     rule: PostProcessor, paths: Sequence[Path], flags: Reading, decisions: str
 ) -> Check:
-    """Each file is a batch. Outcomes come late, so only some files need the column of labels."""
+    """Each file is a batch. Outcomes come late, so only some files need the column of labels.
+
+    That column is the one that the rule was fitted to, unless the flags name another.
+    """
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("A file is given twice, and its rows would count twice.")
-    labelled = list(paths)
-    if flags.label and len(paths) > 1:
-        reading = recorded.merge(rule, flags)
-        headers = {path: map(name_key, reader.open_for(path, reading).columns) for path in paths}
-        labelled = [path for path in paths if name_key(flags.label) in headers[path]] or labelled
+    label, reading = flags.label or rule.reading_.get("label", ""), recorded.merge(rule, flags)
+    labelled = [
+        path
+        for path in paths
+        if label and name_key(label) in map(name_key, reader.open_for(path, reading).columns)
+    ]
     parts = []
     for path in paths:
-        try:
-            own = flags if path in labelled else replace(flags, label="")
+        try:  # a label that was asked for, and is in no file, is refused
+            own = replace(flags, label=label if path in labelled else "") if labelled else flags
             parts.append(read_batch(rule, path, own, decisions))
         except InputError as error:
             raise InputError(f"In {path}: {error}") if len(paths) > 1 else error from None
@@ -103,8 +107,8 @@ def write(rule: PostProcessor, result: Check, out: Path) -> None:
             f"{out} holds a {TABLE} or {CHART} that no check wrote. Choose another --out."
         )
     write_csv(result.history, table)
-    promises = {
-        wish: explanation.describe_constraint(rule.rule_, wish)
-        for wish in rule.rule_.goal.constraints
+    clauses = {
+        name: explanation.describe_constraint(rule.rule_, name)
+        for name in rule.rule_.goal.constraints
     }
-    style.save(new_data.over_time(result.history, promises), chart)
+    style.save(new_data.over_time(result.history, clauses), chart)

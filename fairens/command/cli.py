@@ -183,14 +183,14 @@ def _add_audit_commands(commands: Any) -> None:
     add("--places", type=whole, metavar="N", help="at most this many positive decisions")
     Reading.add_flags(apply, without=(*_SETTLED_BY_THE_RULE, "label", "weight", "cluster"))
 
-    text = "test a saved rule's promise on new batches, and look for drift; an alarm exits with 3"
+    text = "test a saved rule's constraints on new batches, and look for drift; an alarm exits 3"
     check = command(commands, "check", _check, text)
     add = check.add_argument
     add("rule", type=Path, metavar="RULE", help="a rule's JSON file")
     add("files", type=Path, nargs="+", metavar="FILE", help="a table for each batch, oldest first")
     add("--decisions", default="", metavar="COL", help="judge the decisions really made")
     add("--out", type=Path, metavar="DIR", help="write a table and a chart over time")
-    add("--strict", action="store_true", help="exit with 4 if a promise could not be judged")
+    add("--strict", action="store_true", help="exit with 4 if a group or batch is not judged")
     Reading.add_flags(check, without=_SETTLED_BY_THE_RULE)
 
 
@@ -245,9 +245,7 @@ def _check(arguments: Namespace) -> int:
     if arguments.out:
         check.write(rule, result, arguments.out)
         print(f"Wrote {check.TABLE} and {check.CHART} to {arguments.out}.")
-    if not result.passed:
-        return 3
-    return 4 if arguments.strict and result.unjudged else 0
+    return result.status or (4 if arguments.strict and result.unjudged else 0)
 
 
 def _add_data_commands(commands: Any) -> None:

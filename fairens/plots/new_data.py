@@ -9,7 +9,7 @@ _SPLITS = {
     "in sample": {"color": style.REPAIRED, "marker": "o"},
     "held out": {"color": style.CONTRAST, "marker": "s"},
 }
-_MARKS = {"broken": ("X", "broken"), "suspect": ("D", "broken, had it been the only batch")}
+_MARKS = {"violated": ("X", "violated"), "suspect": ("D", "violated, had it been the only batch")}
 
 
 def plot_frontier(table: pd.DataFrame) -> Figure:
@@ -66,13 +66,13 @@ def over_time(history: pd.DataFrame, clauses: dict[str, str]) -> Figure:
         ax.axhline(tests["limit"].max(), color="black", ls="--", lw=1, label="limit")
         for verdict, (marker, label) in _MARKS.items():
             marked = tests[tests["verdict"] == verdict]
-            face = style.CONTRAST if verdict == "broken" else "none"
+            face = style.CONTRAST if verdict == "violated" else "none"
             look = dict(color=style.CONTRAST, markerfacecolor=face, markersize=7, label=label)
             ax.plot(marked["at"], marked["batch"], marker, **look)
         for at in alone.loc[alone["verdict"] == "not judged", "at"]:
             where = dict(transform=ax.get_xaxis_transform(), ha="center", va="center", rotation=90)
             ax.text(at, 0.5, "not judged", color=style.MEMBER, **where)
-        style.name_panel(ax, f"Promise: {clause}")
+        style.name_panel(ax, f"Constraint: {clause}")
         ax.set(ylabel=constraint.replace("_", " ").capitalize(), xlim=(-0.5, len(names) - 0.5))
     ticks = range(0, len(names), 1 + len(names) // int(3 * figure.get_figwidth()))
     style.name_columns(axes[-1, 0], [names[at] for at in ticks], ticks)

@@ -1,16 +1,16 @@
 """How often `check` raises a false alarm, and how often a true one.
 
-    python tests/benchmarks/simulate_check.py [false] [power] [--batches N] [--years N]
+    python tests/benchmarks/simulate_check.py [false] [sites] [power] [--batches N] [--years N]
 
 For false alarms, a rule is fitted to a whole simulated population, and batches are drawn from that.
-Its promises then truly hold, and only just, which is the hardest case. A year is twelve batches,
+Its constraints then truly hold, and only just, which is the hardest case. A year is twelve batches,
 with a look after each.
 """
 
 import argparse
 import runpy
 import warnings
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -54,12 +54,26 @@ def false_alarms(options, shape, size, repeats, months=1, how="rule", seed=0):
             rows["clusters"] = people
         elif how == "no labels":
             del rows["y_true"]
-        alarms += not fairens.check(rule, **rows).passed
+        alarms += fairens.check(rule, **rows).alarm
+    return alarms / repeats
+
+
+def site_alarms(true_gap, sites, repeats, seed=0):
+    """The share of alarms at a tolerance of 0.05. A site of 400 rows has its own rate and gap."""
+    rng, site, group = np.random.default_rng(seed), *np.indices((sites, 400)).reshape(2, -1)
+    group, chosen = group % 2, np.arange(20_000) % 10 < 4
+    rule = fairens.LabelPostProcessor(**PARITY, tolerance=0.05)
+    rule.fit(chosen, chosen, sensitive_features=np.repeat([0, 1], 10_000))
+    alarms = 0
+    for _ in range(repeats):
+        rate, gap = rng.uniform(0.25, 0.55, sites), rng.normal(true_gap, 0.04, sites)
+        chosen = rng.random(len(site)) < rate[site] + gap[site] * (group - 0.5)
+        alarms += fairens.check(rule, chosen, sensitive_features=group, clusters=site).alarm
     return alarms / repeats
 
 
 def power(true_ratio, sizes, repeats, months=1, seed=0):
-    """A rule promises a ratio of 0.8. Three in ten are chosen, and the first group falls behind.
+    """A rule requires a ratio of 0.8. Three in ten are chosen, and the first group falls behind.
 
     The baseline is a plain z-test of every ordered pair, at 5% shared by Bonferroni's inequality.
     """
@@ -79,15 +93,15 @@ def power(true_ratio, sizes, repeats, months=1, seed=0):
             (0.8 * p[a] - p[b]) / np.sqrt(0.64 * v[a] + v[b]) for a, b in permutations(range(4), 2)
         ]
         checked = fairens.check(rule, chosen, sensitive_features=group, batches=month)
-        found.append((not checked.passed, max(z) > norm.isf(0.05 / 12)))
+        found.append((checked.alarm, max(z) > norm.isf(0.05 / 12)))
     return dict(zip(["check", "plain test, once"], np.mean(found, axis=0), strict=True))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=["false", "power"])
-    parser.add_argument("--batches", type=int, default=400)
-    parser.add_argument("--years", type=int, default=100)
+    parser.add_argument("parts", nargs="*", default=["false", "sites", "power"])
+    parser.add_argument("--batches", type=int, default=80)
+    parser.add_argument("--years", type=int, default=8)
     given = parser.parse_args()
     print(f"Simulated: {given.batches} single batches or {given.years} years for each figure.")
     if "false" in given.parts:
@@ -102,6 +116,9 @@ def main():
         for name, case in RULES.items():
             found = {column: false_alarms(*case, *how) for column, how in columns.items()}
             print(f"{name:28}", *(f"{column} {x:.3f} " for column, x in found.items()), flush=True)
+    if "sites" in given.parts:
+        for gap, sites in product((0.05, 0.1), (3, 10, 50)):
+            print(f"true gap {gap}, {sites} sites: {site_alarms(gap, sites, given.batches):.3f}")
     if "power" in given.parts:
         cases = [(0.8, 1), (0.7, 1), (0.57, 1), (0.8, 12), (0.7, 6), (0.7, 12)]
         found = {

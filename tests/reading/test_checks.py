@@ -210,7 +210,7 @@ def test_a_key_that_repeats_is_the_cluster(load):
         again = np.tile(np.arange(start, start + 100), 20)
         rows = dict(y_true=Y[again], sensitive_features=G[again])
         ways = ({"keys": again}, {"clusters": again}, {})
-        alarms.append([not fairens.check(rule, P[again], **rows, **way).passed for way in ways])
+        alarms.append([fairens.check(rule, P[again], **rows, **way).alarm for way in ways])
     by_key, by_cluster, by_row = np.sum(alarms, axis=0)
     assert by_key == by_cluster < by_row
 
