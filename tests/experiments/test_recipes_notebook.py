@@ -46,7 +46,7 @@ def test_the_pretrained_study_runs_in_miniature(resnet, root, tmp_path, monkeypa
     miniatures.write(tmp_path / "data/utkface", named)
     monkeypatch.setenv("FAIRENS_DATA", str(tmp_path / "data"))
     script = root / "notebooks/10_averaging_or_noise.py"
-    pages.run(script, tmp_path / "figures", backbone=BACKBONE, image_size=32, runs=1, members=4)
+    pages.run(script, tmp_path / "figures", backbone=BACKBONE, image_size=32)
 
     tables = {path.stem: pd.read_csv(path) for path in tmp_path.glob("figures/pretrained/*.csv")}
     for name in ("setting", "adapted", "diagnoses"):
