@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fairens.core.counts import Rates, accuracy, rates, ratio
-from fairens.core.names import matched
+from fairens.core.names import GROUP_SEPARATOR, matched, value_key
 from fairens.errors import InputError, option, unknown
 from fairens.measure import scores
 from fairens.measure.bootstrap import LEVEL, Bootstrap, Evidence, compared, holm, interval, spread
@@ -25,6 +25,11 @@ _SUMMARY = [
 ]  # fmt: skip
 
 FOUR_FIFTHS = 0.8
+LEAST_SHARE = 0.02  # of the rows. New York City's rule lets only a smaller group be left out.
+_UNKNOWN = {  # not "NA" or "None", which are good names for groups
+    *("unknown", "unk", "missing", "not known", "not stated", "not specified", "unspecified"),
+    *("refused", "declined", "undisclosed", "prefer not to say", "n/a", "nan", "null", "?", "-"),
+}
 
 
 def summary_table(samples: Sequence[Bootstrap]) -> pd.DataFrame:
@@ -160,17 +165,17 @@ def _aod(sample: Bootstrap, contrast: Contrast) -> tuple[np.ndarray, np.ndarray,
 
 
 def ratios_table(sample: Bootstrap) -> pd.DataFrame:
-    """Each group's selection rate over that of the judged group which the ensemble selects most."""
+    """Each group's selection rate over that of the group which the ensemble selects most."""
     task, rows = sample.task, sample.task.effective_rows["pr"][:, 0]
     classes, names = task.predictions.classes, task.group_names
     selected = {classes[c]: sample.rates.pr[..., c] for c in task.judged_classes}
     if len(classes) == 2 and task.predictions.favourable == classes[0]:
         selected[classes[0]] = 1 - selected[classes[1]]
-    tables, judged = [], task.judged("pr").any(axis=1)
+    tables = []
     contrasts = len(names) * (len(names) - 1) // 2 * len(task.judged_classes)
     for name, rate in selected.items():
         level = rate[: task.predictions.n_runs, 1].mean(axis=0)
-        top = int(np.where(judged, level, -1).argmax())
+        top = _most_selected(task, level)
         grain = ratio(np.hypot(ratio(1, rows), 1 / rows[top]), level[top])
         people = np.minimum(rows, sample.people)
         evidence = Evidence(grain, np.minimum(people, people[top]), contrasts)
@@ -274,16 +279,20 @@ def references(given: Any, tasks: Sequence[Task]) -> dict[Hashable, Hashable]:
 
 
 def impact_table(sample: Bootstrap, reference: Mapping | None, least: float) -> pd.DataFrame:
-    """Each group's favourable (or else positive) decisions, and its rate over the reference's."""
+    """Each group's favourable (or else positive) decisions, and its rate over the reference's.
+
+    People whose group is ``unknown`` are counted, but get no ratio.
+    """
     task, whole, names = sample.task, sample.task.predictions, sample.task.group_names
     favourable = 1 if whole.favourable is None else whole.classes.index(whole.favourable)
     chosen, rows = task.decisions.after[..., favourable], task.effective_rows["pr"][:, 0]
     versions = sample.means(chosen[:, None], task.groups, len(names))[:, 0]
     rate = versions[: whole.n_runs].mean(axis=0)
-    top = int(np.where(task.judged("pr").any(axis=1), rate, -1).argmax())
-    top = names.index((reference or {}).get(task.attribute, names[top]))
+    top = names.index((reference or {}).get(task.attribute, names[_most_selected(task, rate)]))
     ratios, low, high = ratio_interval(sample, versions, rows, np.arange(len(names)), [top])
     low[top] = high[top] = ratios[top]
+    is_unknown = _are_unknown(names)
+    ratios[is_unknown] = low[is_unknown] = high[is_unknown] = np.nan
     selected = pd.Series(np.bincount(task.groups, chosen.mean(axis=0)))
     return pd.DataFrame({"group": names, "people": task.sizes.sum(axis=1)}).assign(
         selected=selected if (selected % 1).any() else selected.astype(int),
@@ -294,7 +303,26 @@ def impact_table(sample: Bootstrap, reference: Mapping | None, least: float) -> 
         below_ratio=ratios.round(12) < least,
         reference=names[top],
         too_small=np.minimum(rows, rows[top]) < FEW_ROWS,
+        unknown=is_unknown,
     )
+
+
+def _most_selected(task: Task, rate: np.ndarray) -> int:
+    """The group with the highest rate, among the known ones with `LEAST_SHARE` of the rows.
+
+    If no group is that large, those with enough rows to be judged stand in.
+    """
+    rows, is_known = task.sizes.sum(axis=1), ~_are_unknown(task.group_names) & ~np.isnan(rate)
+    is_eligible = is_known & (rows >= LEAST_SHARE * rows[is_known].sum())
+    if not is_eligible.any():
+        is_eligible = task.judged("pr").any(axis=1)
+    return int(np.where(is_eligible, rate, -1).argmax())
+
+
+def _are_unknown(groups: Sequence[Hashable]) -> np.ndarray:
+    """Which names say that the group is not known, wholly or in one part of an intersection."""
+    parts = (map(value_key, str(group).split(GROUP_SEPARATOR)) for group in groups)
+    return np.array([not _UNKNOWN.isdisjoint(words) for words in parts])
 
 
 def ratio_interval(

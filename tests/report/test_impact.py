@@ -27,6 +27,21 @@ def test_the_reference_is_the_large_group_that_is_selected_most():
     assert set(table["reference"]) == {"White"} and table["too_small"].sum() == 1
 
 
+def test_a_group_of_two_percent_can_be_the_reference_however_few_its_rows():
+    table = impact({"White": (25, 15), "Black": (100, 30), "Hispanic": (80, 24)})
+    assert table.loc[["Black", "Hispanic"], "ratio"].tolist() == pytest.approx([0.5, 0.5])
+    table = impact({"rare": (40, 40), "a": (2000, 1000), "b": (2000, 900)})
+    assert set(table["reference"]) == {"a"} and not table["below_ratio"].any()
+
+
+@pytest.mark.parametrize(("name", "hired"), [("Unknown", 90), ("f & not stated", 5)])
+def test_the_unknown_are_counted_apart(name, hired):
+    table = impact({name: (100, hired), "NA": (100, 50), "b": (100, 45)})
+    assert set(table["reference"]) == {"NA"} and not table["below_ratio"].any()
+    assert table.index[table["unknown"]].tolist() == [name] and np.isnan(table["ratio"][name])
+    assert table.loc[name, ["people", "selected"]].tolist() == [100, hired]
+
+
 def test_the_interval_is_an_ordinary_one():
     found = impact(resamples=4000).loc["Black", ["low", "high"]].tolist()
     peer = confint_proportions_2indep(60, 200, 200, 400, compare="ratio", method="log")
