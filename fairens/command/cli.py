@@ -20,6 +20,7 @@ PROFILES = ("smoke", "quick", "faces", "pretrained", "paper")
 _FILE_HELP = "CSV, TSV (also compressed), Parquet, xlsx or npz"
 _COST_HELP = "what an error costs, as in fn=9, fp=2 or TRUE:DECISION=9; the others cost 1"
 _REFERENCE_HELP = "the group that adverse impact is measured against (the most selected)"
+_GATE_HELP = "exit with 3 if a gap is above this, or cannot be judged"
 _SETTLED_BY_THE_RULE = ("positive", "split", "fit_on", "threshold", "favourable")
 
 FORMATS = ("pdf", "tex")
@@ -164,13 +165,13 @@ def _add_audit_commands(commands: Any) -> None:
     add("file", type=Path, metavar="FILE", help=_FILE_HELP)
     add("--out", type=Path, required=True, metavar="DIR", help="where the report is written")
     add("--tables-only", action="store_true", help="skip the page, the figures and the rules")
-    add("--fail-above", type=share, metavar="GAP", help="exit with 3 if a gap is above this")
+    add("--fail-above", type=share, metavar="GAP", help=_GATE_HELP)
     add("--resamples", type=positive, default=1000, metavar="N", help="of the bootstrap (1000)")
     add("--seed", type=whole, default=0, metavar="N", help="of the split and the bootstrap (0)")
     add("--format", choices=FORMATS, action="append", default=[], help="also save in this format")
     add("--reference", action="append", metavar="COL=GROUP", help=_REFERENCE_HELP)
     Reading.add_flags(audit)
-    repair = audit.add_argument_group("the repair")
+    repair = audit.add_argument_group("the rule")
     Goal.add_flags(repair)
     repair.add_argument("--cost", action="append", metavar="ERROR=X", help=_COST_HELP)
 
@@ -222,8 +223,8 @@ def _audit(arguments: Namespace) -> int:
             print(*(f"Failed: {line}" for line in failures), sep="\n", file=sys.stderr)
             return 3
         print(f"Passed: no gap in {options.goal.criterion} is above {limit:g}.")
-    if facts.refusals and options.goal.constraints[1:]:
-        raise InputError("The audit is written, but lacks a rule that you asked for: see the note.")
+    if options.goal.constraints[1:] and any(finding.no_rule for finding in facts.findings):
+        raise InputError("The audit is written, but lacks a rule that you asked for: see above.")
     return 0
 
 

@@ -4,8 +4,10 @@ import hashlib
 import html
 import json
 import re
+import shlex
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +16,9 @@ import pytest
 from fairlearn.metrics import demographic_parity_difference, equalized_odds_difference
 
 import fairens
+from fairens.api.recommend import recommend
 from fairens.command.cli import main
-from fairens.command.report import build, page, repair
-from fairens.command.report.options import Options
-from fairens.intake import Reading, reader
+from fairens.command.report import build, page
 
 OUT = Path("out")
 AWKWARD = ["<b>x</b>", "$a_$", "=1+1", "../x", "![x](//y)"]
@@ -36,9 +37,18 @@ def figures():
     return lambda: {path.stem for path in OUT.glob("*.png")}
 
 
-def repaired(predictions, costs=(), **goal):
-    options = Options(Path("in.csv"), Reading(), goal, costs, resamples=50)
-    return repair.repair(predictions, "sex", options)
+@pytest.fixture
+def unfair(scores):
+    """Enough simulated rows to show the gap, and to mitigate it."""
+    rng, n = np.random.default_rng(1), 4000
+    truth, is_man = rng.integers(2, size=(2, n))
+    table = scores.sample(n, replace=True, random_state=0).reset_index(drop=True)
+    table = table.assign(id=range(n), outcome=np.where(truth, "yes", "no"))
+    table["sex"] = np.where(is_man, "male", "female")
+    for member in range(3):
+        logit = 2 * truth - 1.5 + is_man + 1.5 * rng.normal(size=n)
+        table[f"model_{member}"] = (1 / (1 + np.exp(-logit))).round(4)
+    return table
 
 
 def audit(table, line="--group sex --tables-only", *others):
@@ -51,9 +61,22 @@ def source():
     return (OUT / "report.html").read_text(encoding="utf-8")
 
 
+def text_of(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
+
+
 def top():
-    """The text above the page's first section."""
-    return html.unescape(re.sub("<[^>]*>", "", source().split("<main>")[1].split("<nav")[0]))
+    """The text of the page's first screen."""
+    return text_of(source().split("<header>")[1].split("</header>")[0])
+
+
+def whole_page():
+    return text_of(source().split("<main>")[1])
+
+
+def first_row():
+    """The first row of the first screen's table, less the attribute."""
+    return pd.read_csv(OUT / "findings.csv", dtype=str).iloc[0].tolist()[1:]
 
 
 def test_the_tables_agree_with_fairlearn_and_the_input_is_recorded(scores):
@@ -72,40 +95,51 @@ def test_the_tables_agree_with_fairlearn_and_the_input_is_recorded(scores):
     assert {path.suffix for path in OUT.iterdir()} == {".csv", ".json"}
 
 
-def test_the_report_keeps_names_as_text_and_its_rule_can_be_applied(scores, figures, capsys):
-    scores["../<i>"] = np.resize(AWKWARD, 300)
-    scores.loc[:1, ["region", "outcome"]] = ["lonely", "no"]
+def test_the_report_keeps_names_as_text_and_its_commands_can_be_pasted(unfair, figures, capsys):
+    unfair["../<i> $(x)"] = unfair["sex"].map({"male": AWKWARD[0], "female": AWKWARD[1]})
+    unfair["odd"] = np.resize(AWKWARD, len(unfair))
+    folder, name = Path("private_client").absolute(), "-it's $(in).csv"
+    folder.mkdir()
+    unfair.to_csv(folder / name, index=False)
     OUT.mkdir()
     (OUT / "notes.txt").write_text("mine")
-    assert audit(scores, "--group ../<i> --group region --group sex --tolerance 0.02") == 0
-    said = capsys.readouterr()
-    assert "By sex: " in said.out and "No rule by region" in said.err
+    line = "--label outcome --members m* --resamples 50 --group odd --group sex --out out"
+    assert main(["audit", str(folder / name), *line.split(), "--group", "../<i> $(x)"]) == 0
+    assert max(map(len, capsys.readouterr().out.splitlines())) < 80
 
     tags = set(re.findall(r"<(\w+)", source()))
-    assert tags.isdisjoint({"b", "i", "script", "link", "pre"})
+    assert tags.isdisjoint({"b", "i", "script", "link"})
     targets = re.findall(r'<a [^>]*href="(.*?)"', source())
-    assert len(targets) > 5 and all(f'id="{target[1:]}"' in source() for target in targets)
+    assert len(targets) == 3 and all(f'id="{target[1:]}"' in source() for target in targets)
     assert set(re.findall(r'src="(.{15})', source())) == {"data:image/png;"}
-    text = html.unescape(re.sub("<[^>]*>", "", source()))
-    assert all(name in text for name in AWKWARD)
-    assert "lonely" in top() and "No rule by region" in top()
-    assert (
-        "tolerance = 0.02" in text
-        and hashlib.sha256(Path("in.csv").read_bytes()).hexdigest() in text
-    )
+    assert all(awkward in whole_page() for awkward in AWKWARD)
+    assert hashlib.sha256((folder / name).read_bytes()).hexdigest() in whole_page()
     assert not any(re.search('(?m)(^|,)"?=', path.read_text()) for path in OUT.glob("*.csv"))
-    assert sorted(map(str, Path().iterdir())) == ["in.csv", "out"]
+    assert sorted(map(str, Path().iterdir())) == ["out", folder.name]
     assert (OUT / "notes.txt").read_text() == "mine"
-    assert len(figures()) == source().count("<img") == 9
-    assert all((OUT / f"{name}.csv").exists() for name in figures())
-    assert not any(str(Path.cwd()).encode() in path.read_bytes() for path in OUT.iterdir())
+    assert len(figures()) == source().count("<img") == 2
+    assert all((OUT / f"{figure}.csv").exists() for figure in figures())
+    assert not any(folder.name.encode() in path.read_bytes() for path in OUT.iterdir())
 
-    assert "report.html" in min(OUT.iterdir()).read_text("utf-8").splitlines()[0]
-    rules, plain = list(OUT.glob("rule_*.json")), OUT / "no_chance_sex.json"
-    assert len(rules) == 2 and plain.name in text
-    assert fairens.load_rule(plain).explain().summary["randomised"] == 0
-    for rule in [*rules, plain]:
-        assert main(["apply", str(rule), "in.csv", "--out", "decisions.csv"]) == 0
+    commands = [html.unescape(line) for line in re.findall("<pre>(.*?)</pre>", source())]
+    assert len(commands) == 2 and len(list(OUT.glob("rule_*.json"))) == 3
+    (folder / name).rename(OUT / name)
+    with chdir(OUT):
+        assert [main(shlex.split(command)[1:]) for command in commands] == [0, 0]
+
+
+def test_the_examples_first_screen_is_short_and_says_what_to_do(root, capsys):
+    line = "--label over_50k --group sex --group race --members model_* --out out"
+    assert main(["audit", str(root / "data/example/adult_scores.csv.gz"), *line.split()]) == 0
+    said = "".join(capsys.readouterr())
+    assert len(said.split()) <= 200 and max(map(len, said.splitlines())) < 80
+    _, against, ratio, verdict, action = first_row()
+    assert (against, verdict, action) == ("female", "too wide", "deploy rule")
+    for words in (top(), " ".join(said.split())):
+        assert "Deploy rule_sex.json." in words and f"“female” {ratio}." in words
+        assert "--criterion demographic_parity --min-ratio 0.8" in words
+    rates = pd.read_csv(OUT / "repair_sex.csv")["pr_after"]
+    assert f"After the rule, the ratio is {rates.min() / rates.max():.2f}." in top()
 
 
 def test_the_flags_alone_decide_and_no_notebook_tool_is_loaded(scores):
@@ -121,7 +155,7 @@ def test_the_flags_alone_decide_and_no_notebook_tool_is_loaded(scores):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     loaded = set(done.stdout.decode(errors="replace").split())
     assert loaded.isdisjoint({"nbformat", "papermill", "jupyter_client", "IPython", "torch"})
-    assert "threshold of 0.5 " in top()
+    assert "threshold of 0.5 " in whole_page()
     assert fairens.load_rule(OUT / "rule_sex.json").threshold == 0.5
     record = json.loads((OUT / "audit.json").read_text())
     assert record["version"] == 1 and "--threshold 0.5" in record["options"]["reading"]
@@ -139,117 +173,112 @@ def test_a_single_multiclass_model_gets_everything_but_the_ensemble_parts(pets, 
     assert (
         audit(table, "--group sex --criterion demographic_parity", "--cost=Guinea pig:pig=4") == 0
     )
-    assert "This is a single model" in source() and "averaging" not in top()
-    assert figures() == {"rates", "reliability", "frontier_sex"}
+    assert "averaging" not in whole_page() and figures() == {"rates"}
+    assert first_row()[2] == "–" and "Name the welcome class" in top()
     rule = fairens.load_rule(OUT / "rule_sex.json")
     assert np.array(rule.costs).tolist() == [[0, 1, 1], [1, 0, 4], [1, 1, 0]]
     assert rule.classes_.tolist() == ["cat", "guinea pig", "pig"]
 
 
-def test_hard_votes_leave_out_the_parts_that_need_scores(scores):
-    votes = scores.filter(like="model").map(lambda score: "yes" if score > 0.5 else "no")
-    assert audit(scores.assign(**votes), "--group sex --confidence 0.9") == 0
-    assert "This part is left out" in source() and not (OUT / "diversity.csv").exists()
+def test_hard_votes_get_a_rule_on_the_majoritys_label(unfair):
+    votes = unfair.filter(like="model").map(lambda score: "yes" if score > 0.5 else "no")
+    assert audit(unfair.assign(**votes), "--group sex --confidence 0.9 --tolerance 0.15") == 0
     rule = fairens.load_rule(OUT / "rule_sex.json")
-    assert (rule.takes, rule.confidence) == ("labels", 0.9)
+    assert (rule.takes, rule.confidence) == ("labels", 0.9) and "90% confidence" in top()
+    assert not (OUT / "diversity.csv").exists()
 
 
-def test_the_repair_is_fitted_on_some_rows_and_judged_on_the_others(scores):
-    scores.assign(part=["fit", "test"] * 150).to_csv("in.csv")
-    predictions = reader.load("in.csv", "--label outcome --group sex --members m* --split part")
-    result = repaired(predictions, criterion="equalized_odds", tolerance=0.0)
-    score, truth = scores.filter(like="model").mean(axis=1), scores["outcome"] == "yes"
-    rule = fairens.ScorePostProcessor("equalized_odds")
-    rule.fit(score[::2], truth[::2], sensitive_features=scores["sex"][::2])
-    test = {"sensitive_features": scores["sex"][1::2]}
-    yes = rule.predict_proba(score[1::2], **test)[:, 1]
-    judged = result.judged.summary
-    assert judged.accuracy_after == pytest.approx(np.where(truth[1::2], yes, 1 - yes).mean())
-    gap = equalized_odds_difference(truth[1::2], score[1::2] > 0.5, **test)
-    assert judged.gap_before == pytest.approx(gap)
-    gain = np.where(truth[1::2], yes, 1 - yes) - ((score > 0.5) == truth)[1::2]
-    assert result.margin == pytest.approx(1.96 * gain.sem(), rel=0.01)
+@pytest.mark.parametrize("flags", ["", "--split part", "--cluster home"])
+def test_the_saved_rule_is_pythons_recommendation_judged_on_other_rows(flags, unfair):
+    unfair = unfair.assign(part=["fit", "test"] * 2000, home=unfair.index // 4)
+    assert audit(unfair, f"--group sex --seed 3 {flags}") == 0
+    score, truth = unfair.filter(like="model").mean(axis=1), unfair["outcome"] == "yes"
+    given = {"sensitive_features": unfair["sex"]}
+    others = {"--split part": {"fit_rows": unfair["part"] == "fit"}}
+    others["--cluster home"] = {"clusters": unfair["home"]}
+    asked = fairens.ScorePostProcessor()
+    advice = recommend(asked, score, truth, **given, **others.get(flags, {}), seed=3)
+    yes = fairens.load_rule(OUT / "rule_sex.json").predict_proba(score, **given)[:, 1]
+    assert yes == pytest.approx(advice.rule.predict_proba(score, **given)[:, 1])
 
+    held, judged = advice.held_out, pd.read_csv(OUT / "repairs.csv").iloc[0]
+    assert judged.outcome == advice.outcome
+    assert ("with 95% confidence" in top()) == (advice.outcome == "holds")
+    assert judged.accuracy_after == pytest.approx(np.where(truth, yes, 1 - yes)[held].mean())
+    groups = unfair["sex"][held]
+    gap = equalized_odds_difference(truth[held], score[held] > 0.5, sensitive_features=groups)
+    assert f"the gap from {100 * gap:.1f} to" in top()
 
-def test_a_rule_that_flags_nobody_is_warned_of_at_the_top_and_a_cost_is_the_way_out(capsys):
-    rng, n = np.random.default_rng(0), 4000
-    sex = rng.choice(["f", "m"], n)
-    risk = rng.uniform(0, np.where(sex == "m", 0.16, 0.04))
-    table = pd.DataFrame({"outcome": (rng.random(n) < risk) * 1, "sex": sex, "model": risk})
-    assert audit(table, "--group sex --threshold 0.1 --criterion demographic_parity") == 0
-    for text in (top(), capsys.readouterr().err):
-        assert "always answering 0" in text and "cost" in text
-    predictions = reader.load("in.csv", "--label outcome --group sex --members m* --threshold 0.1")
-    goal = {"criterion": "demographic_parity", "tolerance": 0.05, "costs": ["fn=25"]}
-    result = repaired(predictions.with_tuning_rows(), **goal)
-    assert not result.cautions and result.judged.rates["pr_after"].min() > 0.1
-
-
-def test_a_rule_that_abandons_a_low_threshold_is_warned_of_with_the_cost_that_it_implies():
-    rng = np.random.default_rng(0)
-    risk = rng.beta(1, 4, 4000)
-    truth, sex = rng.random(4000) < risk, rng.choice(["f", "m"], 4000)
-    report = fairens.audit(
-        risk[None], truth, sensitive_features=pd.Series(sex, name="sex"), threshold=0.2
+    men = held & (unfair["sex"] == "male")
+    assert (
+        f"takes “outcome = yes” from {((score > 0.5) - yes)[men].mean():.1%} of “male”"
+        in whole_page()
     )
-    rows = report.tasks[0].predictions.with_tuning_rows()
-    goal = {"criterion": "equalized_odds", "tolerance": 0.05}
-    assert "--cost fn=4," in repaired(rows, **goal).cautions[-1]
-    assert not repaired(rows, costs=["fn=4"], **goal).cautions
+    before, after = truth[men & (score > 0.5)].mean(), np.average(truth[men], weights=yes[men])
+    assert f"{100 * before:.1f} → {after:.1%}" in whole_page()  # their precision
 
 
-def test_the_users_setting_and_wishes_reach_the_rule(scores):
-    points = (scores.filter(like="model") * 1000).round()
-    table = scores.assign(**points, w=np.resize([1, 4], 300), home=np.arange(300) // 3)
+@pytest.mark.parametrize(
+    ("rows", "tolerance", "action"), [(4000, 0.15, "keep model"), (400, 0.05, "get more rows")]
+)
+def test_a_model_with_no_clear_gap_keeps_its_own_decisions(rows, tolerance, action, unfair):
+    table = unfair.assign(sex=np.resize(["a", "b"], 4000))[:rows]
+    assert audit(table, f"--group sex --tolerance {tolerance}") == 0
+    assert first_row()[-1] == action and "Deploy" not in top() and "Who pays" not in whole_page()
+    assert bool(re.search(r"about [\d,]+ more", top())) == (action == "get more rows")
+    score = table.filter(like="model").mean(axis=1)
+    decided = fairens.load_rule(OUT / "rule_sex.json").predict(score)
+    assert ((decided == "yes") == (score > 0.5)).all()
+
+
+def test_the_users_setting_and_constraints_reach_the_rule(unfair):
+    points = (unfair.filter(like="model") * 1000).round()
+    table = unfair.assign(**points, w=np.resize([1, 4], 4000), home=np.arange(4000) // 3)
     table["guess"] = np.where(table["sex"] == "male", 0.8, 0.2)
     setting = "--group sex --threshold 600 --weight w --cluster home --favourable yes --format tex"
     setting += " --reference sex=female"
-    wishes = "--cost fn=3 --budget 0.5 --min-recall 0.3 --blind --proxy guess --min-ratio 0.8"
-    assert audit(table, f"{setting} {wishes} --criterion demographic_parity") == 0
+    goal = "--cost fn=3 --budget 0.5 --min-recall 0.3 --blind --proxy guess --min-ratio 0.8"
+    assert audit(table, f"{setting} {goal} --criterion demographic_parity") == 0
     rule = fairens.load_rule(OUT / "rule_sex.json")
-    assert (rule.threshold, rule.budget, rule.min_ratio, rule.min_recall) == (600, 0.5, 0.8, 0.3)
+    assert (rule.threshold, rule.budget, rule.min_recall) == (600, 0.5, 0.3)
     assert rule.needs_proxy and np.array(rule.costs).tolist() == [[0, 1], [3, 0]]
-    fitted, judged = rule.explain().people, pd.read_csv(OUT / "people_sex.csv")
-    assert fitted["people"].sum() + judged["people"].sum() == pytest.approx(table["w"].sum())
-    assert "threshold of 600" in top() and "100 values of 'home'" in top()
-    assert "Chance decides for" in top() and (OUT / "summary.tex").exists()
+    assert "threshold of 600" in whole_page() and "Effective rows" in whole_page()
+    assert "least ratio of 0.8" in top() and (OUT / "summary.tex").exists()
     assert set(pd.read_csv(OUT / "adverse_impact.csv")["reference"]) == {"female"}
     table.drop(columns=["sex", "outcome"]).to_csv("new.csv", index=False)
     assert main(["apply", "out/rule_sex.json", "new.csv", "--out", "decisions.csv"]) == 0
 
 
-def test_wishes_that_conflict_are_named_and_the_audit_is_still_written(scores, capsys):
-    assert audit(scores, "--group sex --budget 0.1 --min-recall 0.9") == 2
-    for text in (top(), capsys.readouterr().err):
-        assert re.search("No rule by sex.*budget", text) and "--min-recall" in text
-    assert not list(OUT.glob("rule_*"))
+def test_constraints_that_conflict_are_named_and_the_audit_is_still_written(unfair, capsys):
+    assert audit(unfair, "--group sex --budget 0.1 --min-recall 0.9") == 2
+    for text in (top(), " ".join(capsys.readouterr().out.split())):
+        assert re.search("No rule is saved.*budget", text) and "--min-recall" in text
+    assert not list(OUT.glob("rule_*")) and first_row()[-1] == "no rule"
 
 
-def test_the_flags_for_plain_cuts_and_for_shrinking_reach_the_rule(scores):
-    assert audit(scores, "--group sex --no-chance --shrink --tolerance 0.1") == 0
+def test_the_flags_for_a_deterministic_rule_and_for_shrinking_reach_it(unfair):
+    assert audit(unfair, "--group sex --no-chance --shrink --tolerance 0.1") == 0
     rule = fairens.load_rule(OUT / "rule_sex.json")
-    assert (rule.chance, rule.shrink) == (False, True)
-    assert "Chance decides" not in top() and not list(OUT.glob("no_chance*"))
-
-
-def test_confidence_is_told_of_the_clusters(scores):
-    table = pd.concat([scores] * 6).assign(part=np.resize(["fit", "fit", "test"], 1800))
-    table.assign(outcome=table["model_0"] > 0.5).to_csv("in.csv", index=False)
-    flags, gaps = "--label outcome --group sex --members m* --split part", []
-    for line in (flags, f"{flags} --cluster id"):
-        goal = dict(criterion="demographic_parity", tolerance=0.2, confidence=0.95)
-        result = repaired(reader.load("in.csv", line), **goal)
-        gaps.append(result.rule.explain().summary["gap_after"])
-    assert gaps[1] < gaps[0] - 0.02
+    assert (rule.chance, rule.shrink) == (False, True) and "randomizes" not in whole_page()
 
 
 def test_decisions_with_no_labels_get_a_report_of_selection_rates():
     hired = [1] * 60 + [0] * 40 + [1] * 30 + [0] * 70
     table = pd.DataFrame({"sex": ["f"] * 100 + ["m"] * 100, "m0": hired, "m1": hired})
     assert audit(table, "--group sex") == 0
-    assert "60.0% in “f” (60 of 100 people) and 30.0% in “m” (30 of 100 people)" in top()
+    assert "60.0% of “f” (100 rows) and 30.0% of “m” (100 rows)" in whole_page()
     assert pd.read_csv(OUT / "adverse_impact.csv")["ratio"].tolist() == [1, 0.5]
-    assert "ccura" not in top() and "nan" not in top().split()
+    assert first_row()[1:] == ["m", "0.50", "too wide", "no rule"] and "give --label" in top()
+    assert "Precision" not in whole_page() and "nan" not in whole_page().split()
+
+
+def test_adverse_impact_is_said_of_every_group_though_the_gap_is_within_the_tolerance():
+    hires = {"a": 500, "b": 200, "c": 300, "d": 480, "Unknown": 550}
+    rows = [(group, int(i < n)) for group, n in hires.items() for i in range(10_000)]
+    rows += [("tiny", 0)] * 5
+    assert audit(pd.DataFrame(rows, columns=["race", "model"]), "--group race") == 0
+    assert first_row()[2:4] == ["0.40", "within the limit; adverse impact"]
+    assert "Adverse impact (ratio below 0.8): “b” 0.40 and “c” 0.60." in top()
 
 
 @pytest.fixture
@@ -291,46 +320,41 @@ def test_the_gate_follows_weights_and_never_passes_an_undefined_gap(by_hand, cap
     assert "undefined" in capsys.readouterr().err
 
 
+def test_the_gate_never_passes_what_it_could_not_judge(by_hand, capsys):
+    line = "--group sex --tables-only --fail-above 0.9"
+    nobody = by_hand.assign(model=by_hand["model"] / 10)
+    assert audit(nobody, line) == 2
+    almost = nobody.assign(model=nobody["model"].mask(by_hand.index == 0, 0.9))
+    for table, flags in [(nobody, "--as-is"), (almost, ""), (by_hand[::10], "")]:
+        assert audit(table, f"{line} {flags}") == 3
+        said = capsys.readouterr()
+        assert "cannot be judged" in said.err and "not judged" in said.out
+        assert "Passed" not in said.out
+
+
 @pytest.mark.parametrize(
-    ("favourable", "ending"),
-    [
-        ("", ""),
-        ("--favourable 0", " This goes against “a”."),
-        ("--favourable 1", " This goes against “b”."),
-    ],
+    ("flags", "against"), [("", "b"), ("--favourable 0", "a"), ("--favourable 1", "b")]
 )
-def test_the_first_screen_counts_people_and_says_whom_the_gap_goes_against(
-    favourable, ending, by_hand, capsys
-):
+def test_the_first_screen_says_whom_the_gap_goes_against(flags, against, by_hand):
     by_hand.loc[len(by_hand)] = ["too few", 0, 0.9]
-    assert audit(by_hand, f"--group sex --tables-only {favourable}") == 0
-    said = capsys.readouterr()
-    headline, counts, *_ = said.out.splitlines()
-    assert re.search(
-        "false alarms is 30.0 points .* clearly above the tolerance of 5 points$", headline
-    )
-    assert counts.partition(" On the same rows")[0] == (
-        "Where the truth is “outcome = 0”, the model wrongly predicts “outcome = 1” for 40.0% in "
-        f"“a” (40 of 100 people) and 10.0% in “b” (10 of 100 people).{ending}"
-    )
-    assert "too few" in said.err and "too few" not in said.out
+    assert audit(by_hand, f"--group sex {flags}") == 0
+    assert re.fullmatch(r"30.0 \(.*\) in false positive rate", first_row()[0])
+    assert first_row()[1:4] == [against, "0.67", "too wide"]
+    assert ("If “outcome = 1” is welcome" in top()) == (not flags)
+    assert re.search("Warning:.*too few", top())
+    assert (
+        "Where the truth is “outcome = 0”, the model wrongly predicts “outcome = 1” for 40.0% of "
+        "“a” (100 rows) and 10.0% of “b” (100 rows)."
+    ) in whole_page()
 
 
-def test_a_wider_gap_than_the_headlines_is_told_too(by_hand, capsys):
-    assert audit(by_hand, "--group sex --tables-only --criterion equal_opportunity") == 0
-    said = capsys.readouterr().out
-    assert "the gap in true cases found is 10.0 points" in said.splitlines()[0]
-    assert re.search("gap in false alarms is 30.0 points .* sets no limit on it", said)
-
-
-def test_groups_coded_as_numbers_are_not_confused_with_classes(by_hand, capsys):
-    table = pd.concat([by_hand, by_hand, by_hand[:200].assign(sex="c", model=0.9)])
-    assert audit(table.assign(sex=table["sex"].map({"a": 0, "b": 1, "c": 2}))) == 0
-    said = capsys.readouterr().out
-    assert re.search("100.0% in “sex = 2” .* and 10.0% in “sex = 1”", said)
-    assert re.search(
-        "largest groups, it does so for 40.0% in “sex = 0” .* 10.0% in “sex = 1”", said
-    )
+@pytest.mark.parametrize("goal", ["", "--criterion demographic_parity --min-ratio 0.8"])
+def test_recoding_the_classes_together_with_favourable_changes_no_verdict(goal, unfair):
+    assert audit(unfair, f"--group sex --favourable yes {goal}") == 0
+    row, flipped = first_row(), 1 - unfair.filter(like="model")
+    recoded = unfair.assign(**flipped, outcome=(unfair["outcome"] == "no") * 1)
+    assert audit(recoded, f"--group sex --favourable 0 {goal}") == 0
+    assert first_row()[1:] == row[1:] and first_row()[0].split()[0] == row[0].split()[0]
 
 
 def test_compas_as_saved_gives_propublicas_false_positive_rates(shared, capsys):

@@ -25,29 +25,31 @@ def report(request, tmp_path_factory):
     groups = [f"Native Hawaiian or Other Pacific Islander {i}" for i in range(11)] + ["x" * 70]
     truth = rng.integers(len(classes), size=n)
     table = pd.DataFrame({"outcome": np.array(classes)[truth], "origin": rng.choice(groups, n)})
+    table["sex"] = rng.choice(["female", "male"], n)
+    lean = np.outer(table["sex"] == "male", np.eye(len(classes))[1])
     for member in range(4):
-        odds = np.exp(2 * np.eye(len(classes))[truth] + rng.normal(size=(n, len(classes))))
+        odds = np.exp(np.eye(len(classes))[truth] + lean + rng.normal(size=(n, len(classes))))
         table[[f"m{member}_{name}" for name in classes]] = odds / odds.sum(axis=1, keepdims=True)
     table.loc[0, "origin"] = None
     table.to_csv(folder / "in.csv", index=False)
-    line = "--label outcome --group origin --members m* --drop-missing --resamples 50"
+    line = "--label outcome --group sex --group origin --members m* --drop-missing --resamples 50"
     line += " --criterion demographic_parity" + f" --positive {classes[1]}" * (len(classes) == 2)
     assert main(["audit", str(folder / "in.csv"), f"--out={folder / 'out'}", *line.split()]) == 0
     return (folder / "out" / "report.html").as_uri()
 
 
-def test_a_phone_never_scrolls_sideways_and_opens_on_plain_words(report):
+def test_a_phone_never_scrolls_sideways_and_opens_on_the_whole_table(report):
     with open_page() as page:
         page.set_viewport_size({"width": 390, "height": 844})
         page.goto(report)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
-        assert page.evaluate(PAST_THE_EDGE, "p, h3, li, .table, .figure") == []
-        assert not re.search("SPD|EOD|AOD|bootstrap", page.locator(".verdict").inner_text())
-        assert page.get_by_text("Who pays:").bounding_box()["y"] < 844
-        warnings = page.get_by_role("link", name="Warnings")
-        assert warnings.bounding_box()["y"] < 100
-        warnings.click()
-        assert abs(page.locator(".doubts").bounding_box()["y"]) < 100
+        assert page.evaluate(PAST_THE_EDGE, "p, pre, h3, li, .verdicts td, .table, .figure") == []
+        assert not re.search("SPD|EOD|AOD|bootstrap", page.locator("header").inner_text())
+        for part in (".verdicts", "pre"):
+            box = page.locator(part).first.bounding_box()
+            assert box["y"] + box["height"] < 844
+        page.get_by_role("link", name="origin").click()
+        assert -1 < page.get_by_role("heading", name="By origin").bounding_box()["y"] < 100
         assert page.refused == []
 
 
@@ -58,11 +60,9 @@ def test_a_figure_fits_until_it_is_tapped_and_a_table_keeps_its_first_column(rep
         assert page.evaluate(PAST_THE_EDGE, "img") == []
         page.locator("img").first.click()
         assert page.locator("img").first.bounding_box()["width"] > 500
-        table = page.locator(".table").last
+        table = page.locator(".table", has_text="Randomized").first
         assert table.evaluate("t => { t.scrollLeft = 999; return t.scrollLeft }") > 0
         assert table.locator("td").first.bounding_box()["x"] > 0
-        page.get_by_role("link", name="The repair").click()
-        assert -1 < page.get_by_role("heading", name="The repair").bounding_box()["y"] < 100
 
 
 def test_a4_cuts_no_table_or_figure(report):

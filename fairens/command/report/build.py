@@ -7,6 +7,7 @@ audit.json records how the audit was made, and the checksum of each file that it
 import json
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -16,9 +17,10 @@ from typing import Any
 import pandas as pd
 
 import fairens
+from fairens.command.report import screen
 from fairens.command.report.facts import Facts, examine
 from fairens.command.report.options import Options
-from fairens.errors import InputError, listed, note
+from fairens.errors import InputError, as_flag, listed, spelling
 from fairens.files import atomic, sha256, write_csv
 from fairens.publication import write_tex
 from fairens.wording import for_paper
@@ -28,8 +30,9 @@ FORMAT = "fairens audit"
 VERSION = 1
 
 
+@spelling(as_flag)
 def audit(options: Options, out: Path) -> Facts:
-    """Write the audit's folder, whole or not at all, and print its opening."""
+    """Write the audit's folder, whole or not at all, and print its first screen."""
     check_folder(out, ["summary.csv"] if options.tables_only else ["summary.csv", "report.html"])
     facts = examine(options)
     source = {"name": options.file.name, "sha256": facts.checksum}
@@ -38,11 +41,9 @@ def audit(options: Options, out: Path) -> Facts:
         _write(facts, Path(scratch))
         publish(Path(scratch), out, record)
 
-    for part, lead, text in facts.findings.itertuples(index=False):
-        if part == "doubt":
-            note(text)
-        else:
-            print(f"{lead} {text}".strip())
+    print(screen.text(facts), end="\n\n", flush=True)
+    for warning in screen.warnings(facts):
+        print(screen.wrapped(f"Warning: {warning}"), file=sys.stderr)
     if options.tables_only:
         print(f"Wrote the tables to {out}. Start with summary.csv.")
     else:
@@ -51,14 +52,12 @@ def audit(options: Options, out: Path) -> Facts:
 
 
 def _write(facts: Facts, stage: Path) -> None:
-    tables = facts.report.tables() | {"verdicts": facts.verdicts}
-    for repair in facts.repairs.values():
-        repair.save_rules(stage, facts.contents)
-        write_csv(repair.frontier, stage / f"frontier_{repair.name}.csv")
-        tables[f"people_{repair.name}"] = repair.judged.people
-        tables[f"repair_{repair.name}"] = repair.judged.rates
-    if summaries := {name: repair.judged.summary for name, repair in facts.repairs.items()}:
-        tables["repairs"] = pd.DataFrame(summaries).T.rename_axis("attribute")
+    tables = facts.report.tables() | {"verdicts": facts.verdicts()}
+    for action in facts.actions.values():
+        tables[f"people_{action.name}"] = action.effects.people
+        tables[f"repair_{action.name}"] = action.effects.rates
+    if records := {name: action.record() for name, action in facts.actions.items()}:
+        tables["repairs"] = pd.DataFrame.from_dict(records, "index").rename_axis("attribute")
     for name, table in tables.items():
         write_csv(table, stage / f"{name}.csv")
         if "tex" in facts.options.formats:
@@ -66,7 +65,9 @@ def _write(facts: Facts, stage: Path) -> None:
     if not facts.options.tables_only:
         from fairens.command.report import page  # late: the tables need no Matplotlib
 
-        write_csv(facts.findings, stage / "findings.csv")
+        for attribute, action in facts.actions.items():
+            action.save(stage, facts.contents, attribute)
+        write_csv(screen.table(facts), stage / "findings.csv")
         page.write(facts, stage)
 
 

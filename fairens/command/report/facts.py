@@ -1,49 +1,94 @@
-"""An audit's facts: everything that its tables, its page and its gate state."""
+"""An audit's facts: everything that its tables, its first screen, its page and its gate state."""
 
 import hashlib
+import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from fairens.command.report import verdicts, words
+from fairens.command.report import verdicts
 from fairens.command.report.options import Options
-from fairens.command.report.words import noting
 from fairens.errors import InputError, as_flag, spelling
 from fairens.files import sha256
 from fairens.intake import reader
 from fairens.measure.audit import Audit
-from fairens.measure.bootstrap import Bootstrap
+from fairens.measure.tables import LEAST_SHARE
+from fairens.measure.task import FEW_ROWS, Task
 from fairens.postprocess import criteria
 from fairens.postprocess.goal import CRITERION, Goal
-from fairens.wording import named_tasks
+from fairens.wording import named_tasks, rows_of
 
 if TYPE_CHECKING:
-    from fairens.command.report.repair import Repair
+    from fairens.command.report.action import Action
 
-_ALONE = {"pr": "demographic_parity", "tpr": "equal_opportunity", "fpr": "predictive_equality"}
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """One row of the first screen: an attribute, on one test set.
+
+    Attributes:
+        gaps: Those in the criterion's rates, the worst first.
+        impact: The adverse-impact table by group, if any class counts as being selected.
+        action: None if there is no rule. Then ``no_rule`` says why, unless none was sought.
+    """
+
+    name: str
+    task: Task
+    gaps: list[verdicts.Gap]
+    impact: pd.DataFrame | None
+    action: "Action | None"
+    no_rule: str
+
+    @property
+    def unjudged(self) -> str:
+        """Why these rows allow no verdict, if they do not."""
+        decided = self.task.decisions.after.mean(axis=0).sum(axis=0)
+        if not self.gaps:
+            return "no two groups have the rows that the criterion compares"
+        if all(gap.too_small for gap in self.gaps):
+            return f"no two groups have {FEW_ROWS} rows behind a rate"
+        if decided.sum() - decided.max() < FEW_ROWS and self.gaps[0].verdict != "beyond":
+            return f"under {FEW_ROWS} rows get another decision than the rest. Check --threshold"
+        return ""
+
+    @property
+    def compared(self) -> pd.DataFrame:
+        """The rows of `impact` that count: known groups that are not both few and rare."""
+        if self.impact is None:
+            return pd.DataFrame(columns=["ratio", "below_ratio"])
+        people = self.impact["people"]
+        counts = ~self.impact["too_small"] | (people >= LEAST_SHARE * people.sum())
+        return self.impact[counts & self.impact["ratio"].notna()].sort_values("ratio")
 
 
 @dataclass(frozen=True, eq=False)
 class Facts:
-    """All that a report says. ``doubts`` are the notes of reading and measuring the file."""
+    """All that a report says. ``goal`` has the criterion that is judged, if the one asked for
+    cannot be. ``warnings`` are those of reading, measuring and fitting.
+    """
 
     options: Options
     contents: reader.Contents
     report: Audit
-    doubts: list[str]
-    repairs: dict[str, "Repair"]
-    refusals: dict[str, str]  # why an attribute has no rule
+    goal: Goal
+    findings: list[Finding]
+    warnings: list[str]
 
     @property
-    def goal(self) -> Goal:
-        return self.options.goal
+    def actions(self) -> dict[str, "Action"]:
+        return {each.task.attribute: each.action for each in self.findings if each.action}
 
     @property
-    def tasks(self) -> dict[str, Any]:
-        return named_tasks(self.report)
+    def selected(self) -> Hashable | None:
+        """The class that counts as being selected: the favourable one, or else the positive."""
+        whole = self.contents.predictions
+        if whole.favourable is None and len(whole.classes) == 2:
+            return whole.classes[1]
+        return whole.favourable
 
     @cached_property
     def checksum(self) -> str:
@@ -55,53 +100,22 @@ class Facts:
         listing = "".join(f"{sha256(path / name)}  {name}\n" for name in names)
         return hashlib.sha256(listing.encode()).hexdigest()
 
-    @property
-    def criterion(self) -> str:
-        """The goal's criterion if it can be judged, or else the nearest that can."""
-        whole, asked = self.contents.predictions, self.goal.criterion
-        if asked == "term_by_term" and len(whole.classes) > verdicts.MOST_MIXED:
-            asked = "equalized_odds"
-        return asked if whole.has_labels else _ALONE["pr"]
-
-    @cached_property
-    def gaps(self) -> dict[Any, tuple[list[verdicts.Gap], list[verdicts.Gap]]]:
-        """For each task, the criterion's gaps with the worst first, and those of other rates."""
-        return {sample.task: self._gaps(sample) for sample in self.report.samples}
-
-    @cached_property
     def verdicts(self) -> pd.DataFrame:
         """Every figure that is judged. Those in the unit "share" are for ``--fail-above``."""
-        rows, name = [], self.goal.criterion
-        for task, (judged, _) in self.gaps.items():
-            rows += [task.key | {"decided_by": "model"} | gap.record() for gap in judged]
-            runs = task.confusions[:, -1]
-            # As in the summary, signed differences are averaged over runs before taking their size.
-            counts = runs if CRITERION[name].averaged else runs.sum(axis=0)
-            gap = criteria.gap(counts, name).mean() if name == self.criterion else np.nan
-            about = dict(decided_by="model", rate=name, rows="all", unit="share", value=gap)
-            rows.append(task.key | about)
-        for repair in self.repairs.values():
-            for who, trial in repair.trials.items():
-                rows += [repair.task.key | {"decided_by": who} | g.record() for g in trial.gaps]
+        rows = []
+        for finding in self.findings:
+            about = finding.task.key | {"decided_by": "model", "rows": "all"}
+            rows += [about | gap.record() for gap in finding.gaps]
+            gate = {"rate": self.options.goal.criterion, "unit": "share"}
+            rows.append(about | gate | {"value": self._gate_gap(finding.task)})
         return pd.DataFrame(rows)
 
-    @cached_property
-    def findings(self) -> pd.DataFrame:
-        """The report's opening, as each paragraph's ``part``, ``lead`` and ``text``."""
-        parts = ("verdict", "doubt", "audited", "detail")
-        rows = [(part, *paragraph) for part in parts for paragraph in self.passage(part)]
-        return pd.DataFrame(rows, columns=["part", "lead", "text"])
-
-    def passage(self, name: str, *about: Any) -> list[tuple[str, str]]:
-        """The paragraphs of one of the macros in words.jinja, each as its lead and its text."""
-        return words.passage(name, self, *about)
-
     def failures(self, limit: float) -> list[str]:
-        """A line for each task whose unrepaired gap, over all groups, is undefined or too wide."""
+        """A line for each task whose gap, over all groups, is too wide or cannot be judged."""
         lines = []
-        for row in self.verdicts.query("unit == 'share'").to_dict("records"):
-            name = "the gap in {rate} by {attribute} on {test_set!r}".format_map(row)
-            gap = round(row["value"], 8)  # so that 0.4 − 0.1 is not above 0.3
+        for finding in self.findings:
+            name = f"the gap in {self.options.goal.criterion} by {finding.name}"
+            gap = round(self._gate_gap(finding.task), 8)  # so that 0.4 − 0.1 is not above 0.3
             if np.isnan(gap):
                 lines.append(
                     f"{name} is undefined. It needs true labels, and rows of each class in every "
@@ -111,34 +125,58 @@ class Facts:
                 lines.append(
                     f"{name} is {gap:.4g}, which is above {limit:g}. Small groups count too."
                 )
+            elif finding.unjudged:
+                lines.append(f"{name} cannot be judged: {finding.unjudged}.")
         return lines
 
-    def _gaps(self, sample: Bootstrap) -> tuple[list, list]:
-        task, goal = sample.task, replace(self.goal, criterion=self.criterion)
-        judged = verdicts.gaps(sample, task.decisions.after, goal, "all")
-        rest = [rate for rate in task.rate_names if all(gap.rate != rate for gap in judged)]
-        others = [verdicts.gaps(sample, task.decisions.after, Goal(_ALONE[r]), "all") for r in rest]
-        return verdicts.worst(judged, task.predictions.favourable), [g for o in others for g in o]
+    def _gate_gap(self, task: Task) -> float:
+        name, runs = self.options.goal.criterion, task.confusions[:, -1]
+        # As in the summary, signed differences are averaged over runs before taking their size.
+        counts = runs if CRITERION[name].averaged else runs.sum(axis=0)
+        return float(criteria.gap(counts, name).mean()) if name == self.goal.criterion else np.nan
 
 
 @spelling(as_flag)
 def examine(options: Options) -> Facts:
-    """Read the file, audit it and, unless only the tables are wanted, try the repairs."""
-    with noting() as doubts:
+    """Read the file, audit it and, unless only the tables are wanted, recommend the actions."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         contents = reader.read(options.file, options.reading)
         whole = contents.predictions
         report = Audit.of([whole], options.resamples, options.seed, options.reference_groups)
-    if options.goal.min_ratio is not None:
-        report = replace(report, min_ratio=options.goal.min_ratio)
-    repairs, refusals = {}, {}
-    if not options.tables_only:
-        from fairens.command.report.repair import repair  # late: the tables need no solver
+        actions, no_rule = ({}, {}) if options.tables_only else _actions(contents, options)
+    heard = [str(each.message) for each in caught if issubclass(each.category, UserWarning)]
 
-        options.named_costs(whole.classes)  # bad costs stop the audit, and not just one rule
-        divided = whole.with_tuning_rows(seed=options.seed)
-        for attribute in whole.attributes:
-            try:
-                repairs[attribute] = repair(divided, attribute, options, contents.proxy)
-            except InputError as error:
-                refusals[attribute] = str(error)
-    return Facts(options, contents, report, doubts, repairs, refusals)
+    goal = options.goal
+    if goal.min_ratio is not None:
+        report = replace(report, min_ratio=goal.min_ratio)
+    if not whole.has_labels:
+        goal = replace(goal, criterion="demographic_parity")
+    elif goal.criterion == "term_by_term" and len(whole.classes) > verdicts.MOST_MIXED:
+        goal = replace(goal, criterion="equalized_odds")
+    if goal.criterion != options.goal.criterion:
+        cause = "for so many classes" if whole.has_labels else "without true labels"
+        heard.append(f"{options.goal.criterion} cannot be judged {cause}, so {goal.criterion} is.")
+
+    findings = []
+    for (name, task), sample in zip(named_tasks(report).items(), report.samples, strict=True):
+        impact = None
+        if "adverse_impact" in report.available:
+            impact = rows_of(report.adverse_impact, task).set_index("group")
+        outcome = actions.get(task.attribute), no_rule.get(task.attribute, "")
+        gaps = verdicts.gaps(sample, goal)
+        findings.append(Finding(name.removeprefix("By "), task, gaps, impact, *outcome))
+    return Facts(options, contents, report, goal, findings, list(dict.fromkeys(heard)))
+
+
+def _actions(contents: reader.Contents, options: Options) -> tuple[dict, dict[str, str]]:
+    """The attributes' actions, and for those that get no rule, the reason."""
+    from fairens.command.report.action import action_for  # late: the tables need no solver
+
+    options.named_costs(contents.predictions.classes)  # bad costs stop the audit, not just a rule
+    actions, reasons = {}, {}
+    for attribute in contents.predictions.attributes:
+        try:
+            actions[attribute] = action_for(contents, attribute, options)
+        except InputError as error:
+            reasons[attribute] = str(error)
+    return actions, reasons

@@ -1,83 +1,133 @@
-"""The report's figures, and its one page of HTML, which has no scripts and nothing to fetch."""
+"""The report's one page of HTML, which has no scripts and nothing to fetch: its tables and figures.
+
+The CSV files beside it keep every digit.
+"""
 
 import base64
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
+import numpy as np
 import pandas as pd
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 import fairens
 from fairens import wording
-from fairens.command.report import layout
-from fairens.command.report.facts import Facts
-from fairens.plots import benefits, calibration, diversity, style, thresholds
+from fairens.command.report import screen
+from fairens.command.report.action import Action
+from fairens.command.report.facts import Facts, Finding
+from fairens.measure.task import FEW_ROWS
+from fairens.plots import benefits, style
+from fairens.postprocess import explanation
 
-_HERE = Path(__file__).parent
-_FLAG = re.compile(r"(?<![^ (])--[a-z-]{2,20}\b")
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
-)
+MOST_DRAWN = 10  # groups in one panel
+MOST_NAMED = 3  # groups, among those that pay
+_FLAG = re.compile(r"(?<![^ (])--[a-z-]{2,20}\b( \w+_\w+| [\d.]*\d\b)?")  # and a plain value
+_TITLES = {rate: style.NAMES[rate] for rate in ("pr", "tpr", "fpr", "accuracy")}
+_TITLES["precision"] = "Precision"
 
 
 def write(facts: Facts, folder: Path) -> None:
-    """Write each figure, the page that shows them, and a guide to the folder."""
+    """Write each figure, and the page that shows them."""
     pictures = {}
     for name, figure in figures(facts):
         path = folder / f"{name}.png"
         style.save(figure, path, pdf="pdf" in facts.options.formats)
         pictures[name] = base64.b64encode(path.read_bytes()).decode()
-    page = _TEMPLATES.get_template("page.html").render(
-        f=facts, pictures=pictures, layout=layout, wording=wording, version=fairens.__version__
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
     )
-    (folder / "report.html").write_text(page, encoding="utf-8")
-    shutil.copyfile(_HERE / "start.txt", folder / "00_START_HERE.txt")
+    templates.filters.update(prose=_prose, table=_table, count="{:,.0f}".format)
+    templates.filters.update(percent=_percent, joined=wording.joined)
+    templates.globals.update(screen=screen, wording=wording, explanation=explanation, FEW=FEW_ROWS)
+    templates.globals.update(impact=impact, rates=rates, effects=effects, payers=payers)
+    page = templates.get_template("page.html")
+    text = page.render(facts=facts, pictures=pictures, version=fairens.__version__)
+    (folder / "report.html").write_text(text, encoding="utf-8")
+
+
+def impact(finding: Finding, facts: Facts) -> pd.DataFrame:
+    """Each group's size and, if some class counts as being selected, its selection ratio."""
+    task, rows = finding.task, finding.impact
+    table = pd.DataFrame({"Rows": task.sizes.sum(axis=1)}, task.group_names)
+    if task.predictions.weights is not None or task.predictions.clusters is not None:
+        table["Effective rows"] = task.effective_rows["pr"][:, 0]
+    table = table.map("{:,.0f}".format)
+    if rows is not None:
+        ratios = rows[["ratio", "low", "high"]].map(screen.ratio_text, facts=facts)
+        cells = ratios["ratio"] + " (" + ratios["low"] + "–" + ratios["high"] + ")"
+        cells = cells.where(rows.index.isin(finding.compared.index), cells + ", too few rows")
+        cells = cells.where(rows["ratio"].notna(), "–").mask(rows["unknown"], "group unknown")
+        table["Selected"] = rows["rate"].map(_percent)
+        table["Selection ratio"] = cells.where(rows.index != rows["reference"], "reference")
+    return table.reset_index(names="Group")
+
+
+def rates(finding: Finding, facts: Facts) -> pd.DataFrame:
+    """Each group's error rates and precision under the model, for each class if there are many."""
+    rows = wording.rows_of(facts.report.rates, finding.task).query("rate in ('tpr', 'fpr')")
+    precision = wording.rows_of(facts.report.precision, finding.task).assign(rate="precision")
+    rows = pd.concat([rows, precision])
+    values = 100 * rows[["ensemble", "ensemble_low", "ensemble_high"]].to_numpy()
+    rows["cell"] = ["–" if np.isnan(v) else f"{v:.1f}% ({a:.1f}–{b:.1f})" for v, a, b in values]
+    keys = ["group", "class"] if len(finding.task.judged_classes) > 1 else ["group"]
+    table = rows.pivot_table("cell", keys, "rate", "first", sort=False).rename_axis(columns=None)
+    return table.rename(columns=_TITLES).reset_index(names=[key.title() for key in keys])
+
+
+def effects(action: Action) -> pd.DataFrame:
+    """Each group's rates on the held-out rows, before and after the rule."""
+    rows = action.effects.rates
+    table = pd.DataFrame(index=rows.index)
+    for rate, title in _TITLES.items():
+        before, after = (rows[f"{rate}_{when}"].map(_percent) for when in ("before", "after"))
+        table[title] = before.str.removesuffix("%") + " → " + after
+    table["Randomized"] = rows["randomised"].map(_percent)
+    return table.reset_index(names=[str(name).title() for name in rows.index.names])
+
+
+def payers(action: Action) -> dict[str, str]:
+    """For each burden, the groups that bear it most, as a share of their own held-out rows."""
+    named = {}
+    for burden in ("net_loss", "accuracy_loss", "share_by_chance"):
+        shares = action.effects.people[burden]
+        most = shares[shares.round(3) > 0].nlargest(MOST_NAMED, keep="all")
+        parts = [f"{share:.1%} of “{group}”" for group, share in most.items()]
+        named[burden] = wording.joined(parts) if parts else ""
+    return named
 
 
 def figures(facts: Facts) -> Iterator[tuple[str, Figure]]:
-    """Each figure that the predictions allow, named after the table of its numbers."""
-    report, predictions = facts.report, facts.contents.predictions
-    is_ensemble = predictions.n_members > 1
-    yield "rates", _rates(facts)
-    if "threshold_curves" in report.available:
-        yield "threshold_curves", thresholds.gaps(report.threshold_curves)
-    if is_ensemble:
-        yield "summary", benefits.changes(report.summary)
-    if is_ensemble and predictions.has_labels:
-        yield "curves", benefits.growth(report.curves)
-        yield "rate_curves", benefits.rates(layout.drawn(report, report.rate_curves))
-    if is_ensemble and report.has_scores:
-        yield "diversity", diversity.by_group(layout.drawn(report, report.diversity))
-    if report.has_scores:
-        bins = report.reliability if is_ensemble else report.reliability.query("model == 'member'")
-        yield "reliability", calibration.reliability(bins)
-    for attribute, repair in facts.repairs.items():
-        figure = fairens.plot_frontier(repair.frontier)
-        first = figure.axes[0]
-        style.name_panel(first, f"{first.get_title()}, by {style.legend_label(attribute)}")
-        yield f"frontier_{repair.name}", figure
+    """The page's figures, each named after the table of its numbers."""
+    yield "rates", _rates_figure(facts)
+    if facts.contents.predictions.n_members > 1:
+        yield "summary", benefits.changes(facts.report.summary)
 
 
-def _rates(facts: Facts) -> Figure:
-    """Each group's rates with their intervals: a row of panels for each task."""
-    report, tasks = facts.report, facts.tasks
-    drawn = layout.drawn(report, report.rates)
-    names = {group: style.wrapped(style.legend_label(group), 1.7) for group in drawn["group"]}
+def _rates_figure(facts: Facts) -> Figure:
+    """The largest groups' rates with their intervals: a row of panels for each finding."""
+    report, drawn = facts.report, []
+    for finding in facts.findings:
+        task = finding.task
+        largest = pd.Series(task.sizes.sum(axis=1), task.group_names).nlargest(MOST_DRAWN).index
+        rows = wording.rows_of(report.rates, task)
+        drawn.append(rows[rows["group"].isin(largest)])
+    names = {g: style.wrapped(style.legend_label(g), 1.7) for g in pd.concat(drawn)["group"]}
     lines = 1 + max(name.count("\n") for name in names.values())
-    n_groups = [wording.rows_of(drawn, task)["group"].nunique() for task in tasks.values()]
-    heights = [0.45 + (0.07 + 0.15 * lines) * n for n in n_groups]  # in inches
-    size, n_rates = (2.4, 0.4 + sum(heights) / len(tasks)), len(report.tasks[0].rate_names)
+    heights = [0.45 + (0.07 + 0.15 * lines) * rows["group"].nunique() for rows in drawn]  # inches
+    size, n_rates = (2.4, 0.4 + sum(heights) / len(drawn)), len(report.tasks[0].rate_names)
     figure, axes = style.panels(
-        len(tasks), n_rates, size, height_ratios=heights, sharex=True, sharey="row"
+        len(drawn), n_rates, size, height_ratios=heights, sharex=True, sharey="row"
     )
-    for row, (name, task) in zip(axes, tasks.items(), strict=True):
-        rates, widest = wording.rows_of(drawn, task), wording.rows_of(report.widest, task)
+    for row, finding, rows in zip(axes, facts.findings, drawn, strict=True):
+        widest = wording.rows_of(report.widest, finding.task)
         for ax, rate, of_class in zip(row, widest["rate"], widest["class"], strict=True):
-            dots = rates[(rates["rate"] == rate) & (rates["class"] == of_class)]
+            dots = rows[(rows["rate"] == rate) & (rows["class"] == of_class)]
             places = range(len(dots), 0, -1)
             ax.hlines(places, dots["ensemble_low"], dots["ensemble_high"], color=style.ENSEMBLE)
             ax.plot(dots["ensemble"], places, "o", color=style.ENSEMBLE)
@@ -85,9 +135,13 @@ def _rates(facts: Facts) -> Figure:
             ax.set_ylim(0.4, len(dots) + 0.6)
             style.name_panel(ax, f"{style.NAMES[rate]}\nfor “{style.legend_label(of_class)}”")
             ax.xaxis.set_major_formatter("{x:.0%}")
-        style.name_row(row[0], name)
+        style.name_row(row[0], f"By {finding.name}")
     shown = "At most ten groups, and the class with the widest gap."
     return style.finish(figure, f"Lines: simultaneous 95% intervals. {shown}")
+
+
+def _percent(share: float) -> str:
+    return "–" if np.isnan(share) else f"{share:.1%}"
 
 
 def _prose(text: str) -> Markup:
@@ -95,9 +149,5 @@ def _prose(text: str) -> Markup:
     return Markup(_FLAG.sub(r'<code class="flag">\g<0></code>', str(escape(text))))
 
 
-def _table(table: pd.DataFrame) -> Markup:
-    cells = table.to_html(index=False, border=0, float_format="{:.3f}".format, na_rep="–")
-    return Markup(f'<div class="table">{cells}</div>')
-
-
-_TEMPLATES.filters.update(prose=_prose, table=_table)
+def _table(table: pd.DataFrame, kind: str = "table") -> Markup:
+    return Markup(f'<div class="{kind}">{table.to_html(index=False, border=0)}</div>')

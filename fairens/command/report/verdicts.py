@@ -1,8 +1,8 @@
-"""The figures that the report judges. Each knows its rate, its rows and its unit."""
+"""The figures that the report judges. Each knows its rate, its groups and its unit."""
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, compress
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import pandas as pd
 from fairens.measure.bootstrap import Bootstrap, Evidence, interval
 from fairens.measure.tables import ratio_interval
 from fairens.measure.task import FEW_ROWS
-from fairens.postprocess.criteria import terms
+from fairens.postprocess.criteria import terms_of
 from fairens.postprocess.goal import Goal
 
 VERDICTS = ("within", "too small", "open", "beyond")  # from the best to the worst
@@ -26,7 +26,6 @@ class Gap:
 
     Attributes:
         rate: "pr", "tpr", "fpr", "mix-up" (of one class with another) or "average" (of rates).
-        rows: "all" the tested ones, or those "held out" from a rule's fit.
         unit: "points" between the highest group and the lowest, or the "ratio" of the two.
         low: With ``high``, an interval for the widest gap, wherever that truly lies.
         decision: The rate is the share that gets this decision, ``among`` these true classes.
@@ -34,7 +33,6 @@ class Gap:
     """
 
     rate: str
-    rows: str
     unit: str
     value: float
     low: float
@@ -53,11 +51,6 @@ class Gap:
         return self.limit - number if self.unit == "ratio" else number - self.limit
 
     @property
-    def shortfall(self) -> float:
-        """The `excess` of the value itself, which meets the limit unless this is above 0."""
-        return self.excess(self.value)
-
-    @property
     def is_real(self) -> bool:
         """Whether the interval rules out equal groups."""
         return not self.too_small and (self.high < 1 if self.unit == "ratio" else self.low > 0)
@@ -71,7 +64,7 @@ class Gap:
 
     def record(self) -> dict[str, Any]:
         """A row of verdicts.csv."""
-        about = {"rows": self.rows, "rate": self.rate, "class": self.decision}
+        about = {"rate": self.rate, "class": self.decision}
         about |= {"higher": self.groups.index[0], "lower": self.groups.index[-1]}
         numbers = ("unit", "value", "low", "high", "limit", "verdict")
         return about | {name: getattr(self, name) for name in numbers}
@@ -85,10 +78,16 @@ class _Term(NamedTuple):
     sizes: np.ndarray
 
 
-def gaps(sample: Bootstrap, decisions: np.ndarray, goal: Goal, rows: str) -> list[Gap]:
-    """The gap in each rate of a criterion, for any decisions by (run, row, class)."""
+def gaps(sample: Bootstrap, goal: Goal) -> list[Gap]:
+    """The model's gap in each rate of a criterion, by their verdicts, the worst first.
+
+    Of two clear gaps, the error that harms people leads.
+    """
     task, classes = sample.task, sample.task.predictions.classes
-    among, decision, mix = terms(goal.criterion, len(classes))
+    decisions, favourable = task.decisions.after, task.predictions.favourable
+    if favourable is not None:
+        goal = replace(goal, favourable_index=classes.index(favourable))
+    among, decision, mix = terms_of(goal, len(classes))
     by_rate = defaultdict(list)
     for weights in mix.T:
         versions, effective, parts = np.zeros(1), np.full(1, np.inf), np.flatnonzero(weights)
@@ -105,18 +104,13 @@ def gaps(sample: Bootstrap, decisions: np.ndarray, goal: Goal, rows: str) -> lis
         true, sizes = list(compress(classes, among[r])), task.sizes @ among[r]
         term = _Term(classes[c], true, versions, effective, sizes)
         by_rate["average" if len(parts) > 1 else rate].append(term)
-    widest = (_widest(sample, goal, rate, rows, alike) for rate, alike in by_rate.items())
-    return list(filter(None, widest))
-
-
-def worst(gaps: list[Gap], favourable: Hashable | None = None) -> list[Gap]:
-    """Sort gaps by their verdicts, the worst first. Of two clear ones, a harmful error leads."""
 
     def urgency(gap: Gap) -> tuple:
         harms = favourable is not None and (gap.rate == "tpr") == (gap.decision == favourable)
-        return VERDICTS.index(gap.verdict), harms and gap.verdict == "beyond", gap.shortfall
+        return VERDICTS.index(gap.verdict), harms and gap.verdict == "beyond", gap.excess(gap.value)
 
-    return sorted(gaps, key=urgency, reverse=True)
+    widest = (_widest(sample, goal, rate, alike) for rate, alike in by_rate.items())
+    return sorted(filter(None, widest), key=urgency, reverse=True)
 
 
 def printed(number: float, limit: float, decimals: int) -> float:
@@ -127,7 +121,7 @@ def printed(number: float, limit: float, decimals: int) -> float:
     return float(rounded if side else round(limit, 9))
 
 
-def _widest(sample: Bootstrap, goal: Goal, rate: str, rows: str, alike: list[_Term]) -> Gap | None:
+def _widest(sample: Bootstrap, goal: Goal, rate: str, alike: list[_Term]) -> Gap | None:
     """Compare every pair of large groups or, where no two are, of all groups that have rows."""
     runs, by_ratio = sample.task.predictions.n_runs, goal.min_ratio is not None
     behind = np.array([term.rows for term in alike])
@@ -158,4 +152,4 @@ def _widest(sample: Bootstrap, goal: Goal, rate: str, rows: str, alike: list[_Te
     widest = np.abs(np.max([numbers for numbers, *_ in by_term], axis=0))
     value, least, most = (printed(number, limit, _DECIMALS[unit]) for number in widest)
     about = (limit, not large.any(), term.decision, term.among, groups)
-    return Gap(rate, rows, unit, value, least, most, *about)
+    return Gap(rate, unit, value, least, most, *about)
