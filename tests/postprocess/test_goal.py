@@ -28,8 +28,9 @@ def test_a_new_criterion_is_one_record(draw, monkeypatch, tmp_path, classes, opt
     rule = fairens.load_rule(tmp_path / "rule.json")
     chances = rule.predict_proba(scores, sensitive_features=g)
     a, b = (chances[(y == 0) & (g == name)].mean(axis=0) for name in "ab")
-    assert np.abs(a - b).max() == pytest.approx(rule.explain().summary.gap_after)
-    assert rule.explain().summary.gap_after <= 0.05 + 1e-9
+    gap = rule.explain(scores, y, sensitive_features=g).summary.gap_after
+    assert np.abs(a - b).max() == pytest.approx(gap)
+    assert gap <= 0.05 + 1e-9
 
     checked = fairens.check(rule, scores, y, sensitive_features=g)
     own = "the fate of the truly 0" if classes == 2 else NEW.meaning
