@@ -236,7 +236,8 @@ def _features(rule: Rule, fitted: Cases) -> dict[str, np.ndarray]:
         features[f"the share that the model calls {name!r}"] = grid.unadjusted[group] == c
         features[f"the share that the rule gives {name!r}"] = rule.table[group, :, c]
     part, cell = np.divmod(np.arange(rule.table.shape[1]), grid.width)
-    if isinstance(cells := grid.cells[0 if grid.blind else group], Ranges):
+    is_shared = not (grid.bands and rule.records)  # once saved, each band has its own thresholds
+    if is_shared and isinstance(cells := grid.cells[0 if grid.blind else group], Ranges):
         below = np.bincount(cell[fitted.cells], fitted.weights).cumsum() / fitted.weights.sum()
         for edge in below.searchsorted(np.arange(1, 10) / 10).clip(max=len(cells.edges) - 1):
             features[f"the share of scores up to {cells.edges[edge]:.4g}"] = cell <= edge
