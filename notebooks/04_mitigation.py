@@ -194,7 +194,9 @@ by_program = cp.Problem(cp.Maximize(right), constraints).solve(solver=cp.HIGHS) 
 
 # %%
 def fitted(scores: np.ndarray, limit: float) -> ScorePostProcessor:
-    rule = ScorePostProcessor("demographic_parity", limit, threshold=first.ensemble_threshold)
+    # Both mistakes cost the same here, and we want to see the rule however poor it is.
+    rule = ScorePostProcessor("demographic_parity", limit, costs={"fn": 1}, as_is=True)
+    rule.set_params(threshold=first.ensemble_threshold)
     return rule.fit(scores, **mitigation.labelled(validation))
 
 
@@ -537,7 +539,7 @@ scores, truth, region = people["score"], people["qualified"], people["region"]
 # %% tags=["solution"]
 # Set `answer` to the two numbers of people: [with the old thresholds, with the new rule].
 by_old_thresholds = scores**2 > region.map({"north": 0.5, "south": 0.35})
-refitted = ScorePostProcessor("equal_opportunity", tolerance=0, random_state=seed)
+refitted = ScorePostProcessor("equal_opportunity", tolerance=0, random_state=seed, as_is=True)
 refitted.fit(scores**2, truth, sensitive_features=region)
 decisions = [by_old_thresholds, refitted.predict(scores**2, sensitive_features=region)]
 answer = [(decided != truth).sum() for decided in decisions]

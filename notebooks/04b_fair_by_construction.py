@@ -110,7 +110,7 @@ sex, tuning = plain.attributes["sex"], np.asarray(plain.split == "validation")
 
 
 def rule_for(scores: np.ndarray, gap: float) -> ScorePostProcessor:
-    rule = ScorePostProcessor("demographic_parity", gap)
+    rule = ScorePostProcessor("demographic_parity", gap, as_is=True)  # even a poor rule
     return rule.fit(scores[tuning], plain.labels[tuning], sensitive_features=sex[tuning])
 
 

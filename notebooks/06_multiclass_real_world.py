@@ -545,7 +545,9 @@ def five_folds(rule: LabelPostProcessor | ScorePostProcessor, name: str) -> np.n
 counted = np.zeros((5, 2, 3, 3))
 fold, label = forests.assign_folds(len(adult.labels), seed=seed), scores["adult"].argmax(axis=1)
 np.add.at(counted, (fold, adult.groups.codes, adult.labels.codes, label), 1)
-on_rows = five_folds(LabelPostProcessor("term_by_term", tolerance=0, loss="weighted"), "adult")
+on_rows = five_folds(
+    LabelPostProcessor("term_by_term", tolerance=0, loss="weighted", as_is=True), "adult"
+)
 lesson.claim(
     "On rows, the package gives what our subtraction gave on counts.",
     np.allclose(on_rows, cross_validate(counted), atol=0.01),
@@ -555,7 +557,7 @@ lesson.claim(
 goals, outcomes = {"term_by_term": "weighted", "demographic_parity": "unweighted"}, {}
 for name, (criterion, loss) in product(scores, goals.items()):
     for kind in (LabelPostProcessor, ScorePostProcessor):
-        folds = five_folds(kind(criterion, tolerance=0, loss=loss), name)
+        folds = five_folds(kind(criterion, tolerance=0, loss=loss, as_is=True), name)
         outcomes[name, criterion, kind.takes] = {
             "objective": float(objective(folds.sum(axis=0), loss)),
             "mean gap in a fold": scoring.mean_gap(folds, criterion).mean(),

@@ -187,7 +187,7 @@ lesson.claim(
 
 # %%
 def repaired(p: np.ndarray) -> np.ndarray:
-    rule = ScorePostProcessor(criterion, tolerance)
+    rule = ScorePostProcessor(criterion, tolerance, as_is=True)  # even a poor rule
     rule.fit(p[fitting], truth[fitting], sensitive_features=group[fitting])
     return rule.confusion(p[test], truth[test], sensitive_features=group[test])
 
@@ -276,7 +276,7 @@ rows = {"y_true": truth[fitting], "sensitive_features": codes[fitting]}
 records = []
 for name, multiplier, level in [("plain", 0, None), ("confident", z, confidence)]:
     ours = counts @ parity_rule(counts, multiplier)
-    peer = LabelPostProcessor("demographic_parity", tolerance, confidence=level)
+    peer = LabelPostProcessor("demographic_parity", tolerance, confidence=level, as_is=True)
     theirs = peer.fit(label[fitting], **rows).confusion(label[fitting], **rows)
     for by, table in {"this page": ours, "the package": theirs}.items():
         records.append((name, by, float(accuracy(table)), float(gap(table, "demographic_parity"))))
@@ -310,7 +310,7 @@ lesson.claim(
 
 # %%
 def trial(rows: np.ndarray, confidence: float | None) -> dict[str, float]:
-    rule = ScorePostProcessor(criterion, tolerance, confidence=confidence)
+    rule = ScorePostProcessor(criterion, tolerance, confidence=confidence, as_is=True)
     rule.fit(scores[rows], truth[rows], sensitive_features=group[rows])
     population = rule.confusion(scores, truth, sensitive_features=group)
     return {"gap": float(gap(population, criterion)), "accuracy": float(accuracy(population))}
@@ -386,7 +386,8 @@ labels = np.array(predictions.classes)[truth]
 
 
 def fit_confidently(rows: np.ndarray) -> ScorePostProcessor:
-    rule = ScorePostProcessor(criterion, tolerance, confidence=confidence, random_state=seed)
+    rule = ScorePostProcessor(criterion, tolerance, confidence=confidence, as_is=True)
+    rule.set_params(random_state=seed)
     with warnings.catch_warnings(record=True, action="always") as caught:
         rule.fit(by_class.iloc[rows], labels[rows], sensitive_features=group[rows])
     for warning in caught:
@@ -441,7 +442,7 @@ def shrunk_labels(rows: np.ndarray) -> np.ndarray:
 
 # %%
 def three_rules(rows: np.ndarray, limit: float) -> dict[str, ScorePostProcessor]:
-    rule = partial(ScorePostProcessor, "term_by_term", limit)
+    rule = partial(ScorePostProcessor, "term_by_term", limit, as_is=True)
     each, classes = rows.repeat(n_classes), np.tile(range(n_classes), len(rows))
     shares = {"sensitive_features": group[each], "sample_weight": shrunk_labels(rows).ravel()}
     sample = {"y_true": truth[rows], "sensitive_features": group[rows]}

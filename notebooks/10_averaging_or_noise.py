@@ -383,7 +383,7 @@ groups = [{"sensitive_features": rows.attributes["gender"]} for rows in (tuning,
 
 def thresholded(run: int) -> np.ndarray:
     tolerance = abs(measure(one_of(tuning))["spd"])
-    rule = ScorePostProcessor("demographic_parity", tolerance, chance=False)
+    rule = ScorePostProcessor("demographic_parity", tolerance, chance=False, as_is=True)
     rule.fit(tuning.ensemble()[run, :, 1], tuning.labels, **groups[0])
     return rule.predict_proba(test.ensemble()[run, :, 1], **groups[1])
 
@@ -569,7 +569,7 @@ def repair(ensemble: Predictions, attribute: str) -> pd.DataFrame:
     said, to_repair = (rows.ensemble()[0].argmax(axis=1) for rows in (own, new))
     sides = {"ensemble": np.eye(len(new.classes))[to_repair]}
     for name, loss in {"repaired": "unweighted", "repaired, balanced": "balanced"}.items():
-        rule = LabelPostProcessor("equal_opportunity", 0.05, loss=loss)
+        rule = LabelPostProcessor("equal_opportunity", 0.05, loss=loss, as_is=True)
         rule.fit(said, own.labels, sensitive_features=own.attributes[attribute])
         sides[name] = rule.predict_proba(to_repair, sensitive_features=new.attributes[attribute])
     return stacked({name: detected(by_chance(new, p[None])) for name, p in sides.items()}, "model")

@@ -24,7 +24,7 @@ from fairens.postprocess.explanation import Explanation
 from fairens.postprocess.goal import Goal, Options
 from fairens.postprocess.grid import Rows
 from fairens.postprocess.rule import Rule
-from fairens.postprocess.sample import Sample, review
+from fairens.postprocess.sample import Sample, reviewed_fit
 
 FEW_DRAWS = 100  # in a call, which then looks like one request of many
 
@@ -62,10 +62,12 @@ class PostProcessor(Options, BaseEstimator):
         shrink: Whether to pull each group's labels towards the calibrated scores, the more so the
             smaller it is. The rule then fits less noise, and its promise is an estimate.
         threshold: The model's own decision is positive above this; by default 0.5. Once it is
-            given, the scores may be on any scale.
+            given, the scores may be on any scale. Of probabilities, a threshold t implies that a
+            miss costs (1 − t) / t false positives, unless ``costs`` or another ``loss`` is given.
         favourable: The class that a person would wish for. ``min_ratio`` and ``no_harm`` are
             about it, and so are the rule's words. By default they are about the positive class.
-        as_is: Whether to fit rows that look misread, such as scores that are worse than chance.
+        as_is: Whether to fit rows that look misread, such as scores that are worse than chance,
+            and to accept a rule that is close to one answer for everybody. Both are else refused.
 
     Attributes:
         classes_: The classes, sorted. They are the columns of `predict_proba`.
@@ -98,9 +100,8 @@ class PostProcessor(Options, BaseEstimator):
         """
         columns = (predictions, y_true, sensitive_features, sample_weight, proxy, clusters)
         sample = sample_for(self, *columns)
-        rule = sample.fit()
-        review(rule, sample)
-        return self._adopt(rule)
+        sample = Sample(sample.rows, with_implied_costs(sample))
+        return self._adopt(reviewed_fit(sample, self.as_is))
 
     @property
     def needs_proxy(self) -> bool:
@@ -302,6 +303,17 @@ def sample_for(rule: PostProcessor, *columns: Any, **changes: Any) -> Sample:
         rule.takes, *columns, pos_label=rule.pos_label, threshold=rule.threshold, as_is=rule.as_is
     )
     return Sample(rows, arguments.goal_for(rows, goal, rule.as_is))
+
+
+def with_implied_costs(sample: Sample) -> Goal:
+    """If nothing else says what to aim for, the costs under which the model's threshold is best."""
+    goal, scores, threshold = sample.goal, sample.rows.predictions, sample.goal.threshold
+    if goal.costs is not None or goal.loss != "unweighted" or threshold == THRESHOLD:
+        return goal
+    are_scores = scores.dtype.kind == "f" and scores.ndim == 1
+    if not (are_scores and 0 <= scores.min() <= scores.max() <= 1 and 0 < threshold < 1):
+        return goal
+    return replace(goal, costs=((0.0, 1.0), (float((1 - threshold) / threshold), 0.0)))
 
 
 def rule_input(rule: PostProcessor, ensemble: np.ndarray, classes: Sequence[Hashable]) -> Any:

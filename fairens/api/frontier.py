@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairens.api.estimators import PostProcessor, sample_for
+from fairens.api.estimators import PostProcessor, sample_for, with_implied_costs
 from fairens.errors import InputError, listed, note
 from fairens.intake import rules as arguments
 from fairens.postprocess import criteria
@@ -35,7 +35,7 @@ def frontier(
         rule: A post-processor whose options are used, except its tolerance. It is not altered.
             If it has a ``min_ratio``, each tolerance stands for the ratio 1 − tolerance.
         tolerances: By default 21, from 0 to the unadjusted gap (without 0 under ``confidence``).
-            Those that conflict with the rule's other wishes are left out, with a note.
+            Those that conflict with the rule's other constraints are left out, with a note.
         held_out: The share of each group and class to hold out, drawn with the rule's seed; or
             None for no rows; or other rows, as ``(predictions, y_true, sensitive_features)``,
             to which a dict of their ``sample_weight`` and ``proxy`` may be added.
@@ -59,6 +59,7 @@ def frontier(
 
     columns = (predictions, y_true, sensitive_features, sample_weight, proxy, clusters)
     sample = sample_for(rule, *columns, **limit(1.0))
+    sample = Sample(sample.rows, with_implied_costs(sample))
     test: Rows | None = None
     if held_out is not None and not isinstance(held_out, tuple | list):
         out = hold_out(sample.rows.codes, sample.rows.labels, held_out, rule.random_state)
@@ -92,7 +93,7 @@ def frontier(
     )
     if tolerances is None:
         # Costs and floors can lead to a far wider gap than the model's own.
-        has_aims = rule.costs is not None or sample.goal.constraints[1:]
+        has_aims = sample.goal.costs is not None or sample.goal.constraints[1:]
         widest = max(before, reached if has_aims else 0, 0.02)
         tolerances = np.linspace(0, widest, 21)[1 if rule.confidence else 0 :].tolist()
     # With fixed cells and no margin, a tolerance that the unconstrained rule meets needs no fit.
@@ -113,7 +114,7 @@ def frontier(
         raise InputError("tolerances is empty.")
     if unmet:
         left_out = listed(round(float(tolerance), 4) for tolerance in unmet)
-        note(f"The frontier leaves out the tolerances that conflict with other wishes: {left_out}.")
+        note(f"The frontier leaves out the tolerances that conflict with constraints: {left_out}.")
     return pd.DataFrame(records).rename(columns=lambda name: name.removesuffix("_after"))
 
 

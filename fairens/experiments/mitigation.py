@@ -116,7 +116,7 @@ def repair_table(study: Sequence[Predictions], tolerance: float) -> pd.DataFrame
             for model, kind, limit in cases:
                 rule = ScorePostProcessor(
                     _CLOSED_BY[metric], limit, loss, threshold=thresholds[model], as_is=True
-                )
+                ).set_params(costs={"fn": 1})  # whatever the threshold would imply
                 case = {"metric": metric, "model": model, "rule": kind, "limit": limit}
                 for m in models[model]:
                     counts = [test.confusions[run, m] for test in tests]

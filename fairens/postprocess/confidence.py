@@ -108,15 +108,30 @@ def solve(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray 
 
 
 def margin(floor: criteria.Floor, rule: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> Any:
-    """What a given rule's shares must have to spare, by (group, rate), as in `_above`.
+    """What a given rule's shares must have to spare, by (group, rate), as in `_above`."""
+    rows, squares = floor.rows(tally.counts), floor.rows(tally.squares)
+    values = floor.values(rule.reshape(-1, rule.shape[2]), grid.unadjusted).reshape(rows.shape)
+    if not goal.confidence:
+        return np.zeros(rows[:, 0].shape)
+    deviations = values - np.average(values, axis=1, weights=rows, keepdims=True)
+    error = np.sqrt((squares * deviations**2).sum(axis=1)) / rows.sum(axis=1)
+    return margin_for(floor, error, np.ptp(values, axis=1), tally, goal, grid)
+
+
+def margin_for(
+    floor: criteria.Floor,
+    error: np.ndarray,
+    spread: np.ndarray,
+    tally: Tally,
+    goal: Goal,
+    grid: Grid,
+) -> np.ndarray:
+    """The margin of shares that have these standard errors and spreads, by (..., group, rate).
 
     A gap's margin is split between its two groups, in proportion to their standard errors.
     """
-    n_classes, rows, squares = rule.shape[2], floor.rows(tally.counts), floor.rows(tally.squares)
-    values = floor.values(rule.reshape(-1, n_classes), grid.unadjusted).reshape(rows.shape)
-    sizes, spread = rows.sum(axis=1) ** 2 / squares.sum(axis=1), np.ptp(values, axis=1)
-    if not goal.confidence:
-        return np.zeros(sizes.shape)
+    n_classes = tally.counts.shape[1]
+    sizes = floor.rows(tally.counts).sum(axis=1) ** 2 / floor.rows(tally.squares).sum(axis=1)
     if goal.bound == "distribution_free":
         return _radius(sizes, goal, n_classes) * spread
     z = _floor_critical_values(sizes, goal, grid, n_classes)
@@ -126,8 +141,6 @@ def margin(floor: criteria.Floor, rule: np.ndarray, tally: Tally, goal: Goal, gr
         split = _critical_values(sizes, goal, grid, n_classes)[0] * np.hypot(*errors) / sum(errors)
         for side in pairs:
             np.maximum.at(z, side, split)
-    deviations = values - np.average(values, axis=1, weights=rows, keepdims=True)
-    error = np.sqrt((squares * deviations**2).sum(axis=1)) / rows.sum(axis=1)
     skew = z / (sizes + z**2) / 2 * spread
     return z * (np.maximum(error, skew) + skew)
 

@@ -2,18 +2,22 @@
 
 When each group has a threshold of its own, a group's rates depend on that threshold alone, and
 `_ThresholdSearch` finds the best ones by branch and bound. Any other rule is the linear program in
-whole numbers. Under confidence, each rate has a fixed margin, which is raised until it covers the
-rule that is found.
+whole numbers, which has a time limit. Under confidence, each threshold has its own exact margin.
+A budget, and every rate in whole numbers, has a fixed margin, which is raised until it covers the
+rule that is found. Thresholds for the bands of a proxy, among many groups, get a local search.
 """
 
+import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
-from fairens.errors import InputError, option
+from fairens.errors import InputError, note, option
 from fairens.postprocess import confidence, criteria, program
 from fairens.postprocess.goal import Goal
 from fairens.postprocess.grid import Grid, Tally
@@ -23,10 +27,43 @@ from fairens.postprocess.rule import Rule
 MOST_BRANCHES, MOST_NODES = 20_000, 200
 MOST_ROUNDS = 20  # of raising the margins
 MOST_UNKNOWNS = 1_500  # groups × cells × classes, beyond which many classes take minutes
+# With more groups, an integer program over a proxy's bands can take minutes to find any rule.
+MOST_GROUPS_IN_BANDS, MOVES = 4, 1_500
 USEFUL = 0.5  # of what a rule gains over a constant answer when the groups may differ freely
 SLACK = 1e-12
+# The time for the integer programs of one fit, and for each that starts once that has run out.
+SECONDS, LEAST_SECONDS = 15.0, 0.3
 
 
+@dataclass
+class _Clock:
+    deadline: float
+    has_run_out: bool = False
+
+
+_clock: ContextVar[_Clock | None] = ContextVar("clock", default=None)
+
+
+@contextmanager
+def time_limit() -> Iterator[_Clock]:
+    """Give all the searches of a block one time limit, and say so if it cut any of them short."""
+    if clock := _clock.get():
+        yield clock
+        return
+    token = _clock.set(clock := _Clock(time.monotonic() + SECONDS))
+    try:
+        yield clock
+    finally:
+        _clock.reset(token)
+        if clock.has_run_out:
+            note(
+                f"The search for a deterministic rule stopped at its limit of {SECONDS:g} seconds. "
+                f"Any rule that it gives meets the constraints, but a better one may exist, and "
+                f"another run may differ. Fewer groups, or a randomized rule, take less time."
+            )
+
+
+@time_limit()
 def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray | None:
     """The best deterministic ``rule[group, cell, decision]`` found, if any meets the goal."""
     n_classes, gain = gain.shape[2], program.with_tie_break(gain, tally.counts, grid.unadjusted)
@@ -38,6 +75,8 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
     limits = criteria.limits(goal, n_classes)
     is_separable = grid.run and not grid.bands and sum(limit.pooled for limit in limits) <= 1
     search = _by_group if is_separable else _in_whole_numbers
+    if grid.run and grid.bands and grid.n_groups > MOST_GROUPS_IN_BANDS:
+        search = _by_local_search
 
     def margins_of(rule: np.ndarray) -> list[np.ndarray]:
         return [confidence.margin(limit, rule, tally, goal, grid) for limit in limits]
@@ -53,7 +92,7 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
     candidates = list(filter(holds, [np.eye(n_classes)[grid.unadjusted], *_constants(gain.shape)]))
     margins = [0 * margin for margin in margins_of(np.zeros(gain.shape))]
     for _ in range(MOST_ROUNDS if goal.confidence else 1):
-        if (rule := search(gain, tally.counts, goal, grid, limits, margins)) is None:
+        if (rule := search(gain, tally, goal, grid, limits, margins)) is None:
             break
         if holds(rule):
             candidates.insert(0, rule)
@@ -79,10 +118,20 @@ def nearest_useful(rule: Rule, attempt: Callable[[Goal], Rule | None]) -> Rule |
 
     if not constants:
         return None
-    enough = USEFUL * advantage(attempt(criteria.loosened(goal, name))) - SLACK
+    free = attempt(criteria.loosened(goal, name))
+    enough = USEFUL * advantage(free) - SLACK
     if advantage(rule) >= enough:
         return None
-    return attempt(criteria.nearest(goal, name, lambda other: advantage(attempt(other)) >= enough))
+    useful = [free]
+
+    def will_do(other: Goal) -> bool:
+        if advantage(candidate := attempt(other)) >= enough:
+            useful.append(candidate)
+            return True
+        return False
+
+    criteria.nearest(goal, name, will_do)
+    return useful[-1]  # and not a new search, which a time limit could end differently
 
 
 def _constants(shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -101,8 +150,9 @@ def _surpluses(goal: Goal, limits: list[criteria.Floor], rates: list, margins: l
 
 
 def _in_whole_numbers(
-    gain: np.ndarray, counts: np.ndarray, goal: Goal, grid: Grid, limits: list, margins: list
+    gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid, limits: list, margins: list
 ) -> np.ndarray | None:
+    counts = tally.counts
     rule, constraints = program.unknowns(program.Shape.of(counts, goal, grid.run), boolean=True)
     rates = [cp.Variable(margin.shape) for margin in margins]  # which keep each pair's row short
     for limit, rate in zip(limits, rates, strict=True):
@@ -110,12 +160,81 @@ def _in_whole_numbers(
     constraints += [surplus >= 0 for surplus in _surpluses(goal, limits, rates, margins)]
     options = dict(mip_max_nodes=MOST_NODES, mip_rel_gap=0, mip_feasibility_tolerance=1e-9)
     stated = program.maximise_gain(rule, constraints)
-    solution = program.execute(stated, [], {"gain": 1e5 * gain}, solver=cp.HIGHS, **options)
+    with time_limit() as clock:
+        options["time_limit"] = max(clock.deadline - time.monotonic(), LEAST_SECONDS)
+        solution = program.execute(stated, [], {"gain": 1e5 * gain}, solver=cp.HIGHS, **options)
+        clock.has_run_out |= time.monotonic() > clock.deadline
     return None if solution is None else solution.reshape(gain.shape).round() + 0.0
 
 
+def _by_local_search(
+    gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid, limits: list, margins: list
+) -> np.ndarray | None:
+    """A tabu search: move one band's threshold at a time, with a price on unmet constraints."""
+    n_bands, chooses = len(grid.cells), np.triu(np.ones((grid.width + 1, grid.width)))
+
+    def by_threshold(if_refused: np.ndarray, if_chosen: np.ndarray) -> np.ndarray:
+        """From values by (..., cell) to their sums by (..., band, threshold)."""
+        refused, chosen = (v.reshape(*v.shape[:-1], n_bands, -1) for v in (if_refused, if_chosen))
+        return refused @ (1 - chooses.T) + chosen @ chooses.T
+
+    def parts_of(limit: criteria.Floor) -> np.ndarray:
+        """What each threshold adds to a constraint's rates, by (group, rate, band, threshold)."""
+        rows = limit.rows(tally.counts)
+        share = (rows / rows.sum(axis=1, keepdims=True)).reshape(*gain.shape[:2], -1)
+        added = (share * _values(limit, gain.shape, grid)).swapaxes(2, 3)
+        return by_threshold(*added.sum(axis=1, keepdims=True) if limit.pooled else added)
+
+    (ratio, tolerance), mix = goal.band, criteria.terms(goal.criterion, 2).mix
+    gains, tables = by_threshold(*gain.sum(axis=0).T), list(map(parts_of, limits))
+    tables[0] = np.einsum("grbk,rt->gtbk", tables[0], mix)
+    room = [margin[..., None, None] for margin in (margins[0] @ abs(mix), *margins[1:])]
+    # It starts from the better of the two constant rules, in which the groups agree.
+    constant = grid.width * (gains[:, -1].sum() > gains[:, 0].sum())
+    bands, picks = np.arange(n_bands), np.full(n_bands, constant)
+    rests_until, price, best_picks, most = np.zeros(n_bands), 10.0, None, -np.inf
+    random = np.random.default_rng(0)
+
+    def after_each_move(table: np.ndarray) -> np.ndarray:
+        now = table[..., bands, picks][..., None]
+        return table + (now.sum(axis=-2, keepdims=True) - now)
+
+    with time_limit() as clock:
+        deadline = max(clock.deadline, time.monotonic() + LEAST_SECONDS)
+        for move in range(MOVES):
+            terms, *rates = map(after_each_move, tables)
+            required = ratio * (terms + room[0]).max(axis=0) - tolerance
+            unmet = (required - (terms - room[0]).min(axis=0)).clip(0).sum(axis=0)
+            for floor, rate, margin in zip(limits[1:], rates, room[1:], strict=True):
+                unmet += (floor.level + margin - rate).clip(0).sum(axis=(0, 1))
+            total = after_each_move(gains)
+            if (allowed := np.where(unmet == 0, total, -np.inf)).max() > most:
+                band, threshold = np.unravel_index(allowed.argmax(), allowed.shape)
+                best_picks, most = np.where(bands == band, threshold, picks), allowed.max()
+            # Only the two extreme groups decide what is unmet. This draws the others in too.
+            middle = terms.mean(axis=0)
+            strays = abs(terms - middle) + room[0] - (tolerance + (1 - ratio) * middle) / 2
+            worth = total - price * (unmet + strays.clip(0).sum(axis=(0, 1)))
+            worth[bands, picks] = worth[rests_until > move] = -np.inf
+            band, threshold = np.unravel_index(worth.argmax(), worth.shape)
+            picks[band], rests_until[band] = threshold, move + random.integers(1, 5)
+            price = min(price * 1.03, 100) if unmet[band, threshold] else price / 1.1
+            if time.monotonic() > deadline:
+                clock.has_run_out = True
+                break
+    if best_picks is None:
+        return None
+    return np.broadcast_to(np.eye(2)[chooses[best_picks].ravel().astype(int)], gain.shape)
+
+
+def _values(limit: criteria.Floor, shape: tuple[int, ...], grid: Grid) -> np.ndarray:
+    """What a constraint on two classes averages, by (refused or chosen, group, cell, rate)."""
+    both = [limit.values(rule.reshape(-1, 2), grid.unadjusted) for rule in _constants(shape)]
+    return np.reshape(both, (2, *shape[:2], -1))
+
+
 def _by_group(
-    gain: np.ndarray, counts: np.ndarray, goal: Goal, grid: Grid, limits: list, margins: list
+    gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid, limits: list, margins: list
 ) -> np.ndarray | None:
     """Tabulate what each (group, threshold) does, and search. The k-th refuses k cells."""
 
@@ -124,12 +243,24 @@ def _by_group(
         return if_chosen.sum(axis=1, keepdims=True) + switched
 
     def rates(limit: criteria.Floor) -> np.ndarray:
-        rows = limit.rows(counts)
+        rows = limit.rows(tally.counts)
         share = (rows / rows.sum(axis=1, keepdims=True)).reshape(*gain.shape[:2], -1)
-        rules = (rule.reshape(-1, 2) for rule in _constants(gain.shape))
-        return by_threshold(
-            *(share * limit.values(r, grid.unadjusted).reshape(share.shape) for r in rules)
-        )
+        return by_threshold(*share * _values(limit, gain.shape, grid))
+
+    def own_margins(limit: criteria.Floor) -> np.ndarray:
+        """`confidence.margin` for every threshold at once, by (group, threshold, rate)."""
+        mean, squares = rates(limit), limit.rows(tally.squares)
+        if not goal.confidence:
+            return np.zeros(mean.shape)
+        value = _values(limit, gain.shape, grid)
+        ones, first, second = (by_threshold(*squares * value**power) for power in range(3))
+        scatter = (second - 2 * mean * first + mean**2 * ones).clip(0)
+        # A value is −1, 0 or 1, so counting the cells that have each gives the spread.
+        has_low, has_zero, has_high = (by_threshold(*(value == v) * 1) > 0 for v in (-1, 0, 1))
+        spread = np.where(has_low & has_high, 2, has_zero & (has_low | has_high))
+        error = (spread > 0) * np.sqrt(scatter) / limit.rows(tally.counts).sum(axis=1)[:, None]
+        by_group = (error.swapaxes(0, 1), spread.swapaxes(0, 1))
+        return confidence.margin_for(limit, *by_group, tally, goal, grid).swapaxes(0, 1)
 
     gains = by_threshold(gain[..., 0], gain[..., 1])
     allowed = np.insert(grid.used, 0, True, axis=1)
@@ -139,10 +270,10 @@ def _by_group(
         if floor.pooled:
             refused, least_refused = rates(floor)[..., 0], floor.level + margin.item() - SLACK / 2
         else:
-            is_above = (rates(floor) - margin[:, None] >= floor.level - SLACK / 2).all(axis=2)
+            is_above = (rates(floor) - own_margins(floor) >= floor.level - SLACK / 2).all(axis=2)
             allowed &= is_above | (is_own & floor.relative)  # no change needs no margin
     (ratio, tolerance), mix = goal.band, criteria.terms(goal.criterion, 2).mix
-    terms, term_margin = rates(limits[0]) @ mix, (margins[0] @ abs(mix))[:, None]
+    terms, term_margin = rates(limits[0]) @ mix, own_margins(limits[0]) @ abs(mix)
     lower_bound = terms - term_margin
     required = ratio * (terms + term_margin) - tolerance - SLACK / 2  # of every other group
     if grid.blind:  # there is one threshold for everybody, so try them all
@@ -150,11 +281,11 @@ def _by_group(
         for group, least in enumerate(required):
             allowed &= (least <= np.delete(lower_bound, group, axis=0)).all(axis=(0, 2))
         best = np.where(allowed, gains.sum(axis=0), -np.inf).argmax()
-        thresholds = best.repeat(len(counts)) if allowed.any() else None
+        thresholds = best.repeat(len(gain)) if allowed.any() else None
     else:
         group, threshold = np.nonzero(allowed)
         columns = (table[allowed] for table in (gains, refused, lower_bound, required))
-        picks = _ThresholdSearch(len(counts), least_refused, group, *columns).search()
+        picks = _ThresholdSearch(len(gain), least_refused, group, *columns).search()
         thresholds = None if picks is None else threshold[picks]
     if thresholds is None:
         return None

@@ -14,8 +14,10 @@ gains, a budget or a floor adds a constraint, and a group-unaware rule is one ta
 """
 
 import warnings
-from functools import lru_cache
-from threading import Lock
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import lru_cache, partial
+from threading import Lock, Thread
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -176,6 +178,10 @@ def optimum(
 
     # The gains are scaled up until the tie-break stands clear of the solver's tolerance.
     gain = 1e5 * with_tie_break(gain, counts, unadjusted)
+    if (
+        run and goal.favourable_index is not None
+    ):  # so that turning the scores round changes nothing
+        gain += 1e3 * TIE_BREAK * _far_from_threshold(counts, unadjusted, run)
     data = {"gain": gain, "share": shares(counts, goal)[0], "tolerance": goal.band[1]}
     exact = dict(presolve="off", primal_feasibility_tolerance=1e-9, dual_feasibility_tolerance=1e-9)
     if (rule := execute(program, further, data, solver=cp.HIGHS, **exact)) is None:
@@ -189,6 +195,14 @@ def with_tie_break(gain: np.ndarray, counts: np.ndarray, unadjusted: np.ndarray)
     cell_size = counts.sum(axis=1)[..., None] / counts.sum()
     own = np.eye(counts.shape[1])[unadjusted]
     return gain + TIE_BREAK * np.where(cell_size, cell_size, 1e-4) * own
+
+
+def _far_from_threshold(counts: np.ndarray, unadjusted: np.ndarray, run: int) -> np.ndarray:
+    """A second tie-break: keep the model's decision, the more so the further from its threshold."""
+    sizes = (counts.sum(axis=1) / counts.sum()).reshape(-1, run)
+    refused = (sizes * (1 - unadjusted.reshape(-1, run))).sum(axis=1, keepdims=True)
+    distance = abs(sizes.cumsum(axis=1) - sizes / 2 - refused)
+    return (sizes * distance).reshape(*unadjusted.shape, 1) * np.eye(2)[unadjusted]
 
 
 def shares(counts: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
@@ -213,8 +227,13 @@ def execute(
             parameter.value = np.asarray(data[name], float).reshape(parameter.shape)
         # Compiling for reuse takes memory quadratic in the data, so large programs do without.
         once = bool(further) or "share" not in parameters or parameters["share"].size > 4000
-        try:  # A warm start would make the answer depend on the problem solved before.
-            problem.solve(warm_start=False, ignore_dpp=once, **options)
+        # A warm start would make the answer depend on the problem solved before.
+        run = partial(problem.solve, warm_start=False, ignore_dpp=once, **options)
+        try:
+            if problem.is_mixed_integer():
+                _interruptibly(run)
+            else:
+                run()
         except (cp.SolverError, ValueError):  # it gave up, as on the very edge of what can be met
             return None
         if program.rule.value is None:
@@ -223,6 +242,20 @@ def execute(
         faults = (np.max(constraint.violation()) for constraint in problem.constraints)
         is_sound = problem.status == cp.OPTIMAL or all(f <= criteria.ROUNDING for f in faults)
         return np.array(program.rule.value) if is_sound else None
+
+
+def _interruptibly(run: Callable[[], Any]) -> Any:
+    """Wait for a solver in another thread, since Python hears no Ctrl-C during a call into one."""
+    outcome: Future = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(_quietly(run)())
+        except BaseException as error:  # which is raised again in the thread that waits
+            outcome.set_exception(error)
+
+    Thread(target=work, daemon=True).start()
+    return outcome.result()
 
 
 def tidy(rule: np.ndarray, crumb: float) -> np.ndarray:

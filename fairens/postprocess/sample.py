@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from fairens.core.counts import accuracy, count, ratio
 from fairens.errors import InputError, listed, note, option
@@ -34,6 +35,8 @@ BLIND_QUANTILES = np.sin(np.arange(1, 62) / 62 * np.pi / 2) ** 2
 RECORDED_QUANTILES = np.arange(1, 100) / 100
 # A deterministic rule picks among these, the ROC hull's corners, and edges below positive rows.
 CANDIDATE_QUANTILES, CANDIDATE_CASES = np.arange(1, 1000) / 1000, 300
+# Fractions of labels, as under ``shrink``, can give an ROC hull a corner for every row.
+MOST_CORNERS = 500
 
 FEWEST_ROWS = 3  # for a cell of multiclass scores; a smaller one would only learn its rows' labels
 FEWEST_ROWS_WITH_CONFIDENCE = 20
@@ -44,6 +47,9 @@ Counted = tuple[Grid, Tally]
 
 # A rule is constant if, of the rows that its usual decision is wrong for, it could reach no more.
 CONSTANT = 0.1
+# It ignores the model if it keeps less than this of the model's balanced accuracy above chance.
+INFORMED = 0.1
+NOTICEABLE = 0.01  # a loss of accuracy
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +63,11 @@ class Sample:
 
     def fit(self, **changes: Any) -> Rule:
         """Find the best rule that meets the goal, or explain why there is none."""
-        if (rule := self.attempt(**changes)) is None:
-            raise criteria.conflict(replace(self.goal, **changes), self._can_meet)
+        from fairens.postprocess import deterministic  # applying a rule needs no solver
+
+        with deterministic.time_limit():
+            if (rule := self.attempt(**changes)) is None:
+                raise criteria.conflict(replace(self.goal, **changes), self._can_meet)
         return rule
 
     def attempt(self, **changes: Any) -> Rule | None:
@@ -243,7 +252,16 @@ def hold_out(codes: np.ndarray, labels: np.ndarray, share: Any, seed: Any) -> np
 
 
 def _hull(rows: Rows, threshold: float) -> Ranges:
-    return Ranges.of_roc_hull(rows.predictions, rows.labels, rows.weights, threshold)
+    """The ROC hull's corners; or if too many, quantiles of the rows and of the positive ones."""
+    scores = rows.predictions
+    hull = Ranges.of_roc_hull(scores, rows.labels, rows.weights, threshold)
+    if len(hull.edges) <= MOST_CORNERS:
+        return hull
+    shares = np.linspace(0, 1, MOST_CORNERS // 2)[1:-1]
+    positives = (rows.mass * rows.labels).cumsum()
+    cases = positives.searchsorted(shares * positives[-1])
+    below_cases = Ranges.of_cases(scores, cases, MOST_CORNERS, threshold)
+    return Ranges.of_quantiles(scores, shares, threshold).union(below_cases)
 
 
 def _candidates(rows: Rows, threshold: float) -> Ranges:
@@ -275,10 +293,14 @@ def _by_score(rows: Rows) -> Rows:
     )
 
 
-def review(rule: Rule, sample: Sample) -> None:
-    """Warn if a rule that was fitted to this sample is of little use, or rests on odd scores."""
+def reviewed_fit(sample: Sample, as_is: bool) -> Rule:
+    """Fit a rule for a user. One that would do harm is refused, unless it is wanted ``as_is``."""
     from fairens.postprocess import confidence, deterministic  # applying a rule needs no solver
 
+    with deterministic.time_limit():
+        rule, useful = sample.fit(), None
+        if not rule.goal.chance:
+            useful = deterministic.nearest_useful(rule, lambda goal: sample.attempt(**vars(goal)))
     if rule.grid.run:
         _backward_scores(rule)
         if rule.any_scale and not rule.confusion_before().sum(axis=(0, 1)).all():
@@ -286,26 +308,67 @@ def review(rule: Rule, sample: Sample) -> None:
                 f"Every score is on one side of the threshold, {rule.goal.threshold:g}. Is it on "
                 f"the scale of the scores?"
             )
-    useful = None
-    if not rule.goal.chance:
-        useful = deterministic.nearest_useful(rule, lambda goal: sample.attempt(**vars(goal)))
-    if useful:
-        _of_little_use(rule, useful)
-    else:
-        _constant_decisions(rule)
     if rule.goal.confidence:
         confidence.warn_if_near_constant(rule)
+    harm = _one_answer(rule) or _uninformed(rule)
+    fault = _of_little_use(rule, useful) if useful else harm
+    if harm and not as_is:
+        raise InputError(f"{fault} To have this rule all the same, give {option('as_is', True)}.")
+    if fault:
+        note(fault)
+    elif not as_is:
+        _fits_noise(rule)
+    return rule
 
 
-def _of_little_use(rule: Rule, useful: Rule) -> None:
+def _of_little_use(rule: Rule, useful: Rule) -> str:
     measure = "accuracy" if rule.goal.costs is None else "cost"
     own, other = (each.summary()[f"{measure}_after"] for each in (rule, useful))
-    note(
-        f"Without chance, only a useless rule was found to meet the wishes: it is nearer to one "
-        f"answer for everybody than to the best cuts, and its {measure} is {own:.3f} on the "
-        f"fitted rows. The nearest that gives a useful one is "
+    return (
+        f"Without chance, only a useless rule was found to meet the constraints: it is nearer to "
+        f"one answer for everybody than to the best thresholds, and its {measure} is {own:.3f} on "
+        f"the fitted rows. The nearest that gives a useful one is "
         f"{criteria.stated(useful.goal, rule.goal.constraints[0])}, where it is {other:.3f}."
     )
+
+
+def _uninformed(rule: Rule) -> str:
+    """Say so if the decisions say little about the true class, where the model's said much."""
+    if rule.goal.costs is not None or rule.goal.budget is not None:  # which may ask for just that
+        return ""
+    pooled = np.array([rule.confusion_before(), rule.confusion()]).sum(axis=1)
+    recalls = ratio(pooled.diagonal(axis1=1, axis2=2), pooled.sum(axis=2))
+    (before, after), chance = np.nanmean(recalls, axis=1), 1 / np.isfinite(recalls[0]).sum()
+    if before <= chance or after - chance >= INFORMED * (before - chance):
+        return ""
+    return (
+        f"The rule nearly ignores the model: balanced accuracy falls from {before:.3f} to "
+        f"{after:.3f}, where guessing has {chance:.3f}. Loosen {option(rule.goal.constraints[0])}, "
+        f"merge small groups, or give {option('loss', 'balanced')}."
+    )
+
+
+def _fits_noise(rule: Rule) -> None:
+    """Warn if a rule gives up accuracy to close gaps that sampling error could explain."""
+    goal, before = rule.goal, rule.confusion_before()
+    if goal.confidence or goal.shrink or goal.costs is not None or goal.constraints[1:]:
+        return
+    lost, name = accuracy(before) - accuracy(rule.confusion()), goal.constraints[0]
+    if lost < NOTICEABLE or goal.loss != "unweighted":
+        return
+    compared = criteria.compared(goal, rule.n_classes)
+    counts, squares = (compared.rows(table).sum(axis=1) for table in rule.tally)
+    rates = criteria.compared_rates(before, goal.criterion, goal.is_mirrored(name))
+    pooled = np.average(rates, axis=0, weights=counts)
+    variance = pooled * (1 - pooled) * squares / counts**2
+    z = -ndtri(0.05 / (rates.size * (len(rates) - 1)))  # for every pair of groups at once
+    excess = goal.band[0] * rates[:, None] - rates - goal.band[1]
+    if (excess <= z * np.sqrt(variance[:, None] + variance)).all():
+        note(
+            f"These rows are too few to show that the model misses the {name}, yet the rule gives "
+            f"up {lost:.3f} of accuracy. It may fit noise, and widen the true gap. "
+            f"fairens.recommend says whether a rule is called for."
+        )
 
 
 def _backward_scores(rule: Rule) -> None:
@@ -325,7 +388,7 @@ def _backward_scores(rule: Rule) -> None:
         )
 
 
-def _constant_decisions(rule: Rule) -> None:
+def _one_answer(rule: Rule) -> str:
     """Say so if the gap is closed by giving nearly everybody one decision."""
     confusion = rule.confusion()
     pooled = confusion.sum(axis=0) / confusion.sum()
@@ -333,7 +396,7 @@ def _constant_decisions(rule: Rule) -> None:
     others, constant = max(0, 1 - pooled[:, usual].sum()), pooled[usual].sum()
     allowed = 1 if rule.goal.budget is None or usual else rule.goal.budget
     if others >= CONSTANT * min(1 - constant, allowed):
-        return
+        return ""
     nearly = "almost " if others > 1e-6 else ""
     deed = f"gives {nearly}everybody the decision {rule.classes[usual]!r}"
     costs, balanced = option("costs"), option("loss", "balanced")
@@ -345,7 +408,7 @@ def _constant_decisions(rule: Rule) -> None:
         deed = f"flags {nearly}nobody"
     elif rule.n_classes == 2:
         ways = f"give {option('budget')}, {costs} with dearer false alarms (fp), or {balanced}"
-    note(
+    return (
         f"The rule {deed}, so its small gap means nothing. Its accuracy is "
         f"{accuracy(confusion):.3f}, and always answering {rule.classes[usual]!r} has "
         f"{constant:.3f}. For a rule that tells cases apart, {ways}; or loosen "

@@ -18,6 +18,7 @@ from fairens.postprocess.tilt import Calibration, evenly
 HALF_TRUSTED = 10_000  # a group of this many rows keeps half of its own labels
 # In the calibration, how far a group's level and its slopes are expected to lie from the others'.
 OWN_LEVEL, OWN_SLOPE = 3, 0.03
+FEWEST_CASES = 20  # of a class among the calibration's rows, below which it is sampled apart
 
 
 def labels_by_curve(grid: Grid, tally: Tally) -> np.ndarray:
@@ -99,12 +100,26 @@ def _calibrated(rows: Rows) -> np.ndarray:
         by_group = np.eye(len(groups))[rows.codes[at], :, None] * own[:, None]
         return np.hstack([shared[at], by_group.reshape(len(at), -1)])
 
-    some = np.hstack([at[evenly(rows.take(at))] for at in groups])
-    model = LogisticRegression(max_iter=300).fit(features(some), rows.labels[some])
+    some, weights = _to_calibrate_on(rows, groups)
+    model = LogisticRegression(max_iter=300).fit(features(some), rows.labels[some], weights)
     chances = np.zeros((len(shared), len(rows.classes)))
     for at in np.array_split(np.arange(len(shared)), len(shared) // 20_000 + 1):  # to bound memory
         chances[np.ix_(at, model.classes_)] = model.predict_proba(features(at))
     return chances
+
+
+def _to_calibrate_on(rows: Rows, groups: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
+    """Some rows of each group; or, if that would miss a rare class, of each class, with weights."""
+    some = np.hstack([at[evenly(rows.take(at))] for at in groups])
+    sampled = np.bincount(rows.labels[some], minlength=len(rows.classes))
+    present = np.bincount(rows.labels, minlength=len(rows.classes))
+    if (sampled >= np.minimum(present, FEWEST_CASES)).all():
+        return some, None
+    strata = [at[rows.labels[at] == label] for at in groups for label in np.unique(rows.labels[at])]
+    samples = [at[evenly(rows.take(at))] for at in strata]
+    sizes = np.array([len(at) for at in samples])
+    stands_for = np.array([rows.mass[at].sum() for at in strata]) / rows.mass.mean() / sizes
+    return np.hstack(samples), stands_for.repeat(sizes)
 
 
 def _features(rows: Rows) -> np.ndarray:

@@ -33,7 +33,7 @@ def confidence(folder, most=2000):
         fits = min(most, 2_000_000 // n)
         record = {"groups": g.max() + 1, "criterion": criterion, "n": n, "fits": fits}
         for name, level in (("plain", None), ("95%", 0.95)):
-            rule = ScorePostProcessor(criterion, 0.05, confidence=level)
+            rule = ScorePostProcessor(criterion, 0.05, confidence=level, as_is=True)
             truth = np.array(
                 [
                     rule.fit(scores[rows], y[rows], sensitive_features=g[rows]).confusion(
@@ -54,7 +54,7 @@ def age_bands(folder):
     yield "unadjusted", np.mean(scores.argmax(axis=1) == y)
     for kind, x in ((LabelPostProcessor, scores.argmax(axis=1)), (ScorePostProcessor, scores)):
         pooled = sum(
-            kind("demographic_parity")
+            kind("demographic_parity", 0)
             .fit(x[fit], y[fit], sensitive_features=g[fit])
             .confusion(x[test], y[test], sensitive_features=g[test])
             for fit, test in KFold(5, shuffle=True, random_state=0).split(y)

@@ -42,7 +42,7 @@ def false_alarms(options, shape, size, repeats, months=1, how="rule", seed=0):
     rng = np.random.default_rng(seed)
     everyone = population(**shape, blind=options.get("blind", False), n=30_000)
     kind = fairens.LabelPostProcessor if shape.get("labels") else fairens.ScorePostProcessor
-    rule, alarms = kind(**options).fit(**everyone), 0
+    rule, alarms = kind(**options, as_is=True).fit(**everyone), 0
     for _ in range(repeats):
         rows = sample(everyone, size * months, rng) | {"batches": np.arange(months).repeat(size)}
         if how == "decisions":

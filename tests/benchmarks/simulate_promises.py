@@ -87,7 +87,7 @@ def fits(options, shape, n, repeats, rng):
     for _ in range(repeats):
         try:
             with warnings.catch_warnings(action="ignore"):
-                rule = kind(**options).fit(**draw(everyone, n, rng))
+                rule = kind(**options, as_is=True).fit(**draw(everyone, n, rng))
         except InputError:
             rule = None
         yield everyone, rule

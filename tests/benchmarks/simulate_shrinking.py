@@ -37,7 +37,7 @@ def outcomes(rng):
             scores, chances, group = people([LARGE, small], *fault, rng)
             labels = rng.random(len(scores)) < chances
             for shrink in (False, True):
-                rule = ScorePostProcessor("equalized_odds", 0.02, shrink=shrink)
+                rule = ScorePostProcessor("equalized_odds", 0.02, shrink=shrink, as_is=True)
                 rule.fit(scores, labels, sensitive_features=group)
                 decided = rule.predict_proba(new, sensitive_features=whose)
                 confusion = np.array([weights * (whose == g) @ decided for g in (0, 1)])

@@ -116,6 +116,7 @@ def test_a_blind_classifier_learns_its_own_proxy(rows, prefit):
     X = np.column_stack([X[:, 0], X[:, 1] + np.random.default_rng(4).normal(0, 0.3, len(y))])
     trained = LogisticRegression().fit(X[:300], y[:300])
     model = FairClassifier(trained, PARITY, prefit=prefit, blind=True)
+    model.set_params(rule=clone(PARITY).set_params(tolerance=0, random_state=0))
     decided = model.fit(X, y, sensitive_features=g).predict(X)
     assert model.rule_.needs_proxy and not PARITY.blind and model.score(X, y) > 0.72
     assert fairness_gaps(y, decided, sensitive_features=g)["spd"] < 0.07

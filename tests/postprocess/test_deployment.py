@@ -26,7 +26,8 @@ def case(request, draw):
     scores, y, g = draw(500, 2 if request.param == "ranges" else 3)
     kind = LabelPostProcessor if request.param == "labels" else ScorePostProcessor
     x = scores.argmax(axis=1) if request.param == "labels" else scores
-    return lambda **options: kind(**options).fit(x, y, sensitive_features=g), x, g
+    given = dict(random_state=0, as_is=True)
+    return lambda **options: kind(**given | options).fit(x, y, sensitive_features=g), x, g
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,8 @@ def test_a_round_trip_changes_nothing(case, tmp_path, monkeypatch, options):
         ("predict", {}),
         ("predict", {"keys": range(500)}),
     ]:
+        if method == "predict" and not extra and rule.random_state is None:
+            continue  # which draws afresh
         before, after = (
             getattr(r, method)(x, sensitive_features=g, **extra) for r in (rule, loaded)
         )
@@ -57,7 +60,8 @@ def test_a_round_trip_changes_nothing(case, tmp_path, monkeypatch, options):
 def test_groups_keep_their_meaning_in_a_file(draw, tmp_path, bands):
     scores, y, g = draw(200)
     groups, y = pd.Series(bands)[(g == "b") * 1].reset_index(drop=True), np.where(y, "high", "low")
-    rule = ScorePostProcessor(pos_label="high").fit(scores, y, sensitive_features=groups)
+    rule = ScorePostProcessor(pos_label="high", random_state=0)
+    rule.fit(scores, y, sensitive_features=groups)
     rule.save(tmp_path / "rule.json")
     expected = rule.predict(scores, sensitive_features=groups)
     for spelling in (groups, groups.astype(str)):
@@ -254,7 +258,7 @@ def test_group_columns_are_matched_by_name_and_by_spelling(draw, tmp_path):
 def test_weights_and_a_scale_survive_the_file(draw, tmp_path):
     scores, y, g = draw(500)
     points, weights = 300 + 550 * scores, np.linspace(0.5, 2, 500)
-    rule = ScorePostProcessor(threshold=600, no_harm=True, costs={"fp": 2})
+    rule = ScorePostProcessor(threshold=600, no_harm=True, costs={"fp": 2}, random_state=0)
     rule.fit(points, y, sensitive_features=g, sample_weight=weights).save(tmp_path / "rule.json")
     loaded = load_rule(tmp_path / "rule.json")
     assert loaded.threshold == 600

@@ -27,7 +27,7 @@ def chances(rule, x, y, g):
 @pytest.mark.parametrize("criterion", CRITERION)
 def test_sampled_decisions_meet_the_constraint(draw, criterion, classes):
     scores, y, g = draw(1500, classes, groups=3)
-    rule = ScorePostProcessor(criterion, 0.02).fit(scores, y, sensitive_features=g)
+    rule = ScorePostProcessor(criterion, 0.02, random_state=0).fit(scores, y, sensitive_features=g)
     scores, y, g = (np.repeat(column, 40, axis=0) for column in (scores, y, g))
     decided = rule.predict(scores, sensitive_features=g)
     sampled = np.zeros((3, classes, classes))
@@ -39,7 +39,7 @@ def test_sampled_decisions_meet_the_constraint(draw, criterion, classes):
 
 def test_fairlearn_agrees_that_the_decisions_are_fair(case):
     kind, *rows = case
-    rule = kind("equalized_odds").fit(*rows[:2], sensitive_features=rows[2])
+    rule = kind("equalized_odds", 0, random_state=0).fit(*rows[:2], sensitive_features=rows[2])
     x, y, g = (np.repeat(column, 30) for column in rows)
     decided = rule.predict(x, sensitive_features=g)
     assert metrics.equalized_odds_difference(y, decided, sensitive_features=g) < 0.025
@@ -60,7 +60,7 @@ def test_the_rule_does_not_depend_on_row_order(draw, classes, confidence):
 
 def test_equal_rules_agree_and_each_call_moves_on(case):
     kind, x, y, g = case
-    one, two = (kind().fit(x, y, sensitive_features=g) for _ in range(2))
+    one, two = (kind(random_state=0).fit(x, y, sensitive_features=g) for _ in range(2))
     first = one.predict(x, sensitive_features=g)
     pieces = [two.predict(x[s], sensitive_features=g[s]) for s in (slice(7), slice(7, None))]
     assert np.array_equal(first, np.concatenate(pieces))
@@ -69,7 +69,8 @@ def test_equal_rules_agree_and_each_call_moves_on(case):
 
 def test_one_row_at_a_time_gives_the_right_rate():
     y = [1, 1, 0, 1, 0]
-    rule = LabelPostProcessor("demographic_parity").fit(y, y, sensitive_features=list("aaabb"))
+    rule = LabelPostProcessor("demographic_parity", 0, random_state=0)
+    rule.fit(y, y, sensitive_features=list("aaabb"))
     assert rule.predict_proba([0], sensitive_features=["b"])[0, 1] == pytest.approx(1 / 3)
     decided = [rule.predict([0], sensitive_features=["b"])[0] for _ in range(300)]
     assert np.mean(decided) == pytest.approx(1 / 3, abs=0.08)
@@ -107,8 +108,8 @@ def test_other_labels_act_as_0_and_1(case, negative, positive, dtype, pos_label)
     assert rule.classes_.tolist() == sorted([negative, positive])
     column = rule.predict_proba(given, sensitive_features=g)[:, rule.classes_ == positive]
     assert np.array_equal(column[:, 0], plain.predict_proba(x, sensitive_features=g)[:, 1])
-    expected = spell(plain.predict(x, sensitive_features=g))
-    assert rule.predict(given, sensitive_features=g).tolist() == expected.tolist()
+    expected = spell(plain.predict(x, sensitive_features=g, keys=range(600)))
+    assert rule.predict(given, sensitive_features=g, keys=range(600)).tolist() == expected.tolist()
 
 
 def test_two_columns_of_scores_follow_sorted_classes_or_their_names(draw):
@@ -154,7 +155,7 @@ def test_edges_lie_midway_and_a_score_on_one_belongs_below():
 @pytest.mark.parametrize("confidence", [None, 0.9])
 @pytest.mark.parametrize("score", [0.0, 0.5, 1.0])
 def test_constant_scores_give_the_commoner_class(score, confidence):
-    rule = ScorePostProcessor("equalized_odds", 0.01, confidence=confidence)
+    rule = ScorePostProcessor("equalized_odds", 0.01, confidence=confidence, as_is=True)
     assert chances(rule, [score] * 12, [1, 1, 0] * 4, list("ab") * 6)[:, 1].min() > 0.999
 
 
@@ -178,7 +179,7 @@ def test_constant_scores_give_the_commoner_class(score, confidence):
         ({"tolerance": -0.1}, "from 0 to 1"),
         ({"tolerance": np.nan}, "from 0 to 1"),
         ({"tolerance": "0.05"}, "from 0 to 1"),
-        ({"confidence": 0.95}, "tolerance above 0"),
+        ({"confidence": 0.95, "tolerance": 0}, "tolerance above 0"),
         ({"confidence": 95, "tolerance": 0.1}, "like 0.95"),
         ({"random_state": -1}, "seed"),
     ],
@@ -211,7 +212,7 @@ def test_scikit_learn_conventions(case):
 
 def test_explanation_of_a_case_worked_by_hand():
     y, g = [1, 1, 0, 1, 0], list("aaabb")
-    rule = LabelPostProcessor("demographic_parity").fit(y, y, sensitive_features=g)
+    rule = LabelPostProcessor("demographic_parity", 0).fit(y, y, sensitive_features=g)
     told = rule.explain()
     # Group b must rise from 1/2 to 2/3, so its one negative turns positive a third of the time.
     assert told.cells.loc[("b", "predicted 0"), 1] == pytest.approx(1 / 3)

@@ -138,7 +138,8 @@ def test_each_optimum_matches_an_independent_program(draw, kind, wish, weighted)
         with pytest.raises(InputError, match="nearest"):
             make(wish).fit(x, y, sample_weight=w, **given)
         return
-    chances = make(wish).fit(x, y, sample_weight=w, **given).predict_proba(x, **given)
+    rule = make(wish).set_params(as_is=True)
+    chances = rule.fit(x, y, sample_weight=w, **given).predict_proba(x, **given)
     assert (chances * row_costs(y, w, wish)).sum() == pytest.approx(best, abs=1e-6)
     assert all((A * chances).sum() <= b + 1e-7 for A, b in promises(y, g, w, own, wish))
 
@@ -149,7 +150,8 @@ def test_each_optimum_matches_an_independent_program(draw, kind, wish, weighted)
 )
 def test_sampled_decisions_keep_each_promise(draw, kind, wish):
     make, x, y, g, w, own, hint = case(draw, kind, weighted=True)
-    rule = make(wish).fit(x, y, sensitive_features=g, sample_weight=w, proxy=hint)
+    rule = make(wish).set_params(random_state=0)
+    rule.fit(x, y, sensitive_features=g, sample_weight=w, proxy=hint)
     given = dict(sensitive_features=g) if hint is None else dict(proxy=hint)
     many = {name: np.concatenate([values] * 100) for name, values in given.items()}
     decided = rule.predict(np.concatenate([x] * 100), **many).reshape(100, -1)

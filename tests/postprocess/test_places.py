@@ -60,9 +60,10 @@ def test_bad_places_are_refused(draw, classes, places):
         rule.predict(scores, sensitive_features=g, places=places)
 
 
-def test_a_rule_loaded_for_each_request_asks_for_keys_and_they_mend_it(tmp_path):
+def test_a_seeded_rule_loaded_for_each_request_asks_for_keys_and_they_mend_it(tmp_path):
     y = [1, 1, 0, 1, 0]
-    rule = LabelPostProcessor("demographic_parity").fit(y, y, sensitive_features=list("aaabb"))
+    rule = LabelPostProcessor("demographic_parity", 0, random_state=0)
+    rule.fit(y, y, sensitive_features=list("aaabb"))
     rule.save(tmp_path / "rule.json")
     request = dict(predictions=[0], sensitive_features=["b"])
     for load in (

@@ -62,6 +62,7 @@ def random_case(draw, seed):
         others["min_ratio"] = rng.uniform(0.7, 0.99)
     shares = dict(budget=0.7, no_harm=0.6, blind=0.15)
     wish |= {name: v for name, v in others.items() if rng.random() < shares.get(name, 0.35)}
+    wish["as_is"] = True  # however poor the rule
     if rng.random() < 0.5 and wish.get("chance", True):
         return LabelPostProcessor, wish, (scores > 0.5) * 1, y, g
     return ScorePostProcessor, wish, scores, y, g

@@ -71,7 +71,7 @@ def test_it_is_the_best_of_all_cuts(draw, monkeypatch, kind, cases):
             x, decisions, make = own, tables[:, 2 * part + own], LabelPostProcessor
         least = brute_force(decisions, y, g, w, own, wish).min()
 
-        rule = make(**wish, chance=False, blind=kind in ("blind", "proxy"))
+        rule = make(**wish, chance=False, as_is=True, blind=kind in ("blind", "proxy"))
         given = dict(sensitive_features=g, proxy=part if kind == "proxy" else None)
         try:
             rule.fit(x, y, sample_weight=w if seed % 2 else None, **given)
@@ -108,7 +108,7 @@ def test_a_useless_rule_says_so_and_names_a_tolerance_that_helps(root):
     rows = table.filter(like="model_").mean(axis=1), table["over_50k"]
 
     def fit(tolerance, **options):
-        rule = ScorePostProcessor("equal_opportunity", tolerance, **options)
+        rule = ScorePostProcessor("equal_opportunity", tolerance, as_is=True, **options)
         return rule.fit(*rows, sensitive_features=table["sex"]).explain()
 
     with pytest.warns(Note, match="only a useless rule") as heard:

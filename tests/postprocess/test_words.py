@@ -50,7 +50,7 @@ def test_losses_are_ranked_by_share_and_a_wholly_randomized_group_is_named():
 
 
 def test_an_unwelcome_decision_is_a_loss():
-    rule = ScorePostProcessor("demographic_parity", threshold=5, no_harm=True, favourable=0)
+    rule = ScorePostProcessor("demographic_parity", 0, threshold=5, min_recall=1, favourable=0)
     people = rule.fit(SCORES, TRUTH, sensitive_features=GROUP).explain().people
     assert people.loc["b", ["gain", "lose"]].tolist() == pytest.approx([0, 40])
 
@@ -74,13 +74,13 @@ def test_counts_of_many_classes_agree_with_each_row(draw):
     assert np.allclose(rule.explain().people[["gain", "lose"]], rows.groupby(g).sum())
 
 
-def test_a_rule_that_flags_nobody_says_so_and_costs_are_a_way_out():
+def test_a_rule_that_flags_nobody_is_refused_and_costs_are_a_way_out():
     rng = np.random.default_rng(0)
     g = rng.integers(2, size=4000)
     risk = rng.uniform(0, 0.06 + 0.08 * g)
     ill = (rng.random(4000) < risk) * 1
     message = rf"flags (almost )?nobody.*always answering 0 has {1 - ill.mean():.3f}.*costs"
-    with pytest.warns(Note, match=message):
+    with pytest.raises(InputError, match=message):
         ScorePostProcessor("equalized_odds", 0.05).fit(risk, ill, sensitive_features=g)
     rule = ScorePostProcessor("equalized_odds", 0.05, costs={"fn": 19})
     assert rule.fit(risk, ill, sensitive_features=g).explain().rates["tpr_after"].min() > 0.3
