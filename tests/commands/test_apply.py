@@ -135,7 +135,7 @@ def test_no_input_is_overwritten(rule, capsys):
 
 def test_flags_supply_what_a_label_rule_does_not_record(scores, capsys):
     table = pd.DataFrame({"guess": 1 + (mean(scores) > 0.5), "group": scores["age"] % 2})
-    rule = fairens.LabelPostProcessor("equalized_odds", pos_label=1)
+    rule = fairens.LabelPostProcessor("equalized_odds", pos_label=1, random_state=3)
     rule.fit(table["guess"], 1 + (scores["outcome"] == "yes"), sensitive_features=table["group"])
     rule.save("rule.json")
     table.astype(float).to_csv("in.csv", index=False)

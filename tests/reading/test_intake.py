@@ -13,11 +13,19 @@ import fairens
 from fairens import InputError
 from fairens.api.train import describe
 from fairens.intake import reader
+from fairens.postprocess import sample
 
 N = 240
 RANDOM = np.random.default_rng(0)
 Y, THREE, WEIGHTS = RANDOM.integers(2, size=N), RANDOM.integers(3, size=N), 1 + RANDOM.random(N)
 X = RANDOM.normal(size=(N, 2))
+
+
+@pytest.fixture(autouse=True)
+def any_rule_will_do(monkeypatch):
+    """These models are noise, so their rules are useless. as_is would skip the input checks too."""
+    monkeypatch.setattr(sample, "CONSTANT", 0)
+    monkeypatch.setattr(sample, "INFORMED", -np.inf)
 
 
 def cycle(*values):

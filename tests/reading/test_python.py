@@ -34,7 +34,7 @@ X = RANDOM.normal(size=(1200, 3)) + np.outer(0.9 * G - 0.3 * H, [1, 0, 0])
 P = expit(1.5 * X[:, 0] + X[:, 1] - 1)
 Y = (RANDOM.random(1200) < P).astype(int)
 TABLES = [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch, dict]
-PARITY = ScorePostProcessor("demographic_parity")
+PARITY = ScorePostProcessor("demographic_parity", 0)
 
 
 def gap(decided, groups=G):
@@ -101,7 +101,7 @@ def test_models_may_take_a_sparse_matrix(recwarn):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_any_librarys_columns_go_by_name(table):
-    rule = ScorePostProcessor("demographic_parity")
+    rule = ScorePostProcessor("demographic_parity", 0)
     rule.fit(table({"0": 1 - P, "1": P}), Y, sensitive_features=table({"a": G, "b": H}))
     swapped = table({"1": P, "0": 1 - P})
     chances = rule.predict_proba(swapped, sensitive_features=table({"b": H, "a": G}))[:, 1]
@@ -148,7 +148,7 @@ def test_a_threshold_of_one_half_frees_the_scale_like_any_other(tmp_path, monkey
     points = logit(P) + 0.5
     with pytest.raises(InputError, match="give the threshold="):
         sklearn.clone(PARITY).fit(points, Y, sensitive_features=G)
-    rule = ScorePostProcessor("demographic_parity", threshold=0.5)
+    rule = ScorePostProcessor("demographic_parity", 0, threshold=0.5)
     rule.fit(points, Y, sensitive_features=G).save("rule.json")
     assert rule.explain().summary["gap_before"] == pytest.approx(gap(P > 0.5))
     pd.DataFrame({"g": G, "p": points}).to_csv("in.csv", index=False)
