@@ -13,26 +13,31 @@
 # the difference between groups more than noise, and what should you deploy?
 #
 # - **You will learn** to put your own predictions through the measures of notebooks 01 and 02, to
-#   see when a sample is too small to judge, and to fit, judge, save and check a repair.
-# - **You need** a CSV file with a row for each person: the true class (0 or 1, or no or yes), the
-#   protected attributes, and each member's score. The members must not have been trained on these
-#   rows. Without a file, we audit a stored example, an ensemble of ten networks on census data.
+#   see when a sample is too small to judge, and to decide whether to deploy a rule, and which.
+# - **You need** any file that `fairens audit` reads, with two classes or many: each person's true
+#   class, protected attributes, and scores or votes. The members must not have been trained on
+#   these rows. Without a file, we audit a stored example, ten networks on census data.
 # - **Running time** is about 10 seconds. Nothing is trained.
 
 # %% tags=["parameters"]
-file = ""  # your predictions, as CSV
-label = "over_50k"  # the column of true classes
-attributes = ["sex", "race"]  # the columns of protected attributes; the first gets a close look
-members = "model_*"  # the columns of the members' scores
+file = ""  # your predictions
+reading = ""  # how to read them, as in "--label outcome --group sex --members 'model_*'"
 threshold = None  # a score above this is a positive decision; by default 0.5
 criterion = "equalized_odds"  # which rates should be alike in every group
 tolerance = 0.05  # the widest gap that you would accept
-seed = 0  # of the bootstrap, and of the split into rows that fit and judge the repair
+seed = 0  # of the bootstrap, the simulated people, and the rows that fit a rule
 
 # %%
+import warnings
+
+import numpy as np
 import pandas as pd
+from scipy.stats import norm
+from sklearn.base import clone
 
 import fairens
+from fairens.api.estimators import rule_input
+from fairens.intake.reader import load
 from fairens.lesson import example_file, say, show, start, wording
 from fairens.plots import benefits
 
@@ -66,19 +71,13 @@ show(tiny.summary.set_index("metric")[["member", "ensemble", "change", "low", "h
 #
 # ## Who gained from averaging?
 #
-# The same call audits a whole file. It also takes sampling weights, clusters and more than two
-# classes: see `help(fairens.audit)`.
+# The same call audits a whole file. `load` reads it with the flags of `fairens audit`, which also
+# name any sampling weights and clusters. The first attribute will get the closest look.
 
 # %%
-table = pd.read_csv(file or example_file, keep_default_na=False)
-report = fairens.audit(
-    table,
-    label,
-    sensitive_features=attributes,
-    members=members,
-    threshold=threshold,
-    random_state=seed,
-)
+example = "" if file else "--label over_50k --group sex --group race --members 'model_*'"
+loaded = load(file or example_file, f"{example} {reading}")
+report = fairens.audit(loaded, threshold=threshold, random_state=seed)
 
 rule_file = lesson.folder / "rule.json"
 rule_file.unlink(missing_ok=True)  # an earlier audit's rule must not lie among these results
@@ -90,7 +89,7 @@ rule_file.unlink(missing_ok=True)  # an earlier audit's rule must not lie among 
 
 # %%
 sizes = report.groups.set_index(["attribute", "group", "class"])
-lesson.table("groups", report.groups, sizes[["rows", "base_rate", "too_small"]])
+lesson.table("groups", report.groups, sizes.filter(["rows", "base_rate", "too_small"]))
 
 # %% [markdown]
 # Next, what averaging changed. Each dot is the ensemble less its average member. If a line crosses
@@ -109,20 +108,22 @@ for heading, task in wording.named_tasks(report).items():
 #
 # A gap that averaging leaves alone can still be wide. Here are the ensemble's own rates: `pr` is
 # the share of a group that gets the positive decision, `tpr` is that share among the true cases,
-# and `fpr` is that share among the others.
+# and `fpr` is that share among the others. With many classes, each class has its own rates.
 
 # %%
-rates = report.rates.pivot_table("ensemble", ["attribute", "group"], "rate", sort=False)
+rates = report.rates.pivot_table("ensemble", ["attribute", "group", "class"], "rate", sort=False)
 lesson.table("rates", report.rates, rates)
 
 # %% [markdown]
 # A test for *adverse impact*, or disparate impact, divides each group's positive rate by that of a
 # reference group, by default the most selected. If the positive decision is a welcome one, the
-# four-fifths rule asks for a `ratio` of at least 0.8.
+# four-fifths rule asks for a `ratio` of at least 0.8. Of many classes, `reading` must name the
+# welcome one, with `--favourable`.
 
 # %%
-impact = report.adverse_impact.set_index(["attribute", "group"])
-lesson.table("adverse_impact", report.adverse_impact, impact[["rate", "ratio", "low", "high"]])
+if len(loaded.classes) == 2 or loaded.favourable is not None:
+    impact = report.adverse_impact.set_index(["attribute", "group"])
+    lesson.table("adverse_impact", report.adverse_impact, impact[["rate", "ratio", "low", "high"]])
 
 # %% [markdown]
 # ## Narrowing a gap
@@ -130,35 +131,48 @@ lesson.table("adverse_impact", report.adverse_impact, impact[["rate", "ratio", "
 # A post-processing *rule* repairs a gap without retraining. It gives each group its own thresholds
 # on the ensemble's score, as notebook 04 did by hand. A rule looks better on the rows that it was
 # fitted on than it will in use, so we fit it on half of each group and class, and judge it on the
-# other half.
+# other half. This needs the true classes: without them, the tables of rules stay empty.
 
 # %%
 predictions = report.tasks[0].predictions.with_tuning_rows(seed=seed)
-fitting, held_out = predictions.only("validation"), predictions.only("test")
+predictions = predictions.take(predictions.split != "fairness")  # a study's rows for notebook 04
+is_fitting = np.asarray(predictions.split == "validation")
+fitting, held_out = predictions.take(is_fitting), predictions.take(~is_fitting)
+attributes = list(predictions.attributes) if predictions.has_labels else []
 
-
-def scores(rows: fairens.Predictions) -> pd.Series:
-    """The ensemble's score for the positive class."""
-    return pd.Series(rows.ensemble()[0, :, 1], rows.attributes.index)
-
-
-def truth(rows: fairens.Predictions) -> pd.Series:
-    """Each row's true class, by its name in the file."""
-    return pd.Series([rows.classes[code] for code in rows.labels], rows.attributes.index)
+kind = fairens.ScorePostProcessor if predictions.has_scores else fairens.LabelPostProcessor
+goal = kind(
+    criterion,
+    tolerance,
+    threshold=predictions.ensemble_threshold,
+    pos_label=predictions.classes[1] if len(predictions.classes) == 2 else None,
+    favourable=predictions.favourable,
+    random_state=seed,
+)
 
 
 # %%
-rules, judged = {}, {}
-for name in predictions.attributes:
-    rule = fairens.ScorePostProcessor(
-        criterion, tolerance, threshold=predictions.ensemble_threshold, random_state=seed
-    )
-    rule.fit(scores(fitting), truth(fitting), sensitive_features=fitting.attributes[name])
-    groups = held_out.attributes[name]
-    rules[name] = rule
-    judged[name] = rule.explain(scores(held_out), truth(held_out), sensitive_features=groups)
+def outputs(rows: fairens.Predictions) -> tuple:
+    """The ensemble's scores or votes, and the true classes."""
+    truth = pd.Categorical.from_codes(rows.labels, rows.classes)
+    return rule_input(goal, rows.ensemble()[0], rows.classes), truth
 
-repairs = pd.DataFrame({name: judged[name].summary for name in rules}).T.rename_axis("attribute")
+
+def groups(rows: fairens.Predictions, attribute: str) -> dict:
+    """Each row's group and sampling weight, as keywords."""
+    return {"sensitive_features": rows.attributes[attribute], "sample_weight": rows.weights}
+
+
+# %%
+judged = {}
+for name in attributes:
+    try:
+        rule = clone(goal).fit(*outputs(fitting), **groups(fitting, name))
+        judged[name] = rule.explain(*outputs(held_out), **groups(held_out, name))
+    except fairens.InputError as error:  # such as a group that lacks a class
+        say(str(error), lead=f"No rule by {name}.")
+
+repairs = pd.DataFrame({name: judged[name].summary for name in judged}).T.rename_axis("attribute")
 lesson.table("repairs", repairs)
 
 # %% [markdown]
@@ -172,7 +186,8 @@ lesson.table("repairs", repairs)
 
 # %%
 attribute = predictions.attributes.columns[0]
-lesson.table("people", judged[attribute].people)
+if attribute in judged:
+    lesson.table("people", judged[attribute].people)
 
 # %% [markdown]
 # What would another tolerance cost? The *frontier* fits a rule at each one. The two halves also
@@ -180,35 +195,178 @@ lesson.table("people", judged[attribute].people)
 # fit the accidents of its sample, and the held-out gap can then grow.
 
 # %%
-frontier = fairens.frontier(
-    rules[attribute],
-    scores(fitting),
-    truth(fitting),
-    sensitive_features=fitting.attributes[attribute],
-    held_out=(scores(held_out), truth(held_out), held_out.attributes[attribute]),
+if attribute in judged:
+    others = (*outputs(held_out), held_out.attributes[attribute])
+    frontier = fairens.frontier(
+        goal,
+        *outputs(fitting),
+        **groups(fitting, attribute),
+        held_out=(*others, {"sample_weight": held_out.weights}),
+    )
+    lesson.figure("frontier", fairens.plot_frontier(frontier), frontier)
+
+# %% [markdown]
+# ## Should you deploy a rule at all?
+#
+# A rule can always be fitted, but it can do harm. To see that, we need to know the truth, so we
+# leave your file for a moment and simulate people. The model is calibrated, and `shift` raises the
+# scores of one group. With no shift, the model is fair. We keep to one rate, the true positive
+# rate, and to a tolerance of 0.05.
+
+# %%
+rng = np.random.default_rng(seed)
+LIMIT = 0.05
+Rule = fairens.ScorePostProcessor
+
+
+def simulate(n: int, shift: float) -> pd.DataFrame:
+    group = rng.integers(2, size=n)
+    score = 1 / (1 + np.exp(0.5 - shift * group - rng.normal(0, 1.5, n)))
+    return pd.DataFrame({"group": group, "score": score, "truth": rng.binomial(1, score)})
+
+
+def fit(rows: pd.DataFrame, limit: float, confidence: float | None = None) -> Rule:
+    rule = Rule("equal_opportunity", limit, confidence=confidence, as_is=True)
+    with warnings.catch_warnings(action="ignore"):  # we will judge each rule for ourselves
+        return rule.fit(rows.score, rows.truth, sensitive_features=rows.group)
+
+
+# %% [markdown]
+# We measure the gap with an interval. `chance` is each person's probability of a positive decision,
+# under a rule or else under the model alone.
+
+
+# %%
+def chance(rows: pd.DataFrame, rule: Rule | None = None) -> pd.Series:
+    if rule is None:
+        return (rows.score > 0.5).astype(float)
+    return pd.Series(
+        rule.predict_proba(rows.score, sensitive_features=rows.group)[:, 1], rows.index
+    )
+
+
+def gap(rows: pd.DataFrame, rule: Rule | None = None, level: float = 0.95) -> pd.Series:
+    recall = chance(rows, rule)[rows.truth == 1].groupby(rows.group)
+    value, margin = np.ptp(recall.mean()), norm.ppf(0.5 + level / 2) * np.hypot(*recall.sem())
+    return pd.Series({"value": value, "low": value - margin, "high": value + margin})
+
+
+# %% [markdown]
+# Now give a *fair* model a rule, twenty times over, each fitted on 300 people. A large population
+# shows each rule's true gap.
+
+# %%
+population = simulate(100_000, shift=0)
+true_gaps = pd.Series([gap(population, fit(simulate(300, 0), LIMIT)).value for _ in range(20)])
+say(
+    f"The model's own gap is {gap(population).value:.3f}. Under the rules it averages "
+    f"{true_gaps.mean():.3f}, and {(true_gaps > LIMIT).sum()} of the 20 are above the tolerance."
 )
-lesson.figure("frontier", fairens.plot_frontier(frontier), frontier)
+lesson.claim("On average, the rules widen the gap.", true_gaps.mean() > gap(population).value)
+
+# %% [markdown]
+# Each rule fitted the accidents of its sample, and so made a gap where there was none. A rule can
+# also close a gap by giving nearly everybody the same answer. So we will want two things of any
+# rule: that it keeps the model's *skill*, the true positive rate less the false positive rate, and
+# that it is *worth* something, by being more accurate than one answer for everybody.
+
+
+# %%
+def skill(rows: pd.DataFrame, rule: Rule | None = None) -> float:
+    false_positive_rate, true_positive_rate = chance(rows, rule).groupby(rows.truth).mean()
+    return true_positive_rate - false_positive_rate
+
+
+def worth(rows: pd.DataFrame, rule: Rule) -> float:
+    accuracy = 1 - (chance(rows, rule) - rows.truth).abs().mean()
+    return accuracy - rows.truth.value_counts(normalize=True).max()
+
+
+# %% [markdown]
+# Here is the policy. It acts only on a gap that is clearly above the tolerance. It then weighs two
+# rules: one with a guarantee for new data (notebook 07), and a plain one that aims well inside the
+# tolerance, since noise will take up the rest. The plain one must be likely to narrow the gap, and
+# we give up a tenth of a rule's worth to have the guarantee. Only the fitting rows choose between
+# them, or the held-out figures would flatter the winner.
+
+
+# %%
+def policy(rows: pd.DataFrame, fitting: pd.DataFrame) -> str:
+    if gap(rows).high <= LIMIT:
+        return "no change"
+    if gap(rows).low <= LIMIT:
+        return "too few rows"
+    guaranteed, plain = fit(fitting, LIMIT, confidence=0.95), fit(fitting, LIMIT / 4)
+    offers = {}
+    if skill(fitting, guaranteed) >= 0.75 * skill(rows):
+        offers["holds"] = worth(fitting, guaranteed)
+    is_narrower = gap(fitting, plain, level=0.5).high < gap(rows, level=0.5).low
+    if is_narrower and skill(fitting, plain) >= 0.75 * skill(rows):
+        offers["narrows"] = 0.9 * worth(fitting, plain)
+    return max(offers, key=offers.get, default="no useful rule")
+
+
+# %% [markdown]
+# Try it on a fair model and on an unfair one, each with few rows and with many. Beside it is
+# `fairens.recommend`, which has the same policy.
+
+# %%
+outcomes = []
+for shift, n in [(0, 300), (0, 40_000), (1.5, 1_000), (1.5, 40_000)]:
+    rows, half = simulate(n, shift), np.arange(n) < n / 2
+    wanted = Rule("equal_opportunity", LIMIT)
+    advice = fairens.recommend(
+        wanted, rows.score, rows.truth, sensitive_features=rows.group, fit_rows=half
+    )
+    outcomes.append((shift, n, policy(rows, rows[half]), advice.outcome))
+
+outcomes = pd.DataFrame(outcomes, columns=["shift", "rows", "by_hand", "recommend"])
+show(outcomes)
+lesson.claim("The two agree.", outcomes["by_hand"] == outcomes["recommend"])
+
+# %% [markdown]
+# The package's version also takes any criterion, many groups and classes, weights and clusters. It
+# prefers a deterministic rule that is as good, settles for half the gap when closing it costs too
+# much, and withdraws a rule that fails on the held-out rows. Here is what it says about the
+# ensemble. `gap` is the model's on all the rows, `after` is that of the recommended decisions on
+# the held-out rows, and `rows_needed` is about how many more would allow a firmer answer.
+
+# %%
+advised, records = {}, {}
+for name in attributes:
+    known = groups(predictions, name) | {"clusters": predictions.clusters, "fit_rows": is_fitting}
+    advice = advised[name] = fairens.recommend(goal, *outputs(predictions), **known)
+    records[name] = {
+        "outcome": advice.outcome,
+        **dict(zip(["gap", "low", "high"], advice.gap, strict=True)),
+        "after": advice.after.value if advice.after else np.nan,
+        "rows_needed": advice.rows_needed,
+    }
+    say(advice.reason)
+
+lesson.table("recommendations", pd.DataFrame(records.values(), pd.Index(records, name="attribute")))
 
 # %% [markdown]
 # ## Saving the rule, and checking it
 #
-# A rule is saved as a small JSON file, for `fairens.load_rule` or the command `fairens apply`.
-# Once it is in use, `fairens.check` tests each new batch, and raises an alarm if the constraint is
-# broken by more than noise. The held-out rows stand in for the first batch.
+# The recommended rule is saved as a small JSON file, for `fairens.load_rule` or the command
+# `fairens apply`. If no change is recommended, it holds the model's own decisions. Once it is in
+# use, `fairens.check` tests each new batch, and raises an alarm if the constraint is broken by more
+# than noise. The held-out rows stand in for the first batch.
 
 # %%
-rules[attribute].save(rule_file)
-deployed = fairens.load_rule(rule_file)
-groups = held_out.attributes[attribute]
-check = fairens.check(deployed, scores(held_out), truth(held_out), sensitive_features=groups)
-say(*check.words)
+if attribute in advised and advised[attribute].rule is not None:
+    advised[attribute].rule.save(rule_file)
+    batch = groups(held_out, attribute) | {"clusters": held_out.clusters}
+    say(*fairens.check(fairens.load_rule(rule_file), *outputs(held_out), **batch).words)
 
 # %% [markdown]
 # ## What we found in the example
 #
 # Averaging made the example's model more accurate, but this one ensemble cannot show that it moved
 # any gap. That is no clean bill of health: the gaps were there in the members, and they remain. A
-# rule narrows the gap between the sexes at little cost in accuracy.
+# rule narrows the gap between the sexes at little cost in accuracy. By race, the rows are too few
+# to show that a rule is needed, so the model is better left as it is, and watched.
 
 # %%
 if not file:
@@ -223,6 +381,8 @@ if not file:
         "accuracy.",
         first.gap_after < first.gap_before and first.accuracy_before - first.accuracy_after < 0.005,
     )
+    lesson.claim("A rule by sex is recommended.", advised["sex"].outcome in ("holds", "narrows"))
+    lesson.claim("By race, the rows are too few.", advised["race"].outcome == "too few rows")
 
 # %% [markdown]
 # An audit has limits. If the labels are biased, so is a model that matches them, whatever its
@@ -230,8 +390,7 @@ if not file:
 # other gaps. Whether it is lawful or right to use a protected attribute in a decision is not a
 # statistical question. Notebook 09 adds costs, budgets and rules that do without the attribute.
 #
-# For a report to hand on, this command takes the same steps, and writes them up as one page. It
-# reads many other layouts and formats too, which docs/own-predictions.md lists.
+# For a report to hand on, this command takes the same steps, and writes them up as one page.
 #
 # ```sh
 # fairens audit scores.csv --label outcome --group sex --members 'model_*' --out report/

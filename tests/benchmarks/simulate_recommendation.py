@@ -291,6 +291,9 @@ def report(table):
         kinds = pd.cut(
             shared.own_gap / shared.limit, [-1, 1, 2, np.inf], labels=["fair", "near", "wide"]
         )
+        # The peers cannot know that a low threshold stands for costs, so those are shown apart.
+        is_rare = shared.population.str.contains("^CheXNet|^rare class$")
+        kinds = kinds.astype(str).mask(is_rare, "low threshold")
         print(shared.groupby("method").agg(**columns).round(3).to_string())
         print(shared.groupby([kinds, "method"], observed=True).agg(**columns).round(3).to_string())
         print(shared[shared.method != "fairens"].groupby("method").outcome.value_counts())

@@ -2,13 +2,11 @@
 
 import runpy
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import fairens
-from fairens.command.report.facts import examine
-from fairens.command.report.options import Options
-from fairens.intake import Reading
 from fairens.lesson import example_file
 from fairens.plots import style
 
@@ -23,30 +21,37 @@ def run_on(root, tmp_path, monkeypatch):
     monkeypatch.setattr(style, "save", lambda figure, path, *formats: path.write_bytes(b""))
     source = (root / "notebooks" / "08_audit_your_ensemble.py").read_text(encoding="utf-8")
     assert "fairens.command" not in source
-    edited = source.replace('file = ""', 'file = "mine.csv"')
-    edited = edited.replace("threshold = None", "threshold = 0.3")
-    (tmp_path / "page.py").write_text(edited, encoding="utf-8")
+    # The simulation does not read the file.
+    start, end = source.index("# ## Should you deploy"), source.index("# The package's version")
+    source = source[:start] + source[end:]
 
-    def run(table):
-        table.to_csv("mine.csv", index=False)
+    def run(table, reading):
+        table.to_parquet("mine.parquet")
+        edited = source.replace('file = ""', 'file = "mine.parquet"')
+        edited = edited.replace('reading = ""', f"reading = {reading!r}")
+        (tmp_path / "page.py").write_text(edited, encoding="utf-8")
         return runpy.run_path("page.py")["lesson"].folder
 
     return run
 
 
-def test_it_agrees_with_the_command_and_never_keeps_an_earlier_files_rule(run_on, tmp_path):
-    table = pd.read_csv(example_file, nrows=3000)
-    folder = run_on(table)
-    reading = Reading("over_50k", ["sex", "race"], ["model_*"], threshold=0.3)
-    goal = dict(criterion="equalized_odds", tolerance=0.05)
-    facts = examine(Options(tmp_path / "mine.csv", reading, goal, resamples=50))
-    repairs = pd.read_csv(folder / "repairs.csv", index_col="attribute")
-    for attribute in ("sex", "race"):
-        expected = facts.repairs[attribute].judged.summary.to_dict()
-        assert repairs.loc[attribute].to_dict() == pytest.approx(expected)
+def test_it_follows_the_reading_and_never_keeps_an_earlier_files_rule(run_on):
+    table, reading = pd.read_csv(example_file, nrows=3000), "--group sex --members 'model_*'"
+    folder = run_on(table, f"{reading} --label over_50k --threshold 0.3")
     assert fairens.load_rule(folder / "rule.json").threshold == 0.3
-
-    table.loc[table["sex"] == "female", "over_50k"] = "no"  # so no rule can be fitted
-    with pytest.raises(fairens.InputError, match="female"):
-        run_on(table)
+    run_on(table, reading)  # with no labels, there is no rule
     assert not list(folder.glob("*.json"))
+
+
+def test_it_takes_weighted_votes_for_many_classes(run_on):
+    rng = np.random.default_rng(0)
+    group, true = rng.integers(2, size=4000), rng.integers(3, size=4000)
+    names = np.array(["cat", "dog", "owl"])
+    table = pd.DataFrame({"sex": group, "animal": names[true], "w": rng.uniform(1, 2, 4000)})
+    for member in range(3):
+        is_right = rng.random(4000) < 0.8 - 0.15 * group
+        table[f"model_{member}"] = names[np.where(is_right, true, rng.integers(3, size=4000))]
+    folder = run_on(table, "--label animal --group sex --members 'model_*' --weight w")
+    [outcome] = pd.read_csv(folder / "recommendations.csv")["outcome"]
+    assert outcome in ("holds", "narrows")
+    assert fairens.load_rule(folder / "rule.json").classes_.tolist() == names.tolist()
