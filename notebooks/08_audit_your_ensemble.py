@@ -351,7 +351,7 @@ lesson.table("recommendations", pd.DataFrame(records.values(), pd.Index(records,
 #
 # The recommended rule is saved as a small JSON file, for `fairens.load_rule` or the command
 # `fairens apply`. If no change is recommended, it holds the model's own decisions. Once it is in
-# use, `fairens.check` tests each new batch, and raises an alarm if the constraint is broken by more
+# use, `fairens.check` tests each new batch, and raises an alarm if the constraint is missed by more
 # than noise. The held-out rows stand in for the first batch.
 
 # %%

@@ -55,7 +55,7 @@ def test_no_change_is_saved_and_watched_against_the_tolerance(tmp_path):
     advice.rule.save(tmp_path / "rule.json")
     rule, (scores, y, group) = fairens.load_rule(tmp_path / "rule.json"), people(5000, [0, 1], 1)
     table = fairens.check(rule, scores, y, sensitive_features=group).tests
-    assert table.set_index("test").loc["tolerance", "verdict"] == "broken"
+    assert table.set_index("test").loc["tolerance", "verdict"] == "violated"
 
 
 def test_a_rule_that_holds_does_so_in_the_population():

@@ -49,7 +49,7 @@ def test_it_takes_weighted_votes_for_many_classes(run_on):
     names = np.array(["cat", "dog", "owl"])
     table = pd.DataFrame({"sex": group, "animal": names[true], "w": rng.uniform(1, 2, 4000)})
     for member in range(3):
-        is_right = rng.random(4000) < 0.8 - 0.15 * group
+        is_right = rng.random(4000) < 0.8 - 0.3 * group
         table[f"model_{member}"] = names[np.where(is_right, true, rng.integers(3, size=4000))]
     folder = run_on(table, "--label animal --group sex --members 'model_*' --weight w")
     [outcome] = pd.read_csv(folder / "recommendations.csv")["outcome"]
