@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.special import stdtrit
 from sklearn.base import clone
 
-from fairens.api.estimators import PostProcessor, sample_for
-from fairens.core.counts import THRESHOLD, ratio
+from fairens.api.estimators import PostProcessor, sample_for, with_implied_costs
+from fairens.core.counts import ratio
 from fairens.errors import InputError
 from fairens.measure.bootstrap import LEVEL
 from fairens.postprocess import criteria
@@ -110,7 +110,7 @@ def recommend(
     fitting, testing = rows.take(~held_out[counted]), rows.take(held_out[counted])
 
     model = _unmitigated(whole, fitting)
-    outcome, chosen = choose(model, rows, Sample(fitting, _with_implied_costs(whole)))
+    outcome, chosen = choose(model, rows, Sample(fitting, with_implied_costs(whole)))
     gap, before = measure(model, rows), measure(model, testing)
     after = None if chosen is None else measure(chosen, testing)
     if chosen and after and chosen is not model:
@@ -301,16 +301,6 @@ def _deployable(rule: Rule, asked: PostProcessor) -> PostProcessor:
     if asked.costs is None and rule.goal.costs is not None:
         options["costs"] = {"fn": rule.goal.costs[1][0]}
     return clone(asked).set_params(**options)._adopt(rule)
-
-
-def _with_implied_costs(whole: Sample) -> Goal:
-    """The goal, with the costs under which the model's own threshold is the best one."""
-    goal, scores, threshold = whole.goal, whole.rows.predictions, whole.goal.threshold
-    if goal.costs is not None or goal.loss != "unweighted" or threshold == THRESHOLD:
-        return goal
-    if _has_thresholds(whole.rows) and 0 <= scores.min() <= scores.max() <= 1 and 0 < threshold < 1:
-        return replace(goal, costs=((0.0, 1.0), ((1 - threshold) / threshold, 0.0)))
-    return goal
 
 
 def _why_no_rule(fitting: Sample, rows_needed: int | None) -> str:
