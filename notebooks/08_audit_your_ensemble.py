@@ -160,7 +160,8 @@ def outputs(rows: fairens.Predictions) -> tuple:
 
 def groups(rows: fairens.Predictions, attribute: str) -> dict:
     """Each row's group and sampling weight, as keywords."""
-    return {"sensitive_features": rows.attributes[attribute], "sample_weight": rows.weights}
+    group = rows.attributes[attribute].reset_index(drop=True)
+    return {"sensitive_features": group, "sample_weight": rows.weights}
 
 
 # %%
@@ -196,7 +197,7 @@ if attribute in judged:
 
 # %%
 if attribute in judged:
-    others = (*outputs(held_out), held_out.attributes[attribute])
+    others = (*outputs(held_out), held_out.attributes[attribute].array)
     frontier = fairens.frontier(
         goal,
         *outputs(fitting),

@@ -43,15 +43,22 @@ def test_it_follows_the_reading_and_never_keeps_an_earlier_files_rule(run_on):
     assert not list(folder.glob("*.json"))
 
 
-def test_it_takes_weighted_votes_for_many_classes(run_on):
+@pytest.mark.parametrize("are_votes", [True, False])
+def test_it_takes_weighted_rows_of_many_classes(run_on, are_votes):
     rng = np.random.default_rng(0)
     group, true = rng.integers(2, size=4000), rng.integers(3, size=4000)
     names = np.array(["cat", "dog", "owl"])
     table = pd.DataFrame({"sex": group, "animal": names[true], "w": rng.uniform(1, 2, 4000)})
     for member in range(3):
         is_right = rng.random(4000) < 0.8 - 0.3 * group
-        table[f"model_{member}"] = names[np.where(is_right, true, rng.integers(3, size=4000))]
+        said = np.where(is_right, true, rng.integers(3, size=4000))
+        if are_votes:
+            table[f"model_{member}"] = names[said]
+        else:
+            scores = 0.6 * np.eye(3)[said] + 0.4 * rng.dirichlet([1] * 3, 4000)
+            table[[f"model_{member}_{name}" for name in names]] = scores
     folder = run_on(table, "--label animal --group sex --members 'model_*' --weight w")
+    assert len(pd.read_csv(folder / "repairs.csv")) == 1
     [outcome] = pd.read_csv(folder / "recommendations.csv")["outcome"]
     assert outcome in ("holds", "narrows")
     assert fairens.load_rule(folder / "rule.json").classes_.tolist() == names.tolist()
