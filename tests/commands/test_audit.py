@@ -138,8 +138,9 @@ def test_the_examples_first_screen_is_short_and_says_what_to_do(root, capsys):
     for words in (top(), " ".join(said.split())):
         assert "Deploy rule_sex.json." in words and f"“female” {ratio}." in words
         assert "--criterion demographic_parity --min-ratio 0.8" in words
-    rates = pd.read_csv(OUT / "repair_sex.csv")["pr_after"]
-    assert f"After the rule, the ratio is {rates.min() / rates.max():.2f}." in top()
+    rates = pd.read_csv(OUT / "repair_sex.csv")[["pr_before", "pr_after"]]
+    before, after = rates.min() / rates.max()
+    assert f"selection ratio from {before:.2f} to {after:.2f}." in top()
 
 
 def test_the_flags_alone_decide_and_no_notebook_tool_is_loaded(scores):

@@ -47,12 +47,12 @@ class Action:
         rule = self.effects.fitted
         return not np.array_equal(rule.table, rule.table_before)
 
-    def selection_rates(self, selected: Any) -> pd.Series:
-        """The share of each group that the rule gives this class."""
+    def selection_rates(self, selected: Any) -> pd.DataFrame:
+        """The share of each group that gets this class, before and after the rule."""
         rule = self.effects.judged
-        decided = rule.confusion().sum(axis=1)
-        rates = ratio(decided[:, rule.classes.index(selected)], decided.sum(axis=1))
-        return pd.Series(rates, rule.groups)
+        decided = np.array([rule.confusion_before(), rule.confusion()]).sum(axis=2)
+        rates = ratio(decided[..., rule.classes.index(selected)], decided.sum(axis=2))
+        return pd.DataFrame(rates.T, rule.groups, ["before", "after"])
 
     def record(self) -> dict[str, Any]:
         """A row of repairs.csv."""

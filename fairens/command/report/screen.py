@@ -78,9 +78,10 @@ def advice(finding: Finding, facts: Facts) -> str:
         groups = joined(f"“{g}” {ratio_text(ratio, facts)}" for g, ratio in low["ratio"].items())
         kind = "Adverse" if _has_clear_impact(finding, facts) else "Possible adverse"
         sentences.append(f"{kind} impact (ratio below {facts.report.min_ratio:g}): {groups}.")
-    after = ratio_after(finding, facts)
+    before, after = held_out_ratios(finding, facts)
     if after < facts.report.min_ratio or (len(low) and after >= 0):
-        sentences.append(f"After the rule, the ratio is {ratio_text(after, facts)}.")
+        moved = f"from {ratio_text(before, facts)} to {ratio_text(after, facts)}"
+        sentences.append(f"The rule takes the held-out selection ratio {moved}.")
     return " ".join(sentences)
 
 
@@ -97,7 +98,7 @@ def remedy(facts: Facts) -> str:
     for finding in facts.findings:
         if not (is_named or _has_clear_impact(finding, facts)):
             continue
-        after = ratio_after(finding, facts)
+        _, after = held_out_ratios(finding, facts)
         if after < least or (np.isnan(after) and finding.compared["below_ratio"].any()):
             flags = f"--criterion demographic_parity --min-ratio {least:g}"
             return f"To raise the ratio, give {flags}."
@@ -143,8 +144,10 @@ def text(facts: Facts) -> str:
 
 def wrapped(paragraph: str) -> str:
     """A paragraph for a terminal, with its flags and names whole."""
-    whole = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.fill(_printable(paragraph), COLUMNS, subsequent_indent="  ", **whole)
+    wrapper = textwrap.TextWrapper(
+        COLUMNS, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return wrapper.fill(_printable(paragraph))
 
 
 def figure(gap: Gap) -> str:
@@ -160,16 +163,15 @@ def ratio_text(ratio: float, facts: Facts) -> str:
     return "–" if np.isnan(ratio) else f"{printed(ratio, facts.report.min_ratio, 2):.2f}"
 
 
-def ratio_after(finding: Finding, facts: Facts) -> float:
-    """The lowest selection ratio on the held-out rows, under a rule that changes decisions."""
+def held_out_ratios(finding: Finding, facts: Facts) -> list[float]:
+    """The lowest selection ratio on the held-out rows, before and after a rule that changes it."""
     action, groups = finding.action, finding.compared.index
     if not (action and action.changes_decisions and len(groups)):
-        return np.nan
+        return [np.nan, np.nan]
     rates = action.selection_rates(facts.selected).reindex(groups)
-    reference = finding.compared["reference"].iloc[0]
-    is_named = finding.task.attribute in (facts.report.reference or {})
-    top = rates.get(reference, np.nan) if is_named else rates.max()
-    return rates.min() / top if top > 0 else np.nan
+    reference = (facts.report.reference or {}).get(finding.task.attribute)
+    top = rates.loc[reference] if reference in rates.index else rates.max()
+    return (rates.min() / top.where(top > 0)).tolist()
 
 
 def held_out(gap: float, facts: Facts) -> str:
@@ -244,7 +246,7 @@ def _aligned(cells: pd.DataFrame) -> str:
     while widths.sum() + 2 * (len(widths) - 1) > COLUMNS:
         slack = np.where(widths > words, widths, 0)
         widths[slack.argmax() if slack.any() else widths.argmax()] -= 1
-    lines = []
+    lines: list[tuple[str, ...]] = []
     for row in rows:
         parts = [textwrap.wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
         lines += zip_longest(*parts, fillvalue="")
