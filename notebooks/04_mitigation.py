@@ -539,7 +539,7 @@ scores, truth, region = people["score"], people["qualified"], people["region"]
 # %% tags=["solution"]
 # Set `answer` to the two numbers of people: [with the old thresholds, with the new rule].
 by_old_thresholds = scores**2 > region.map({"north": 0.5, "south": 0.35})
-refitted = ScorePostProcessor("equal_opportunity", tolerance=0, random_state=seed, as_is=True)
+refitted = ScorePostProcessor("equal_opportunity", tolerance=0, random_state=seed)
 refitted.fit(scores**2, truth, sensitive_features=region)
 decisions = [by_old_thresholds, refitted.predict(scores**2, sensitive_features=region)]
 answer = [(decided != truth).sum() for decided in decisions]

@@ -236,7 +236,7 @@ lesson.claim("The two agree to six decimals, for every criterion and loss.", agr
 cases = scoring.count_table(100 * clinic, groups, classes).stack().reset_index(name="count")
 people = cases.loc[cases.index.repeat(cases["count"])].reset_index(drop=True)  # a row for each
 
-rule = LabelPostProcessor("term_by_term", tolerance=0, random_state=seed, as_is=True)
+rule = LabelPostProcessor("term_by_term", tolerance=0, random_state=seed)
 rule.fit(people["predicted"], people["true class"], sensitive_features=people["group"])
 people["decision"] = rule.predict(people["predicted"], sensitive_features=people["group"])
 drawn = pd.crosstab([people["group"], people["true class"]], people["decision"], normalize="index")

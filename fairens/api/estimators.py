@@ -207,7 +207,7 @@ class PostProcessor(Options, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the rule as JSON, so that the pickle names none of the classes that make it up."""
-        state = dict(super().__getstate__()) | {"_seed_0_is_given": True}
+        state: dict[str, Any] = dict(super().__getstate__()) | {"_seed_0_is_given": True}
         if rule := state.pop("rule_", None):
             state["_rule_json"] = rulefile.to_json(rule)
             # JSON would turn a name such as an interval into text.
@@ -298,7 +298,8 @@ def load_rule(path: str | os.PathLike) -> PostProcessor:
 
 def sample_for(rule: PostProcessor, *columns: Any, **changes: Any) -> Sample:
     """What a post-processor would be fitted to: `fit`'s columns, in order, and its own options."""
-    goal = Goal(**_options(rule) | {"threshold": threshold_of(rule)} | changes)
+    options: dict[str, Any] = _options(rule) | {"threshold": threshold_of(rule)}
+    goal = Goal(**options | changes)
     rows = arguments.rows_to_fit(
         rule.takes, *columns, pos_label=rule.pos_label, threshold=rule.threshold, as_is=rule.as_is
     )

@@ -28,7 +28,8 @@ MOST_BRANCHES, MOST_NODES = 20_000, 200
 MOST_ROUNDS = 20  # of raising the margins
 MOST_UNKNOWNS = 1_500  # groups × cells × classes, beyond which many classes take minutes
 # With more groups, an integer program over a proxy's bands can take minutes to find any rule.
-MOST_GROUPS_IN_BANDS, MOVES = 4, 1_500
+MOST_GROUPS_IN_BANDS = 4
+MOVES, PULL = 1_500, 40  # of the local search, set by trial: its length, and its weight on gaps
 USEFUL = 0.5  # of what a rule gains over a constant answer when the groups may differ freely
 SLACK = 1e-12
 # The time for the integer programs of one fit, and for each that starts once that has run out.
@@ -189,42 +190,46 @@ def _by_local_search(
     gains, tables = by_threshold(*gain.sum(axis=0).T), list(map(parts_of, limits))
     tables[0] = np.einsum("grbk,rt->gtbk", tables[0], mix)
     room = [margin[..., None, None] for margin in (margins[0] @ abs(mix), *margins[1:])]
-    # It starts from the better of the two constant rules, in which the groups agree.
-    constant = grid.width * (gains[:, -1].sum() > gains[:, 0].sum())
-    bands, picks = np.arange(n_bands), np.full(n_bands, constant)
-    rests_until, price, best_picks, most = np.zeros(n_bands), 10.0, None, -np.inf
-    random = np.random.default_rng(0)
+    bands, random = np.arange(n_bands), np.random.default_rng(0)
 
-    def after_each_move(table: np.ndarray) -> np.ndarray:
-        now = table[..., bands, picks][..., None]
-        return table + (now.sum(axis=-2, keepdims=True) - now)
+    def after_each_move(picks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """By (band, its new threshold): the gain, whether all is met, and how far off that is."""
+        nows = [(table, table[..., bands, picks][..., None]) for table in (gains, *tables)]
+        total, terms, *rates = (t + (now.sum(axis=-2, keepdims=True) - now) for t, now in nows)
+        required = ratio * (terms + room[0]).max(axis=0) - tolerance
+        agree = (required <= (terms - room[0]).min(axis=0)).all(axis=0)
+        short = np.zeros(total.shape)
+        for floor, rate, margin in zip(limits[1:], rates, room[1:], strict=True):
+            short += (floor.level + margin - rate).clip(0).sum(axis=(0, 1))
+        # Only the two extreme groups decide whether they agree. This draws the others in too.
+        middle = terms.mean(axis=0)
+        strays = abs(terms - middle) + room[0] - (tolerance + (1 - ratio) * middle) / 4
+        return total, agree & (short == 0), short + PULL * (strays.clip(0) ** 2).sum(axis=(0, 1))
 
-    with time_limit() as clock:
-        deadline = max(clock.deadline, time.monotonic() + LEAST_SECONDS)
+    def walk(picks: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+        """After each move, the best neighbour that meets the goal, and its gain."""
+        rests_until, price = np.zeros(n_bands), 10.0
         for move in range(MOVES):
-            terms, *rates = map(after_each_move, tables)
-            required = ratio * (terms + room[0]).max(axis=0) - tolerance
-            unmet = (required - (terms - room[0]).min(axis=0)).clip(0).sum(axis=0)
-            for floor, rate, margin in zip(limits[1:], rates, room[1:], strict=True):
-                unmet += (floor.level + margin - rate).clip(0).sum(axis=(0, 1))
-            total = after_each_move(gains)
-            if (allowed := np.where(unmet == 0, total, -np.inf)).max() > most:
-                band, threshold = np.unravel_index(allowed.argmax(), allowed.shape)
-                best_picks, most = np.where(bands == band, threshold, picks), allowed.max()
-            # Only the two extreme groups decide what is unmet. This draws the others in too.
-            middle = terms.mean(axis=0)
-            strays = abs(terms - middle) + room[0] - (tolerance + (1 - ratio) * middle) / 2
-            worth = total - price * (unmet + strays.clip(0).sum(axis=(0, 1)))
+            total, is_met, distance = after_each_move(picks)
+            if is_met.any():
+                band, to = divmod(np.where(is_met, total, -np.inf).argmax(), grid.width + 1)
+                yield total[band, to], np.where(bands == band, to, picks)
+            worth = total - price * distance
             worth[bands, picks] = worth[rests_until > move] = -np.inf
-            band, threshold = np.unravel_index(worth.argmax(), worth.shape)
-            picks[band], rests_until[band] = threshold, move + random.integers(1, 5)
-            price = min(price * 1.03, 100) if unmet[band, threshold] else price / 1.1
+            band, to = divmod(worth.argmax(), grid.width + 1)
+            picks[band], rests_until[band] = to, move + random.integers(1, 5)
+            price *= 1 / 1.03 if is_met[band, to] else 1.01
             if time.monotonic() > deadline:
                 clock.has_run_out = True
-                break
-    if best_picks is None:
+                return
+
+    with time_limit() as clock:  # It starts from each constant rule, in which the groups agree.
+        deadline = max(clock.deadline, time.monotonic() + LEAST_SECONDS)
+        met = [step for start in (0, grid.width) for step in walk(np.full(n_bands, start))]
+    if not met:
         return None
-    return np.broadcast_to(np.eye(2)[chooses[best_picks].ravel().astype(int)], gain.shape)
+    _, picks = max(met, key=lambda step: step[0])
+    return np.broadcast_to(np.eye(2)[chooses[picks].ravel().astype(int)], gain.shape)
 
 
 def _values(limit: criteria.Floor, shape: tuple[int, ...], grid: Grid) -> np.ndarray:

@@ -15,9 +15,9 @@ gains, a budget or a floor adds a constraint, and a group-unaware rule is one ta
 
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from threading import Lock, Thread
+from threading import Lock
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -245,17 +245,15 @@ def execute(
 
 
 def _interruptibly(run: Callable[[], Any]) -> Any:
-    """Wait for a solver in another thread, since Python hears no Ctrl-C during a call into one."""
-    outcome: Future = Future()
+    """Wait for a solver in another thread, since Python hears no Ctrl-C during a call into one.
 
-    def work() -> None:
-        try:
-            outcome.set_result(_quietly(run)())
-        except BaseException as error:  # which is raised again in the thread that waits
-            outcome.set_exception(error)
-
-    Thread(target=work, daemon=True).start()
-    return outcome.result()
+    The solver runs on to its time limit, and Python waits for that before it exits.
+    """
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(_quietly(run)).result()
+    finally:
+        pool.shutdown(wait=False)
 
 
 def tidy(rule: np.ndarray, crumb: float) -> np.ndarray:
