@@ -15,8 +15,9 @@ from sklearn.base import clone
 
 from fairens.api.estimators import PostProcessor, sample_for, with_implied_costs
 from fairens.core.counts import ratio
-from fairens.errors import InputError
+from fairens.errors import InputError, listed, option
 from fairens.measure.bootstrap import LEVEL
+from fairens.measure.task import FEW_ROWS
 from fairens.postprocess import criteria
 from fairens.postprocess.goal import CRITERION, Goal
 from fairens.postprocess.grid import Cells, Grid, Labels, Ranges, Rows, Tilts
@@ -310,8 +311,15 @@ def _why_no_rule(fitting: Sample, rows_needed: int | None) -> str:
     except InputError as error:
         return f"Among the rows set aside for fitting: {error}"
     ways = [f"a looser {goal.constraints[0]}"]
-    if rows_needed:
-        ways.insert(0, "more rows" if len(rows.groups) == 2 else "merging small groups")
+    sizes = np.zeros((len(rows.groups), len(rows.classes)))
+    np.add.at(sizes, (rows.codes, rows.labels), 1)
+    small = [group for group, n in zip(rows.groups, sizes, strict=True) if n.min() < FEW_ROWS / 2]
+    if small and len(rows.groups) - len(small) >= 2:
+        flags = [*(option("missing", str(group)) for group in small), option("drop_missing", True)]
+        how = f" (an audit takes {' '.join(flags)})" if len(small) <= 3 else ""
+        ways.insert(0, f"leaving out {listed(small)} as too small{how}")
+    elif rows_needed:
+        ways.insert(0, "more rows")
     if goal.costs is None:
         ways.append("giving costs")
     if goal.blind or goal.confidence or not goal.chance:
