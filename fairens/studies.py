@@ -19,7 +19,7 @@ from fairens.training.recipes import Network, Recipe, fit_for
 Names = str | Sequence[str] | None
 
 PROFILES = {
-    **dict.fromkeys(("smoke", "quick", "pretrained"), "adult"),  # notebook 10 defines the last
+    **dict.fromkeys(("smoke", "quick", "pretrained"), "adult"),  # notebook 10b defines the last
     **dict(faces="faces", paper="paper"),
 }
 FACE_LABELS = ("age", "gender", "race")

@@ -21,39 +21,33 @@
 #
 # - **You will learn** eight recipes in a few lines each, what each does to a gap, and why the
 #   narrower gap of one noisy network is a bad bargain.
-# - **You need** notebooks 01 and 02. The repairs come from notebooks 04 and 05.
+# - **You need** notebooks 01 and 02. A *repair* is mitigation by post-processing, as in 04.
 # - **Running time** is about a minute on two cores the first time, once the members of notebook 01
-#   are trained. The results for pretrained networks are stored.
+#   are trained.
 
 # %% tags=["parameters"]
-profile = "quick"  # smoke, quick, or pretrained to redo the stored results
+profile = "quick"  # smoke or quick
 seed = 0  # another number trains other members
 runs = None  # how many times each recipe is followed, in place of three
-members = None  # how many members a recipe has, in place of ten, or of five if pretrained
-image_size = 64  # the side of the images that a pretrained network sees, in pixels
-backbone = ""  # redo the stored results with another network, such as "timm/resnet50.a1_in1k"
+members = None  # how many members a recipe has, in place of ten
 
 # %%
-import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib.axes import Axes
 from scipy.stats import norm
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import fairens
-from fairens import LabelPostProcessor, Predictions, ScorePostProcessor
-from fairens.datasets import ham10000, published, utkface
+from fairens import Predictions, ScorePostProcessor
 from fairens.lesson import feedback, say, show, start, style, wording
-from fairens.training import pretrained
+from fairens.plots import recipes as plots
 
 lesson = start("recipes", profile, seed=seed, runs=runs, members=members)
 
@@ -154,11 +148,12 @@ logistic = follow(no_seed, "logistic regression", members=1)
 # %% [markdown]
 # **A distilled network** learns to copy an ensemble. We show it the faces that are in neither the
 # training set nor the test set, with the ensemble's probabilities in place of their labels.
+# `predictions_of` runs such networks, one for each run, and returns their scores as `Predictions`.
 
 
 # %%
 @torch.no_grad()
-def alone(models: list[nn.Module], inputs: np.ndarray, like: Predictions) -> Predictions:
+def predictions_of(models: list[nn.Module], inputs: np.ndarray, like: Predictions) -> Predictions:
     """An ensemble of one network for each run, from the inputs of the rows that are in `like`."""
     batches = torch.tensor(inputs).split(1024)
     scores = [torch.cat([model(batch) for batch in batches]).softmax(dim=1) for model in models]
@@ -172,7 +167,7 @@ teachers = seeds.take(is_spare).ensemble().astype(np.float32)  # (run, row, clas
 
 torch.manual_seed(seed)
 students = [learn(network(X.shape[1]), held_out[is_spare], teacher) for teacher in teachers]
-distilled = alone(students, held_out, like=seeds)
+distilled = predictions_of(students, held_out, like=seeds)
 
 # %% [markdown]
 # ## What each recipe does
@@ -181,20 +176,24 @@ distilled = alone(students, held_out, like=seeds)
 # against *one member picked at random*. For the soup, that is one of its fine-tunes. For the
 # distilled network and for logistic regression, it is one plain network. `fairens.compare` gives
 # paired intervals, which allow for the test rows and for the runs.
+#
+# `randomized` holds decisions that are drawn with given probabilities, so that fairens counts their
+# expected outcome. `random_member` uses it for a member picked at random, whose probability of a
+# decision is the share of members that make it. `move` compares that with a recipe's result.
 
 
 # %%
-def by_chance(rows: Predictions, chances: np.ndarray) -> Predictions:
-    """Decisions that are drawn with these chances, of shape (run, row, class)."""
-    return replace(rows, probabilities=chances[:, None], randomised=True)
+def randomized(rows: Predictions, probabilities: np.ndarray) -> Predictions:
+    """Decisions that are drawn with these probabilities, of shape (run, row, class)."""
+    return replace(rows, probabilities=probabilities[:, None], randomised=True)
 
 
-def one_of(rows: Predictions) -> Predictions:
-    return by_chance(rows, rows.member_decisions().mean(axis=1))
+def random_member(rows: Predictions) -> Predictions:
+    return randomized(rows, rows.member_decisions().mean(axis=1))
 
 
 def move(members: Predictions, result: Predictions) -> pd.DataFrame:
-    table = fairens.compare(one_of(members), result)
+    table = fairens.compare(random_member(members), result)
     table = table.rename(columns={"first": "member", "second": "result"})
     columns = ["attribute", "metric", "advantaged", "class", "member", "result", "change"]
     return table.query("metric != 'aod'")[[*columns, "low", "high"]]
@@ -214,35 +213,11 @@ moves = stacked({name: move(*pair) for name, pair in pairs.items()}, "recipe")
 
 
 # %% jupyter={"source_hidden": true}
-def draw_moves(axes: list[Axes], table: pd.DataFrame) -> None:
-    """A panel for each metric, with a point and an interval for each recipe."""
-    for ax, (metric, part) in zip(axes, table.groupby("metric", sort=False), strict=True):
-        is_average = part["recipe"].isin([*with_members, "linear heads", "hidden-layer heads"])
-        colours = np.where(is_average, style.ENSEMBLE, style.CONTRAST)
-        ax.hlines(part["recipe"], part["low"], part["high"], colors=colours)
-        for kind, marker, label in [(True, "o", "averaged answers"), (False, "D", "one model")]:
-            rows = is_average == kind
-            marks = {"color": colours[rows][0], "marker": marker, "label": label}
-            ax.plot(part["change"][rows], part["recipe"][rows], linestyle="", **marks)
-        ax.axvline(0, color=style.MEMBER, linestyle="--")
-        ax.set(title=f"Change in {style.NAMES[metric].replace('Acc', 'acc')}")
-        ax.set_ylim(len(part) - 0.5, -0.5)
-        ax.locator_params(axis="x", nbins=4)
-
-
-def levels(table: pd.DataFrame, *index: str) -> pd.DataFrame:
-    """Each metric as "a member's → the result's"."""
-    arrows = table.assign(arrow=table.apply("{0.member:.3f} → {0.result:.3f}".format, axis=1))
-    wide = arrows.pivot_table("arrow", list(index), "metric", aggfunc="first", sort=False)
-    return wide.rename(columns=style.NAMES).rename_axis(columns=None)
-
-
 figure, [axes] = style.panels(1, 3, size=(2.7, 2.5), sharey=True)
-draw_moves(axes, moves)
-how = "Against one member picked at random, with 95% intervals. To the right, a gap is wider."
-style.finish(figure, f"Guessing age on FairFace, by gender. {how}", legend=axes[0])
+plots.draw_moves(axes, moves, averaged=list(with_members))
+style.finish(figure, f"Guessing age on FairFace, by gender. {plots.HOW_TO_READ}", legend=axes[0])
 lesson.figure("moves", figure, moves)
-show(levels(moves, "recipe"))
+show(plots.levels(moves, "recipe"))
 
 # %% jupyter={"source_hidden": true}
 by_recipe = moves.set_index(["metric", "recipe"])
@@ -271,8 +246,8 @@ say(f"The SPD's interval includes zero for: {wording.joined(unsure) or 'none of 
 # Those recipes change many things at once. Here is a cleaner test. Take the ensemble of seeds, and
 # add to each person's log-odds a random number that knows nothing of their face or their gender. If
 # noise is all that made the members look fairer, then noise of the members' size should bring back
-# both their accuracy and their gap. We need not draw it, since the chance that normal noise carries
-# a score across zero is known.
+# both their accuracy and their gap. We need not draw it, since the probability that normal noise
+# carries a score across zero is known.
 
 # %%
 test = seeds.only("fairface")
@@ -284,7 +259,7 @@ centre, members_noise = log_odds.mean(axis=1), np.sqrt(log_odds.var(axis=1).mean
 def shaken(times: float) -> Predictions:
     """The ensemble, with so many times the members' noise."""
     old = norm.cdf(centre / (times * members_noise + 1e-12))
-    return by_chance(test, np.stack([1 - old, old], axis=-1))
+    return randomized(test, np.stack([1 - old, old], axis=-1))
 
 
 # %%
@@ -295,7 +270,7 @@ def measure(rows: Predictions) -> pd.Series:
 
 
 dial = pd.DataFrame({times: measure(shaken(times)) for times in np.arange(9) / 4}).T
-member, ensemble = measure(one_of(test)), measure(test)
+member, ensemble = measure(random_member(test)), measure(test)
 
 # %% jupyter={"source_hidden": true}
 figure, [[ax]] = style.panels(size=(5.5, 2.8))
@@ -305,7 +280,7 @@ for times, point in dial.iloc[2::2].iterrows():
 for name, point in {"member": member, "ensemble": ensemble}.items():
     ax.plot(*point, linestyle="", markersize=8, label=name, **style.MODELS[name])
 ax.margins(0.08)
-ax.set(title="Noise buys a narrower gap with accuracy", xlabel="Accuracy", ylabel="SPD")
+ax.set(title="Adding noise narrows the gap, but lowers accuracy", xlabel="Accuracy", ylabel="SPD")
 style.finish(figure, "× 1 is noise of the members' own size. Nothing is fitted.", legend=ax)
 lesson.figure("noise_put_back", figure, dial.rename_axis("times").reset_index())
 
@@ -382,13 +357,13 @@ groups = [{"sensitive_features": rows.attributes["gender"]} for rows in (tuning,
 
 
 def thresholded(run: int) -> np.ndarray:
-    tolerance = abs(measure(one_of(tuning))["spd"])
+    tolerance = abs(measure(random_member(tuning))["spd"])
     rule = ScorePostProcessor("demographic_parity", tolerance, chance=False, as_is=True)
     rule.fit(tuning.ensemble()[run, :, 1], tuning.labels, **groups[0])
     return rule.predict_proba(test.ensemble()[run, :, 1], **groups[1])
 
 
-repaired = by_chance(test, np.array([thresholded(run) for run in range(test.n_runs)]))
+repaired = randomized(test, np.array([thresholded(run) for run in range(test.n_runs)]))
 
 # %% [markdown]
 # An audit's `instability` table gives the share of each group on whom two members differ, and the
@@ -444,281 +419,40 @@ lesson.claim(
 # Snapshots, fine-tunes and soups cannot average away the noise of the start that they share. And a
 # decision that no seed changes is not thereby right: see logistic regression's gap.
 #
-# ## Pretrained networks, on colour images
-#
-# Our networks are small and weak, and so have much noise to lose. Does any of this hold for one
-# that starts out knowing how to see? We take a ResNet18 that was trained on ImageNet, from the
-# library `timm`, and adapt it to two problems.
-#
-# - **UTKFace** (Zhang, Song and Qi): is the face 30 or over? We draw 10,000 pictures, after
-#   dropping any that occur twice, and train on 4,000.
-# - **HAM10000** (Tschandl, Rosendahl and Kittler): which of seven diagnoses does a skin lesion
-#   have? This stands in for the paper's chest X-rays. A lesion may have several pictures, so we
-#   train on half of the *lesions*, and intervals resample lesions too. Patients are old from 60.
-#
-# To fit two cores, **the pictures are shrunk to 64 × 64 pixels, and fine-tuning trains only the
-# network's last block**, which holds two fifths of its weights. Everything before that block is
-# frozen, so each picture passes through it once. We fixed all this before we measured any gap.
-#
-# One loop serves for every recipe. As is usual in fine-tuning, its steps shrink to nothing.
-
-
-# %%
-def teach(model: nn.Module, X: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
-    X, y, each = torch.tensor(X), torch.tensor(y), 1 + len(X) // 64
-    batches = [rows for _ in range(epochs) for rows in torch.randperm(len(X)).tensor_split(each)]
-    optimiser = torch.optim.Adam(model.train().parameters(), lr=0.001, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, len(batches))
-    for batch in batches:
-        optimiser.zero_grad()
-        nn.functional.cross_entropy(model(X[batch]), y[batch]).backward()
-        optimiser.step()
-        schedule.step()
-    return model.eval()
-
-
-# %% [markdown]
-# A *head* is a small model on top of the frozen network's features. A fine-tune trains the last
-# block together with a linear head.
-
-
-# %%
-def linear_head(X: np.ndarray, y: np.ndarray) -> nn.Module:
-    layers = [nn.BatchNorm1d(X.shape[1]), nn.Linear(X.shape[1], y.max() + 1)]
-    return teach(nn.Sequential(*layers), X, y, epochs=15)
-
-
-def hidden_head(X: np.ndarray, y: np.ndarray) -> nn.Module:
-    layers = [nn.BatchNorm1d(X.shape[1]), nn.Linear(X.shape[1], 128), nn.ReLU()]
-    return teach(nn.Sequential(*layers, nn.Linear(128, y.max() + 1)), X, y, epochs=15)
-
-
-def fine_tune(block: nn.Module, width: int, X: np.ndarray, y: np.ndarray) -> nn.Module:
-    head = nn.Linear(width, y.max() + 1)
-    nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)  # so that all have the same start
-    layers = [deepcopy(block), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.BatchNorm1d(width), head]
-    return teach(nn.Sequential(*layers), X, y, epochs=2)
-
-
-# %% [markdown]
-# Each ensemble has five members. Heads are cheap, and get three runs. Fine-tunes get one, so their
-# intervals allow for the test rows and not for the seeds. `keep=` gives us their weights, for the
-# soup.
-
-
-# %%
-def adapt(pixels: np.ndarray, table: pd.DataFrame, target: str) -> dict[str, tuple]:
-    """For each recipe, its members and its result."""
-    block, activations, features, folder = pretrained.freeze(network_name, pixels)
-    groups = table.drop(columns=[target, "split"])
-    train = partial(fairens.train, y=table[target], sensitive_features=groups, split=table["split"])
-    linear = train(linear_head, features, **lesson.size(runs=3, members=5))
-    hidden = train(hidden_head, features, **lesson.size(runs=3, members=5))
-
-    tune, weights = partial(fine_tune, block, features.shape[1]), folder / f"seed{seed}"
-    name = f"fine_tune for {target}"
-    tuned = train(tune, activations, keep=weights, name=name, **lesson.size(runs=1, members=5))
-    soups = [soup(run) for run in fairens.load_members(weights)]
-    blend = alone(soups, activations[table["split"] != "train"], like=tuned)
-    averaged = {"linear heads": linear, "hidden-layer heads": hidden, "fine-tunes": tuned}
-    return {name: (rows, rows) for name, rows in averaged.items()} | {"soup": (tuned, blend)}
-
-
-# %%
-def on_faces() -> dict[str, tuple]:
-    data = utkface.load(image_size, grey=False)
-    is_repeated = pd.Series(map(bytes, data.inputs)).duplicated(keep=False)
-    drawn = data.table[~is_repeated].sample(frac=1, random_state=0)[:10_000]
-    split = np.where(np.arange(len(drawn)) < 0.4 * len(drawn), "train", "utkface")
-    return adapt(data.inputs[drawn.index], drawn.assign(split=split).reset_index(drop=True), "age")
-
-
-def on_lesions() -> dict[str, tuple]:
-    data = ham10000.load(image_size, grey=False)
-    lesions = data.people[data.table["split"] != "train"].to_numpy()
-    recipes = adapt(data.inputs, data.table, "diagnosis").items()
-    return {name: [replace(rows, clusters=lesions) for rows in pair] for name, pair in recipes}
-
-
-# %% [markdown]
-# The lesions give us a problem with two classes as well, with no more training. We add up the
-# probabilities of the three diagnoses that are cancers or lead to one.
-
-
-# %%
-def as_malignant(rows: Predictions) -> Predictions:
-    counts = np.isin(rows.classes, ["melanoma", "basal cell carcinoma", "actinic keratosis"])
-    sums = np.stack([rows.probabilities[..., kind].sum(-1) for kind in (~counts, counts)], axis=-1)
-    labels, classes = counts[rows.labels].astype(int), ("benign", "malignant")
-    return replace(rows, probabilities=sums.clip(0, 1), labels=labels, classes=classes)
-
-
-# %% [markdown]
-# With all seven, the two papers meet. We give the fine-tuned ensemble's diagnoses to the multiclass
-# paper's linear program, and ask that each diagnosis be detected equally often in both groups, to
-# within 0.05. Half of the test lesions fit the rule, and the other half judge it. The first rule
-# maximises accuracy. The second counts every diagnosis alike, however rare. We added it after
-# seeing what the first one did, and after finding that `no_harm=True` could not be met.
-
-
-# %%
-def repair(ensemble: Predictions, attribute: str) -> pd.DataFrame:
-    """Each group's accuracy, and its detection rate of each diagnosis, before and after."""
-    halves = replace(ensemble, attributes=ensemble.attributes[[attribute]]).with_tuning_rows()
-    own, new = halves.only("validation"), halves.only("ham10000")
-    said, to_repair = (rows.ensemble()[0].argmax(axis=1) for rows in (own, new))
-    sides = {"ensemble": np.eye(len(new.classes))[to_repair]}
-    for name, loss in {"repaired": "unweighted", "repaired, balanced": "balanced"}.items():
-        rule = LabelPostProcessor("equal_opportunity", 0.05, loss=loss, as_is=True)
-        rule.fit(said, own.labels, sensitive_features=own.attributes[attribute])
-        sides[name] = rule.predict_proba(to_repair, sensitive_features=new.attributes[attribute])
-    return stacked({name: detected(by_chance(new, p[None])) for name, p in sides.items()}, "model")
-
-
-def detected(rows: Predictions) -> pd.DataFrame:
-    rates = fairens.audit(rows).rates.query("rate in ['accuracy', 'tpr']")
-    table = rates[["attribute", "group", "class", "ensemble", "ensemble_low", "ensemble_high"]]
-    table = table.set_axis(["attribute", "group", "diagnosis", "rate", "low", "high"], axis=1)
-    keys = [rows.attributes.iloc[:, 0].to_numpy(), np.take(rows.classes, rows.labels)]
-    lesions = pd.Series(rows.clusters).groupby(keys).nunique().rename("lesions")
-    return table.join(lesions, on=["group", "diagnosis"]).fillna({"diagnosis": "all"})
-
-
-# %% [markdown]
-# `make PROFILE=pretrained` runs all that, and stores three tables. It needs `timm`, the Hugging
-# Face hub, and the two data sets, which are for non-commercial use and which you must fetch
-# yourself (see docs/data.md). If it is stopped, it goes on from the last member that it finished.
-
-# %%
-network_name = backbone or "timm/resnet18.a1_in1k"
-
-
-def all_three_problems() -> dict[str, pd.DataFrame]:
-    seven = on_lesions()
-    two = {name: [as_malignant(rows) for rows in pair] for name, pair in seven.items()}
-    problems = {"old face": on_faces(), "malignant lesion": two, "seven diagnoses": seven}
-
-    moved, constant = {}, []
-    with warnings.catch_warnings(action="ignore", category=fairens.Note):  # of the rare diagnoses
-        for problem, recipes in problems.items():
-            by_recipe = {recipe: move(*pair) for recipe, pair in recipes.items()}
-            moved[problem] = stacked(by_recipe, "recipe")
-            labels = recipes["soup"][0].labels
-            constant.append(np.bincount(labels).max() / len(labels))
-        diagnoses = pd.concat([repair(seven["fine-tunes"][0], by) for by in ("sex", "age")])
-
-    setting = pd.DataFrame({"problem": list(problems), "constant": constant})
-    setting = setting.assign(backbone=network_name, pixels=image_size, seed=seed)
-    return {"setting": setting, "adapted": stacked(moved, "problem"), "diagnoses": diagnoses}
-
-
-# %%
-is_stored = not (profile == "pretrained" or backbone)
-if is_stored:
-    tables = {n: published.stored("pretrained", n) for n in ("setting", "adapted", "diagnoses")}
-else:
-    tables = all_three_problems()
-    for name, table in tables.items():
-        lesson.saving_to("pretrained").table(name, table, shown=False)
-
-# %% [markdown]
-# ### What the recipes do there
+# ## What we found
 
 # %% jupyter={"source_hidden": true}
-setting, adapted = tables["setting"].set_index("problem"), tables["adapted"]
-source = "{} for {backbone} at {pixels} pixels, with seed {seed}.".format(
-    "Stored results" if is_stored else "Results", **setting.iloc[0]
-)
-by_sex = adapted.query("attribute in ['gender', 'sex']")
-figure, grid = style.panels(len(setting), 3, size=(2.7, 1.3), sharey=True)
-for axes, (problem, part) in zip(grid, by_sex.groupby("problem", sort=False), strict=True):
-    draw_moves(axes, part)
-    style.name_row(axes[0], problem)
-gaps_of_seven = "Of seven diagnoses, a gap is the widest among those with enough lesions."
-style.finish(figure, f"{source} By gender or sex.", how, gaps_of_seven, legend=grid[0, 0])
-lesson.figure("adapted", figure, by_sex)
-show(levels(by_sex, "problem", "recipe"))
-
-# %% jupyter={"source_hidden": true}
-accuracies = adapted.query("metric == 'accuracy'")
-best = accuracies.groupby("problem", sort=False)["result"].max()
-beside = [f"{x:.2f} against {setting['constant'][p]:.2f} ({p})" for p, x in best.items()]
-say(f"The best accuracy, against always giving the commonest answer, is {wording.joined(beside)}.")
-lesson.claim(
-    "There is little for averaging to do here. No recipe moves accuracy by as much as one point.",
-    accuracies["change"].abs() < 0.01,
-)
-lesson.claim(
-    "The SPD moves little too, by under 0.015. Nearly all of it is there before any averaging.",
-    adapted.query("metric == 'spd'")["change"].abs() < 0.015,
-)
-gaps = adapted.query("metric != 'accuracy'")
-wider = gaps.query("low > 0")
-cases = wider.groupby(["problem", "attribute"], sort=False)["recipe"].unique()
-where = [f"{p} by {a} ({', '.join(recipes)})" for (p, a), recipes in cases.items()]
+of_soup, of_tunes = widening.loc["soup"], widening.loc["fine-tunes"]
+reading = "includes zero, so the change could be noise" if "soup" in unsure else "excludes zero"
 say(
-    f"We measured {len(gaps)} gaps, by race and age as well. Intervals show {len(wider)} to widen, "
-    f"and {(gaps['high'] < 0).sum()} to narrow. By chance alone we would expect about "
-    f"{0.025 * len(gaps):.0f} each way, and the tests are not independent.",
-    f"They widen for: {'; '.join(where)}." if where else "",
-)
-
-# %% [markdown]
-# Members that share a pretrained start share most of what they know, so our account expects small
-# moves. It says nothing of the gap that they all inherit.
-#
-# ### Repairing seven diagnoses
-
-# %% jupyter={"source_hidden": true}
-diagnoses = tables["diagnoses"]
-each_kind = diagnoses.query("diagnosis != 'all'")
-figure, grid = style.panels(2, 3, size=(2.7, 2.0), sharex=True, sharey=True)
-kinds = list(each_kind["diagnosis"].unique())
-for axes, (attribute, rows) in zip(grid, each_kind.groupby("attribute", sort=False), strict=True):
-    for ax, (model, part) in zip(axes, rows.groupby("model", sort=False), strict=True):
-        for step, (group, marks) in enumerate(style.group_styles(part["group"]).items()):
-            its = part[part["group"] == group]
-            places = its["diagnosis"].map(kinds.index) + 0.3 * step - 0.15
-            ax.hlines(places, its["low"], its["high"], color=marks["color"])
-            ax.plot(its["rate"], places, linestyle="", label=group, **marks)
-        ax.set(title=f"By {attribute}: {model}", xlim=(-0.04, 1.04), ylim=(len(kinds) - 0.5, -0.5))
-        ax.set_yticks(range(len(kinds)), kinds)
-    axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
-grid[-1, 1].set(xlabel="Share that is detected")
-style.finish(figure, f"{source} On lesions that no rule was fitted to, with 95% intervals.")
-lesson.figure("diagnoses", figure, diagnoses)
-
-# %% jupyter={"source_hidden": true}
-shown = diagnoses.query("diagnosis in ['all', 'melanoma']").replace({"all": "accuracy"})
-rates = shown.pivot_table("rate", ["diagnosis", "attribute", "group"], "model", sort=False)
-show(rates.sort_index().rename_axis(columns=None, index=[None, None, None]))
-melanoma, right = (rates.loc[kind].loc["age"] for kind in ("melanoma", "accuracy"))
-paid = (right["repaired"] - right["repaired, balanced"]).mean()
-lesson.claim(
-    "The plain repair by age levels down, in the worst place. It detects melanoma about equally "
-    "often in young and old by detecting under a tenth of it in either.",
-    [*(melanoma["repaired"] < 0.1), *(melanoma["ensemble"] > 0.2)],
+    f"It changes accuracy by {wording.signed(by_recipe['change']['accuracy', 'soup'])}, and the "
+    f"SPD by {wording.signed(of_soup['change'])}. The SPD's interval, from "
+    f"{wording.signed(of_soup['low'])} to {wording.signed(of_soup['high'])}, {reading}. Averaging "
+    f"the same fine-tunes' answers changes the SPD by {wording.signed(of_tunes['change'])}.",
+    lead="The soup.",
 )
 lesson.claim(
-    "The balanced rule keeps over four fifths of those detections at both ages, and gives up "
-    "accuracy to do so.",
-    [*(melanoma["repaired, balanced"] > 0.8 * melanoma["ensemble"]), paid > 0],
+    "A soup is no way around the gap. Its SPD is within 0.02 of the one that we get by averaging "
+    "the same fine-tunes' answers.",
+    abs(of_soup["result"] - of_tunes["result"]) < 0.02,
 )
-fewest = each_kind.groupby("diagnosis", sort=False)["lesions"].min()
-widths = (each_kind["high"] - each_kind["low"]).groupby(each_kind["diagnosis"]).median()
 say(
-    "Some group has under 30 lesions of these, too few to say whether the ensemble is fair or a "
-    f"repair worked: {wording.joined(fewest.index[fewest < 30]) or 'none'}.",
-    f"Even for melanoma, a typical interval is {widths['melanoma']:.2f} wide, and the tolerance is "
-    "0.05.",
+    f"{wording.joined(widening.query('low > 0').index)}.",
+    lead="The recipes that widen the SPD, with an interval that excludes zero:",
+)
+say(
+    f"Adding noise of the members' size to the ensemble undoes {undone['spd']:.0%} of its "
+    f"widening of the SPD, and {undone['accuracy']:.0%} of its gain in accuracy.",
+    lead="The noise.",
 )
 
 # %% [markdown]
-# A program that maximises accuracy will give up a rare diagnosis to get a common one right, however
-# deadly the rare one is. So tell it what a miss costs. None of these networks
-# is fit for a clinic, and none of this says that a good one would be fair.
+# Where the checks on this page hold, the answer to its title is *the noise*. A recipe that removes
+# a network's noise uncovers the gap that the noise hid, whether or not it ends in an ensemble.
+# Fine-tunes of one start have little noise to lose, so their soup changes the gap little: they
+# had most of it already.
 #
-# ## What should a practitioner do?
+# ### What should a practitioner do?
 #
 # 1. **Measure the model that you will deploy.** A gap that was measured on one noisy member can be
 #    too narrow for its ensemble, its soup, or a network distilled from it.
@@ -728,8 +462,8 @@ say(
 #    random. Average it away, and then repair the gap with a rule that you can state.
 # 4. **Read what the repair does to each group and class,** and not only to the gap.
 #
-# These rest on one task with small networks, and on two with a partly fine-tuned ResNet18. We have
-# not tried large models, or whole networks fine-tuned for long.
+# These rest on one task with small networks. Notebook 10b tries a pretrained ResNet18, on colour
+# pictures of faces and of skin lesions.
 
 # %% [markdown]
 # ## Exercises
@@ -737,7 +471,8 @@ say(
 # ### Exercise 1
 #
 # Predict, then run. Suppose that noise were your only repair. How many times the members' noise
-# would cut the ensemble's SPD to a third? Once you have it, look at what is left of its accuracy.
+# would reduce the ensemble's SPD to a third? Once you have it, look at what is left of its
+# accuracy.
 
 # %% tags=["solution"]
 # Set `answer` to that multiple. Use `shaken` and `measure`.

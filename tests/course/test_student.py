@@ -143,9 +143,9 @@ def test_the_first_cell_installs_the_folders_own_wheel_which_holds_no_solution(c
     assert any(BLANK in text for text in scripts)
     assert not any('"solution"' in text or '"marking"' in text for text in scripts)
 
-    # Notebook 10 needs stored results, and cells of 01, from the wheel.
+    # Notebook 10b needs stored results from the wheel.
     line = [command[0], "-c", "from fairens.command.cli import main; raise SystemExit(main())"]
-    line += ["run", "10", "--profile", "smoke"]
+    line += ["run", "10b", "--profile", "smoke"]
     Path("empty").mkdir()
     subprocess.run(line, cwd="empty", env=clean | {"FAIRENS_CACHE": str(cache_dir())}, check=True)
 

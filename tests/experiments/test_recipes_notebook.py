@@ -1,4 +1,4 @@
-"""Notebook 10: its members, its stored results, and its pretrained study in miniature."""
+"""Notebook 10b: the frozen network, and the pretrained study in miniature."""
 
 import sys
 
@@ -45,7 +45,7 @@ def test_the_pretrained_study_runs_in_miniature(resnet, root, tmp_path, monkeypa
     named = dict(zip(miniatures.utkface_files(), faces, strict=True))
     miniatures.write(tmp_path / "data/utkface", named)
     monkeypatch.setenv("FAIRENS_DATA", str(tmp_path / "data"))
-    script = root / "notebooks/10_averaging_or_noise.py"
+    script = root / "notebooks/10b_pretrained_networks.py"
     pages.run(script, tmp_path / "figures", backbone=BACKBONE, image_size=32)
 
     tables = {path.stem: pd.read_csv(path) for path in tmp_path.glob("figures/pretrained/*.csv")}

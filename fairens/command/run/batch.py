@@ -29,12 +29,12 @@ LOCAL = Path("notebooks")
 # The other notebooks give the same results under every profile, so these skip them.
 DEFAULT_NOTEBOOKS = {
     "faces": ("01", "02", "04", "07"),
-    "pretrained": ("10",),
+    "pretrained": ("10b",),
     "paper": ("01", "02", "04"),
 }
 # The order of starting. Beside 01 run those that train nothing, so that its figure comes early.
 # Then come the longest, so that no core idles at the end.
-_FIRST = ("01", "05", "06", "08", "09", "01b", "03", "04b", "10", "07", "04", "02")
+_FIRST = ("01", "05", "06", "08", "09", "10b", "01b", "03", "04b", "10", "07", "04", "02")
 MOST_POINTS = 10_000
 
 
