@@ -57,7 +57,7 @@ def columns(rows, target, attribute):
 
 def ours(fit, new, criterion, tolerances, blind=False, **options):
     """Each tolerance's decisions. The fits share their cells and counts, as a frontier's do."""
-    rule = fairens.ScorePostProcessor(criterion, blind=blind, **options)
+    rule = fairens.ScorePostProcessor(criterion, 0, blind=blind, **options)
     sample = sample_for(rule, *fit[:3], None, fit[3] if blind else None)
     rows = Rows(*new[:3], sample.rows.classes, sample.rows.groups, proxy=new[3])
     uniform = np.random.default_rng(0).random(len(new[0]))
@@ -251,7 +251,7 @@ def speed(_):
     cases = {name: ({name: value}, {}) for name, value in wishes.items()}
     cases |= {
         "no option": ({}, {}),
-        "threshold": ({"threshold": 0.3}, {}),
+        "threshold": ({"threshold": 0.3, "costs": {"fn": 1}}, {}),
         "sample_weight": ({}, {"sample_weight": weights}),
         "blind": ({"blind": True}, {"proxy": proxy}),
         "blind, five races": ({"blind": True}, {"sensitive_features": race[2], "proxy": race[3]}),
