@@ -38,18 +38,13 @@ def test_the_columns_for_fairlearn_and_fairens_agree(root):
     pytest.importorskip("fairlearn")
     page = (root / "docs" / "from-fairlearn.md").read_text("utf-8")
     names = run_examples(page)
-    for heading, tolerance in {"Equal results": 1e-12, "Equal to within 0.005": 0.005}.items():
+    for heading, tolerance in {"Equal results": 1e-12, "Equal to within 0.002": 0.002}.items():
         rows = page.split(f"| {heading} |")[1].split("\n\n")[0].splitlines()[2:]
         assert rows
         for row in rows:
             theirs, ours = (eval(cell, names) for cell in re.findall(r"`(.+?)`", row))
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=row)
-    # The unmitigated model would not pass for either rule.
-    women = (names["sex"] == "female").to_numpy()
-    changes = [
-        abs(names["ours"][rows].mean() - names["y_pred"][rows].mean()) for rows in (~women, women)
-    ]
-    assert max(changes) > 0.01
+    assert abs(names["ours"] - names["y_pred"]).mean() > 0.02  # the rules had work to do
 
 
 def test_the_example_of_a_recommendation_narrows_the_gap(root):
