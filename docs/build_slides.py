@@ -34,6 +34,8 @@ def build(root: Path) -> None:
         for slide in part["slides"]:
             columns = [slide[side] for side in ("show", "beside") if side in slide]
             columns = [[piece(notebook, words) for words in column] for column in columns]
+            if "intro" in slide:
+                columns[0].insert(0, markdown2html_mistune(slide["intro"]))
             slides.append(slide | {"columns": columns, "minute": minute})
             minute += slide["minutes"]
         parts.append(part | {"slides": slides, "start": start, "end": minute})

@@ -1,7 +1,7 @@
 """Mark a folder of submitted labs with nbgrader. THIS RUNS THE STUDENTS' CODE, with your rights.
 
 Each check that the lab tags "marks:N" becomes one of nbgrader's tests, in place of the student's
-packed copy. nbgrader runs the notebooks and gives the marks.
+packed copy (the last, if there are several). nbgrader runs the notebooks and gives the marks.
 """
 
 import os
@@ -9,6 +9,7 @@ import re
 import sys
 import sysconfig
 from argparse import ArgumentParser
+from collections import defaultdict
 from copy import deepcopy
 from pathlib import Path
 
@@ -106,15 +107,16 @@ def _graded(
     grader: NbGraderAPI, name: str, notebook: NotebookNode, tests: dict[int, NotebookNode]
 ) -> dict[str, object]:
     """One row of the table. A mark is left blank if nbgrader could not run that check."""
-    course, missing, cells = Path(grader.coursedir.root), dict(tests), []
-    for cell in notebook.cells:
+    course, cells, copies = Path(grader.coursedir.root), [], defaultdict(list)
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         label = re.match(r"# Check (\d+)\.", cell.source)
-        if label and int(label[1]) in missing:
-            cells.append(deepcopy(missing.pop(int(label[1]))))
-        elif cell.cell_type == "code":
-            cells.append(v4.new_code_cell(cell.source))
-    if len(missing) == len(tests):
+        if label and int(label[1]) in tests:
+            copies[int(label[1])].append(len(cells))
+        cells.append(v4.new_code_cell(cell.source))
+    if not copies:
         return {"note": "has none of this lab's checks"}
+    for number, places in copies.items():
+        cells[places[-1]] = deepcopy(tests[number])  # the last attempt is the one that counts
     pairs.save(v4.new_notebook(cells=cells), course / "submitted" / name / "lab/lab.ipynb")
     if not grader.autograde("lab", name)["success"]:
         return {"note": "could not be run to its end"}
@@ -125,20 +127,22 @@ def _graded(
     ran = pairs.read(course / "autograded" / name / "lab/lab.ipynb").cells
     outputs = (output for cell in ran if "nbgrader" not in cell.metadata for output in cell.outputs)
     errors = dict.fromkeys(output.ename for output in outputs if output.output_type == "error")
-    notes = [*errors, *(f"check {number} was deleted" for number in missing)]
+    deleted = [f"check {number} was deleted" for number in tests if number not in copies]
+    repeated = [f"the last copy of check {n} was marked" for n in copies if len(copies[n]) > 1]
+    notes = [*errors, *deleted, *repeated]
     return row | {"note": ", ".join(notes)}
 
 
 def _written(notebook: NotebookNode, handout: NotebookNode) -> list[tuple[str, str]]:
     """All prose that is not the handout's, each with the handout's heading above it."""
     given = [cell.source for cell in handout.cells]
-    task, found = "", []
+    task, written = "", []
     for cell in (cell for cell in notebook.cells if cell.cell_type == "markdown"):
         for heading in re.findall(r"(?m)^##? (.+)", cell.source):
             task = heading if any(f"# {heading}\n" in f"{text}\n" for text in given) else task
         if cell.source.strip() not in ("", *given):
-            found.append((task, cell.source))
-    return found
+            written.append((task, cell.source))
+    return written
 
 
 if __name__ == "__main__":

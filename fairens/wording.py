@@ -19,10 +19,21 @@ REPAIR_CASES = {
     ("ensemble", "tolerance"): "ensemble, repaired",
     ("ensemble", "members' gap"): "ensemble, at the members' gap",
 }
+# How to read the cells of `paper_table` and `repair_layout`.
+LEVELS_KEY = "Each entry is a mean over runs, ± its standard deviation if there are several runs."
+CHANGES_KEY = (
+    f"The ensemble minus its average member. {LEVELS_KEY} A * marks a change that passes the "
+    "ensembles paper's t-test over runs. A † marks one that is significant by our stricter test, "
+    "which also allows for the sampling of test rows and for the number of gaps."
+)
+REPAIR_KEY = (
+    "Each cell holds a model's performance on the test rows and then its gap, both averaged over "
+    "runs. A gap below zero means that the other group is now ahead."
+)
 _SIMULTANEOUS = "simultaneous 95%"  # of intervals that hold for all groups, or all pairs, at once
 _MEANINGS = {
     "spd": "how often “{class}” is predicted",
-    "eod": "how often true cases of “{class}” are found",
+    "eod": "the true positive rate for “{class}”",
     "aod": "the errors made about the class “{class}”",
 }
 
@@ -152,7 +163,7 @@ def repair_layout(repairs: pd.DataFrame) -> pd.DataFrame:
     wide = table.assign(cell=cells).pivot_table(
         "cell", ["task", "gap"], "case", "first", sort=False
     )
-    return wide[list(REPAIR_CASES.values())].rename_axis(columns=None)
+    return wide[list(REPAIR_CASES.values())].rename_axis(columns="performance / gap")
 
 
 def _headline(report: Audit, task: Task) -> str:
@@ -164,8 +175,8 @@ def _headline(report: Audit, task: Task) -> str:
         elif row["class"] == task.predictions.favourable:
             gap = f"the lead of {higher} over {lower}"
         elif row["metric"] == "eod":
-            detected = f"true cases of “{row['class']}” are found more often"
-            gap = f"the gap by which {detected} in {higher} than in {lower}"
+            rate = f"the true positive rate for “{row['class']}”"
+            gap = f"the gap by which {rate} is higher in {higher} than in {lower}"
         else:
             gap = f"the gap by which {higher} is predicted “{row['class']}” more often than {lower}"
         findings.setdefault(f"{row['verb']} {gap}", []).append(metric_name(row["metric"]))

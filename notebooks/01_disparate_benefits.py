@@ -408,7 +408,7 @@ on_faces.claim(
 )
 
 # %% [markdown]
-# We call a change *significant* only if it survives all three doubts.
+# We call a change *significant* only if it passes all three checks.
 #
 # ## The whole study
 #
@@ -449,11 +449,7 @@ lesson.table("base_rates", report.groups, shown=findings.base_rates(report.group
 # %% jupyter={"source_hidden": true}
 lesson.figure("changes", benefits.changes(report.summary), report.summary)
 changes = wording.paper_table(report.summary, "change").rename_axis(columns="change")
-lesson.table("summary", report.summary, shown=changes)
-say(
-    "Each entry is a mean over runs, with its standard deviation. A * marks a change that passes "
-    "the paper's t-test, and a † one that is significant in our stricter sense."
-)
+lesson.table("summary", report.summary, shown=changes, key=wording.CHANGES_KEY)
 curves = wording.rows_of(report.curves, *report.first_tasks)
 lesson.figure("growth", benefits.growth(curves), curves, shown=False)
 for test_set, curves in report.curves.groupby("test_set", sort=False):
@@ -559,8 +555,8 @@ lesson.claim(
 # So the effect is real, but it is not a law. On census data it is absent or reversed, as notebook
 # 01b shows. Ko and colleagues (arXiv:2303.00586) and Claucich and colleagues (arXiv:2501.14551)
 # report ensembles that help the worst-served group most, and so narrow its gap in performance.
-# Notebook 02 asks what decides it, notebook 04 repairs this very ensemble, and notebook 08 audits
-# yours.
+# Notebook 02 asks what decides it, notebook 04 narrows this ensemble's gaps by post-processing, and
+# notebook 08 audits yours.
 #
 # ### Limits
 #
@@ -660,13 +656,22 @@ try_out(answer, "dropout")
 
 
 # %%
-def drops_out(fit: Callable) -> bool:
-    model, rows = fit(X[:64], ages[:64]), torch.tensor(X[:64])
+def learns_with_dropout(fit: Callable) -> bool:
+    rows, models = torch.tensor(X[:64]), []
+    for labels in (ages[:64], 1 - ages[:64]):
+        torch.manual_seed(0)  # so that only the labels can make the two networks differ
+        models.append(fit(X[:64], labels).eval())
+    model, taught_the_opposite = models
+    has_learnt = not torch.equal(model(rows), taught_the_opposite(rows))
     is_noisy = not torch.equal(model.train()(rows), model(rows))
-    return is_noisy and torch.equal(model.eval()(rows), model(rows))
+    return has_learnt and is_noisy and torch.equal(model.eval()(rows), model(rows))
 
 
-feedback(answer, drops_out, "The network should be random in training, and steady in evaluation.")
+hint = (
+    "Your function must train the network before it returns it, as fit does with learn. The "
+    "network should be random in training, and steady in evaluation."
+)
+feedback(answer, learns_with_dropout, hint)
 
 # %% [markdown] tags=["solution"]
 # Read the members' own columns first. Better members leave averaging less to win, and less to

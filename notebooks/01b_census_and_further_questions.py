@@ -239,7 +239,7 @@ drift, opened = last["mean change in the gaps"], last["of which widened"]
 closed = last["significant gaps"] - opened
 verdict = f"We expected the gaps to widen, and they {'narrow' if closed > opened else 'do not'}."
 if drift > max(first["mean change in the gaps"], 1e-9):
-    verdict = f"The gaps widen as we expected{'' if opened else ', but not beyond doubt'}."
+    verdict = f"The gaps widen as we expected{'' if opened else ', but the change could be noise'}."
 say(
     f"After {last.name} epochs, {last['widened gaps']:.0f} of {3 * groups.shape[1]} are wider than "
     f"the members'. Significantly wider: {opened:.0f}. Significantly narrower: {closed:.0f}.",
@@ -253,12 +253,12 @@ say(
 #
 # ### Other training sets, and another threshold
 #
-# The three doubts of notebook 01 left one out: every run learnt from the same few people. So we
-# follow up, with one ensemble on each of four more training sets, two of them twice as large. We
-# also try a threshold of 0.1, as a screening programme might, which would rather flag too many
-# people than miss one. We chose both steps after seeing results, so they are exploration, and not a
-# test. And with one run on each new set, "significant" allows for the test rows but not for the
-# seeds.
+# Notebook 01 checked three ways of being mistaken, and left out a fourth: every run learnt from the
+# same few people. So we follow up, with one ensemble on each of four more training sets, two of
+# them twice as large. We also try a threshold of 0.1, as a screening programme might, which would
+# rather flag too many people than miss one. We chose both steps after seeing results, so they are
+# exploration, and not a test. And with one run on each new set, "significant" allows for the test
+# rows but not for the seeds.
 
 # %%
 samples = {f"{sum(split == 'train'):,} rows, as above": overfitted}
@@ -268,21 +268,23 @@ for size, sample in product([n_train, 2 * n_train], [1, 2]):
     samples[name] = ensembles(partial(fit, epochs=epochs[-1]), split=rows, runs=1, name=name)
 
 parts = [
-    fairens.audit(replace(sample, threshold=cut)).summary.assign(training_set=name, threshold=cut)
-    for cut, (name, sample) in product([0.5, 0.1], samples.items())
+    fairens.audit(replace(sample, threshold=threshold)).summary.assign(
+        training_set=name, threshold=threshold
+    )
+    for threshold, (name, sample) in product([0.5, 0.1], samples.items())
 ]
 by_sample = pd.concat(parts, ignore_index=True).query("metric != 'accuracy'")
 
 # %%
 figure, grid = style.panels(2, 3, size=(2.9, 1.9), sharex="row", sharey=True)
 parts = by_sample.groupby(["threshold", "metric"], sort=False)
-for ax, ((cut, metric), part) in zip(grid.flat, parts, strict=True):
+for ax, ((threshold, metric), part) in zip(grid.flat, parts, strict=True):
     ax.axvline(0, color=style.MEMBER, linestyle="--")
     for i, (name, look) in enumerate(style.group_styles(groups).items()):
         line, places = part.query("attribute == @name"), np.arange(len(samples)) + 0.22 * (i - 1)
         ax.hlines(places, line["low"], line["high"], color=look["color"])
         ax.plot(line["change"], places, linestyle="", label=f"by {name}", **look)
-    ax.set(title=f"Change in {metric.upper()}, at {cut}", ylim=(len(samples) - 0.5, -0.5))
+    ax.set(title=f"Change in {metric.upper()}, at {threshold}", ylim=(len(samples) - 0.5, -0.5))
     ax.set_yticks(range(len(samples)), samples)
 reading_it = "Right of zero, averaging widened the gap. Lines: 95% intervals. Note the two scales."
 style.finish(figure, reading_it, style.GAPS_NOTE, legend=ax)
@@ -360,12 +362,11 @@ for test_set, curves in report.curves.groupby("test_set", sort=False):
     lesson.figure(f"growth_{test_set}", benefits.growth(curves), curves, shown=False)
 
 # %% [markdown]
-# Now the change in every task. As before, a `*` marks one that passes the paper's t-test, and a `†`
-# one that is significant in our stricter sense.
+# Now the change in every task.
 
 # %% jupyter={"source_hidden": true}
 changes = wording.paper_table(report.summary, "change").rename_axis(columns="change")
-lesson.table("summary", report.summary, shown=changes)
+lesson.table("summary", report.summary, shown=changes, key=wording.CHANGES_KEY)
 
 # %% jupyter={"source_hidden": true}
 lesson.figure("changes", benefits.changes(report.summary), report.summary)
@@ -400,7 +401,7 @@ lesson.claim("In the study, averaging improves performance.", performance["chang
 for model in ["member", "ensemble"]:
     columns = ["test_set", "target", "attribute", "metric", model, f"{model}_std"]
     levels = wording.paper_table(report.summary, model).rename_axis(columns=model)
-    lesson.table(model, report.summary[columns], shown=levels)
+    lesson.table(model, report.summary[columns], shown=levels, key=wording.LEVELS_KEY)
 
 # %% [markdown]
 # Gaps are made of rates. In JupyterLab, move the slider to see whose rates move, and how much of
@@ -417,8 +418,8 @@ explore(lambda size: benefits.rates_at_size(lead_rates, size), size=(1, most, 1,
 
 # %% jupyter={"source_hidden": true}
 if "threshold_curves" in report.available:
-    cuts = report.threshold_curves
-    lesson.figure("gaps_by_threshold", thresholds.gaps(cuts), cuts)
+    by_threshold = report.threshold_curves
+    lesson.figure("gaps_by_threshold", thresholds.gaps(by_threshold), by_threshold)
 else:
     say("These predictions have no threshold to move: that takes scores, and two classes.")
 

@@ -258,7 +258,7 @@ if not is_on_faces:
 say(*findings.diversity_and_gain(on_faces))
 
 # %% [markdown]
-# ### Disagreement cuts both ways
+# ### Disagreement can help or harm
 #
 # How could the more diverse group fail to gain more? Averaging sides with the prevailing opinion.
 # Where that opinion is right, it *rescues* the row from the few members who were wrong. Where it
@@ -457,7 +457,7 @@ for (top, bottom), (name, table) in zip(grid.T, tests.items(), strict=True):
     top.set(title=name, xlabel="Forecast gain", ylabel="Real gain")
     top.locator_params(axis="x", nbins=3)
     bottom.set(xlabel="Diversity (nats)", ylabel="Real gain")
-each = "A point for each task, group and class. Crosses: the negative class, or the first of many."
+each = "A point for each task, group and class. Crosses: the negative (or first) class."
 gain_is = "Gain: the share that the ensemble gets right, less its average member's."
 style.finish(figure, each, f"{gain_is} Dashed: a perfect forecast.")
 lesson.figure("forecast_tests", figure, tested)
@@ -649,6 +649,11 @@ feedback(answer, agreeable_group_gains, hint, shape=(2,), within=(0, 1))
 # Set `answer` to the mean absolute difference. Use `replace`, `overfitted` and `put_to_the_test`.
 mended = put_to_the_test(replace(overfitted, threshold=0.1, combine="logit"))
 answer = (mended["forecast"] - mended["gain"]).abs().mean()
+unmended = tests["overfitted, at 0.1"]
+say(
+    f"With log-odds averaged, the forecast is {answer:.3f} from the gain. With probabilities "
+    f"averaged, it was {(unmended['forecast'] - unmended['gain']).abs().mean():.3f} from it."
+)
 
 
 # %%

@@ -58,9 +58,11 @@ lesson = start("fashion_mnist", profile, seed=seed, runs=runs, members=members)
 
 # %%
 cases = pd.DataFrame(product([True, False], repeat=3), columns=["judge 1", "judge 2", "judge 3"])
-cases = cases.assign(majority=cases.sum(axis=1) >= 2, chance=np.where(cases, 0.8, 0.2).prod(axis=1))
+cases = cases.assign(
+    majority=cases.sum(axis=1) >= 2, probability=np.where(cases, 0.8, 0.2).prod(axis=1)
+)
 show(cases)
-say(f"The majority is right with probability {cases.query('majority')['chance'].sum():.3f}.")
+say(f"The majority is right with probability {cases.query('majority')['probability'].sum():.3f}.")
 
 # %% [markdown]
 # No judge has become any better, but together they have seen more. So a panel can beat its
@@ -324,13 +326,13 @@ say(
 # the other group untouched. A cause should act in proportion to its dose.
 
 # %%
-lottery = default_rng(0).random(len(tested["shared partners"].labels))
+draws = default_rng(0).random(len(tested["shared partners"].labels))
 
 
 def dose(share: float) -> pd.DataFrame:
     """The changes with this share of partners redrawn, and the different pairs' extra diversity."""
     both_ways = [tested[protocol].probabilities for protocol in protocols]
-    mixed = np.where((lottery < share)[:, None], *both_ways)
+    mixed = np.where((draws < share)[:, None], *both_ways)
     report = fairens.audit(replace(tested["shared partners"], probabilities=mixed))
     level = report.diversity.groupby("group")["mean"].mean()
     extra = level["different"] - level["identical"]

@@ -11,7 +11,10 @@
 #
 # We have an ensemble that is more accurate than its members, and that treats groups differently.
 # Training it again would be costly. **Can we repair its decisions afterwards, and what does that
-# cost?** The ensembles paper (Schweighofer and others, ICML 2025) tries two ways: give each group
+# cost?** A *repair* is what the field calls mitigation by post-processing: the model stays as it
+# is, and only its decisions change.
+#
+# The ensembles paper (Schweighofer and others, ICML 2025) tries two ways: give each group
 # its own threshold, or give each member its own weight. We try both, following Section 7 and
 # Appendices F.4 and F.5 of its first arXiv version. Notebook 04b tries a third: to make
 # the members fair before they are averaged.
@@ -112,7 +115,8 @@ fit_scores, test_scores = (task.predictions.ensemble()[0, :, 1] for task in (val
 #
 # Try the repair by hand. In JupyterLab, the sliders set the thresholds of two groups in the
 # first run's ensemble. Can you bring the positive rates together? And the true positive rates
-# and the false positive rates, both at once?
+# and the false positive rates, both at once? (If the sliders are missing, as they can be after you
+# reload the page, run their cell again.)
 
 # %%
 ahead = validation.group_names[validation.contrasts["spd"].advantaged]
@@ -130,11 +134,12 @@ explore(with_thresholds, group_ahead=slider, the_rest=slider)
 
 # %% [markdown]
 # The grey line between the markers is the gap in that rate. With one threshold for each group,
-# closing one gap generally leaves the others open. Let us settle for one, the SPD, and search.
+# closing one gap generally leaves the others open.
 #
-# Round the validation scores up to hundredths, which sorts each group into 101 *cells*. Then count
-# $n_{a,y,j}$, the people of group $a$ and true class $y$ in cell $j$. A threshold refuses every
-# cell up to its own, so running totals give its accuracy and its positive rate.
+# Let us settle for one gap, the SPD, and search for its best thresholds. Round the validation
+# scores up to hundredths, which sorts each group into 101 *cells*. Then count $n_{a,y,j}$, the
+# people of group $a$ and true class $y$ in cell $j$. A threshold refuses every cell up to its own,
+# so running totals give its accuracy and its positive rate.
 
 # %%
 cell = np.ceil(100 * fit_scores).astype(int)
@@ -164,8 +169,9 @@ show(pd.DataFrame({"threshold": best.argmax(axis=1) / 100}, validation.group_nam
 #
 # A threshold seldom lands exactly on the *tolerance*, the widest gap that we allow. For equalized
 # odds, which has two rates to match, there may be no useful thresholds at all. Hardt, Price and
-# Srebro's remedy is to let the rule draw lots. Give cell $j$ of group $a$, which is a range of
-# scores, a chance $P_{a,j}$ of a positive decision. With $n_{a,y,j}$ people of class $y$ in it,
+# Srebro's remedy is a *randomized* rule. Give cell $j$ of group $a$, which is a range of
+# scores, a probability $P_{a,j}$ of a positive decision. With $n_{a,y,j}$ people of class $y$ in
+# it,
 #
 # $$\text{PR}_a = \frac{\sum_{y,j} n_{a,y,j}\, P_{a,j}}{\sum_{y,j} n_{a,y,j}}, \qquad
 #   \text{correct} = \sum_{a,j} n_{a,1,j}\, P_{a,j} + n_{a,0,j}\, (1 - P_{a,j}).$$
@@ -180,15 +186,15 @@ pr = cp.sum(cp.multiply(n.sum(axis=1), P), axis=1) / n.sum(axis=(1, 2))
 right = cp.sum(cp.multiply(n[:, 1], P) + cp.multiply(n[:, 0], 1 - P))
 constraints = [
     P <= 1,
-    P[:, 1:] >= P[:, :-1],  # a higher score never lowers a person's chance
+    P[:, 1:] >= P[:, :-1],  # a higher score never lowers the probability of a yes
     cp.max(pr) - cp.min(pr) <= tolerance,
 ]
 by_program = cp.Problem(cp.Maximize(right), constraints).solve(solver=cp.HIGHS) / n.sum()
 
 # %% [markdown]
 # `ScorePostProcessor` solves the same program, for any criterion, and chooses its own cells. A
-# rule's chances are known exactly, so we can report the *expected* counts, with no noise from
-# drawing lots. `mitigation.under` gives those counts. To check the package, we give it the same
+# rule's probabilities are known exactly, so we can report the *expected* counts, with no noise from
+# random draws. `mitigation.under` gives those counts. To check the package, we give it the same
 # rounded scores.
 
 
@@ -220,7 +226,8 @@ show(pd.concat(rates, names=["repair"]))
 
 # %% [markdown]
 # Equal positive rates need not bring equal true positive rates, as notebook 01 explained.
-# And a gap can be closed from either side. Closing it by serving one group worse is called
+#
+# A gap can be closed from either side. Closing it by serving one group worse is called
 # *levelling down*, and the program will do that whenever it costs less accuracy.
 #
 # Move the tolerance, and watch which group pays.
@@ -236,6 +243,12 @@ def with_tolerance(tolerance: float) -> Figure:
 explore(with_tolerance, tolerance=(0.0, 1.0, 0.01, tolerance))
 
 # %% [markdown]
+# A loose tolerance, such as 0.9, can leave a gap several times as wide as a tight one does. The
+# tolerance is only an upper limit. Once it is above the gap of the most accurate rule, it
+# constrains nothing, and the picture stops changing. Each group then gets the threshold that is
+# most accurate for it. If the groups' base rates differ, that gap can be even wider than the
+# unrepaired ensemble's.
+#
 # The program maximises accuracy, wherever the model's own threshold stood. If you chose your
 # threshold because one mistake costs more than the other, notebook 09 shows how to tell the rule.
 #
@@ -289,13 +302,12 @@ for test_set, table in repairs.groupby("test_set", sort=False):
 # Upper left is better. Each thin line joins a model to its repair. A line that runs straight to
 # the left is a free repair, and one that slopes down has cost something.
 #
-# The table has the same points, each as its performance and then its gap. A gap below zero means
-# that the other group is now ahead. With more than two groups, a repair can change which two are
+# The table has the same points. With more than two groups, a repair can change which two are
 # furthest apart. So here each model is judged on its own widest pair, and an unrepaired gap can be
 # wider than in notebook 01, which keeps to one pair.
 
 # %% jupyter={"source_hidden": true}
-lesson.table("repairs", repairs, wording.repair_layout(repairs))
+lesson.table("repairs", repairs, wording.repair_layout(repairs), key=wording.REPAIR_KEY)
 say(*findings.repairs(repairs))
 
 # %% [markdown]
@@ -309,8 +321,8 @@ member, averaged, held = (own_task.loc[case, ["performance", "gap"]] for case in
 say(
     f"Averaging takes performance from {member['performance']:.3f} to "
     f"{averaged['performance']:.3f}, and the EOD from {member['gap']:.3f} to "
-    f"{averaged['gap']:.3f}. Held to the members' gap, the ensemble performs at "
-    f"{held['performance']:.3f}, with an EOD of {held['gap']:.3f} on the test rows."
+    f"{averaged['gap']:.3f}. When a rule holds the ensemble to the members' gap, its performance "
+    f"is {held['performance']:.3f} and its EOD is {held['gap']:.3f}, on the test rows."
 )
 
 # %% [markdown]
@@ -402,10 +414,10 @@ both = pd.DataFrame([control, ranking], ["accuracy after the repair", "AUROC"])
 show(both.map("{:.4f}".format))
 
 # %% [markdown]
-# Scaling cannot help, and we can see why. A rule chooses where to cut each group's *ranking*, and
+# Scaling cannot help, and we can see why. A rule chooses a threshold in each group's *ranking*, and
 # scaling only changes the numbers written along that ranking. AUROC measures the ranking: it is the
-# chance that a truly positive person scores above a truly negative one. Whatever lead an ensemble
-# keeps after the repair, it owes to ranking people better.
+# probability that a truly positive person scores above a truly negative one. So if an ensemble is
+# still ahead after the repair, that is because it ranks people better.
 #
 # ## Weighting the members
 #
@@ -515,9 +527,9 @@ lesson.claim(
 # - **The rule uses the protected attribute.** Two people with the same score can get different
 #   decisions because of their group. That may be unlawful where you are, or the attribute may be
 #   unknown when the decision is made.
-# - **The rule uses chance.** Two people alike in score and group can get different decisions. That
-#   is hard to explain to the one who loses.
-# - **One attribute and one gap at a time.** A repair by sex promises nothing by race, and closing
+# - **The rule is randomized.** Two people alike in score and group can get different decisions.
+#   That is hard to explain to the one who loses.
+# - **One attribute and one gap at a time.** A repair by sex guarantees nothing by race, and closing
 #   SPD can open EOD.
 # - **The rule knows only the validation rows.** On data from another source, as UTKFace is for a
 #   rule fitted on FairFace, the gap can stay far above the tolerance.
@@ -545,7 +557,7 @@ decisions = [by_old_thresholds, refitted.predict(scores**2, sensitive_features=r
 answer = [(decided != truth).sum() for decided in decisions]
 
 # %%
-hint = "Write down the eight squares. Can one cut in each region still pick out the qualified?"
+hint = "Write down the eight squares. Can a threshold for each region still find the qualified?"
 feedback(answer, lambda wrong: np.allclose(wrong, [2, 0]), hint, shape=(2,), within=(0, 8))
 
 # %% [markdown] tags=["solution"]
@@ -559,12 +571,15 @@ feedback(answer, lambda wrong: np.allclose(wrong, [2, 0]), hint, shape=(2,), wit
 # there 0.4. Fit a rule for equalized odds, at tolerance 0. How accurate is it in the *north*,
 # where the model is perfect?
 
+# %%
+uninformed = people[["region", "qualified"]].assign(score=scores.where(region == "north", 0.4))
+show(uninformed)
+
 # %% tags=["solution"]
 # Set `answer` to the rule's expected accuracy in the north.
-blind = people["score"].where(region == "north", 0.4)
 levelled = ScorePostProcessor("equalized_odds", tolerance=0, as_is=True)  # however poor the rule
-levelled.fit(blind, truth, sensitive_features=region)
-north, south = levelled.confusion(blind, truth, sensitive_features=region)
+levelled.fit(uninformed["score"], truth, sensitive_features=region)
+north, south = levelled.confusion(uninformed["score"], truth, sensitive_features=region)
 answer = np.trace(north) / north.sum()
 
 # %%

@@ -9,9 +9,10 @@
 # %% [markdown]
 # # 4b. Can an ensemble be fair by construction?
 #
-# In notebook 04 we averaged first and repaired afterwards. We could instead make each member fair,
-# and then combine them. But averaging can widen a gap, as notebook 01 showed. **Would it undo our
-# work?** The ensembles paper leaves this question for future work, so all that follows is ours.
+# In notebook 04 we averaged first, and then *repaired* the ensemble: we mitigated its gap by
+# post-processing. We could instead make each member fair, and then combine them. But averaging can
+# widen a gap, as notebook 01 showed. **Would it undo our work?** The ensembles paper leaves this
+# question for future work, so all that follows is ours.
 #
 # - **You will learn** how to train a network against a gap, and how to compare repairs fairly.
 # - **You need** notebook 04.
@@ -47,7 +48,7 @@ lesson = start("adult", profile, seed=seed)
 # 2. **Repair each member**, and let the repaired members vote.
 # 3. **Train each member with a penalty** on its gap, and average them.
 #
-# We compare them on the Adult census data of notebook 01b, with scores cut at 0.5. We fixed the
+# We compare them on the Adult census data of notebook 01b, with a threshold of 0.5. We fixed the
 # design before we ran it: the SPD by sex, three runs of ten members, and the one network and
 # penalty that follow.
 #
@@ -102,8 +103,8 @@ plain, penalised = ensemble_with(0), ensemble_with(4)
 
 # %% [markdown]
 # A repaired ensemble is a `Predictions` again, so that we can measure it like any other. In the
-# first route it holds the rule's chances. In the second it holds the members' votes, of which a
-# tie counts half to each side.
+# first route it holds the rule's probabilities. In the second it holds the members' votes, of which
+# a tie counts half to each side.
 
 # %%
 sex, tuning = plain.attributes["sex"], np.asarray(plain.split == "validation")
@@ -116,14 +117,14 @@ def rule_for(scores: np.ndarray, gap: float) -> ScorePostProcessor:
 
 def repair_ensemble(gap: float) -> fairens.Predictions:
     runs = plain.ensemble()[..., 1]
-    chances = [[rule_for(s, gap).predict_proba(s, sensitive_features=sex)] for s in runs]
-    return replace(plain, probabilities=np.array(chances), combine="mean", randomised=True)
+    decided = [[rule_for(s, gap).predict_proba(s, sensitive_features=sex)] for s in runs]
+    return replace(plain, probabilities=np.array(decided), combine="mean", randomised=True)
 
 
 def repair_members(gap: float) -> fairens.Predictions:
     runs = plain.probabilities[..., 1]
-    chances = [[rule_for(s, gap).predict_proba(s, sensitive_features=sex) for s in r] for r in runs]
-    votes = np.random.default_rng(seed).binomial(1, np.array(chances)[..., 1])
+    decided = [[rule_for(s, gap).predict_proba(s, sensitive_features=sex) for s in r] for r in runs]
+    votes = np.random.default_rng(seed).binomial(1, np.array(decided)[..., 1])
     return replace(plain, probabilities=np.eye(2)[votes], combine="vote")
 
 
@@ -231,8 +232,8 @@ lesson.claim(
 # gap here runs from the group that is ahead under the repaired ensemble, whoever led before.
 #
 # Where accuracy cannot choose among the routes, convenience can. Repairing the ensemble takes one
-# rule and no training, and the gap can be set to order. The penalty needs no lots, but its gap is
-# known only after training.
+# rule and no training, and the gap can be set to order. The penalty gives deterministic decisions,
+# but its gap is known only after training.
 #
 # The three routes met on one data set, with one network, one penalty and one gap. These members
 # disagree little. Noisier ones, like notebook 01's on faces, may give averaging more to undo.

@@ -19,7 +19,8 @@
 # hand, write the program, and then repeat their experiment on 117 simulated classifiers.
 #
 # - **You will learn** four meanings of "fair" for several classes, how to write the best fair
-#   rule as a linear program, and how a repair can be fair and useless at once.
+#   rule as a linear program, and how a *repair* (mitigation by post-processing) can be fair and
+#   useless at once.
 # - **You need** confusion matrices and matrix products. Notebook 01 introduces gaps between
 #   groups, and notebook 04 repairs them for two classes, but this one can be read alone.
 # - **Running time** is about 10 seconds. Nothing is trained, and all the data are simulated.
@@ -123,7 +124,7 @@ lesson.figure("clinic", plots.matrices(entries), entries)
 # | Criterion | The same in every group | In the clinic |
 # |---|---|---|
 # | `term_by_term` | every entry of $W$ | each kind of mistake is equally likely |
-# | `equalized_odds` | every TPR and FPR | misses and false alarms match, class by class |
+# | `equalized_odds` | every TPR and FPR | true and false positive rates match, class by class |
 # | `equal_opportunity` | every TPR | each class is recognised equally often |
 # | `demographic_parity` | every PR | the same share is called urgent, rightly or not |
 #
@@ -243,8 +244,8 @@ drawn = pd.crosstab([people["group"], people["true class"]], people["decision"],
 show(drawn)
 
 # %% [markdown]
-# Both groups now have close to 0.56 on the diagonal, as $W$ promised. From here on we skip the
-# drawing, and compute the expected counts exactly, as `counts @ P`.
+# Both groups now have close to 0.56 on the diagonal, as $W$ said they would. From here on we skip
+# the drawing, and compute the expected counts exactly, as `counts @ P`.
 #
 # ## The study: 117 classifiers
 #
@@ -512,9 +513,9 @@ lesson.claim(
 # ## A puzzle: the weaker demand costs more
 #
 # Equalized odds looks like a relaxation of term-by-term equality, and the paper presents it as
-# one: it matches only the totals of each kind of false alarm. A weaker demand should never cost
-# more. Yet in the paper's own Table 1, switching from equalized odds to term-by-term *cuts* the
-# relative loss of accuracy by eight percentage points. How can that be?
+# one: it matches only the totals of each kind of false positive. A weaker constraint should never
+# cost more. Yet in the paper's own Table 1, switching from equalized odds to term-by-term *lowers*
+# the relative loss of accuracy by eight percentage points. How can that be?
 #
 # An FPR is an average over the other classes, weighted by how common they are *in that group*.
 # So equal matrices give equal FPRs only if the groups have the same class shares $\pi^a_c$. It
@@ -651,7 +652,7 @@ feedback(
 # %% [markdown]
 # ### Exercise 3
 #
-# Break the method. A doctor refuses to triage by lottery, and always takes the likeliest
+# Break the method. A doctor refuses to triage at random, and always takes the likeliest
 # decision in each row of `by_hand`. What is the clinic's term-by-term gap then?
 
 # %% tags=["solution"]
@@ -670,7 +671,8 @@ feedback(
 
 # %% [markdown] tags=["solution"]
 # It is 0.34 again. The likeliest decision is always the model's own, so the repair has vanished.
-# The fairness was all in the lottery. If chance is unacceptable, so is this method.
+# The fairness came entirely from randomization. If decisions must be deterministic, this method
+# will not do.
 
 # %% [markdown]
 # ### Exercise 4

@@ -11,8 +11,9 @@
 #
 # In notebook 05, each rule was scored on the very rows that it was fitted on. The multiclass
 # paper goes on to try four real data sets and rows that the rule has never seen, and it reports
-# something alarming. On one data set, a repair that costs 7% of the accuracy in sample costs 47%
-# in cross-validation. If that is right, the method is of little use on small data sets.
+# something alarming. On one data set, a *repair* (mitigation by post-processing) that costs 7% of
+# the accuracy in sample costs 47% in cross-validation. If that is right, the method is of little
+# use on small data sets.
 #
 # **Is it right?** We repeat the experiment, get a different answer, and then track down why.
 #
@@ -41,7 +42,18 @@ import seaborn as sns
 from fairens import LabelPostProcessor, ScorePostProcessor
 from fairens.datasets import multiclass as datasets
 from fairens.experiments import forests, scoring
-from fairens.lesson import accuracy, feedback, gap, mean_tdr, objective, show, solve, start, style
+from fairens.lesson import (
+    accuracy,
+    feedback,
+    gap,
+    mean_tdr,
+    objective,
+    say,
+    show,
+    solve,
+    start,
+    style,
+)
 from fairens.plots import multiclass as plots
 
 lesson = start("multiclass_real_world", profile, seed=seed)
@@ -59,9 +71,9 @@ lesson = start("multiclass_real_world", profile, seed=seed)
 # We owe them, in that order, to Wightman (1998), Fehrman and others (2017), Palechor and de la Hoz
 # Manotas (2019), and Tsanas and others (2009).
 #
-# Parkinson's severity is really a number. The paper cuts it into three classes by *Otsu's method*,
-# which places the cuts where they leave the least variance within the classes. You can see where
-# they belong among these nine numbers.
+# Parkinson's severity is really a number. The paper divides it into three classes by *Otsu's
+# method*, which places the thresholds where they leave the least variance within the classes. You
+# can see where they belong among these nine numbers.
 
 # %%
 datasets.otsu_cuts([1, 2, 3, 10, 11, 12, 20, 21, 22])
@@ -268,7 +280,7 @@ lesson.claim(
 # This is good news for the paper. Its method is sound, its in-sample figures are not affected, and
 # the repair keeps its accuracy on new rows far better than its authors thought.
 #
-# ## The bar exam: accuracy left to chance
+# ## The bar exam: accuracy that depends on the seed
 #
 # Our repair costs the bar forest ten points of accuracy in sample, and the paper's costs half a
 # point. Is one of the two programs wrong? The authors saved their forest's predictions, so we can
@@ -288,16 +300,16 @@ lesson.claim("Their counts give their figures, to four decimals.", (again - publ
 # So the programs agree, and the difference lies in the forests. The authors round the test score
 # and the grades to whole numbers (`rf.py`, line 159). Our forest above did not, so we grew
 # ten more on the rounded values, which differ only in their seed, and stored their counts. We
-# repair each, and record the rule's *lottery*: its chance of overruling a predicted first pass.
+# repair each, and record the share of predicted first passes that the rule overrules at random.
 
 # %%
 records = []
 for forest_seed, counts in enumerate(forests.bar_by_seed()):
     P = fit(counts)
-    lottery = 1 - np.average(P[:, 0, 0], weights=counts[:, :, 0].sum(axis=1))
+    overruled = 1 - np.average(P[:, 0, 0], weights=counts[:, :, 0].sum(axis=1))
     before, after = scoring.summary(counts), scoring.summary(counts @ P)
     records.append({"seed": forest_seed, "stage": "forest", **before})
-    records.append({"seed": forest_seed, "stage": "repaired", **after, "lottery": lottery})
+    records.append({"seed": forest_seed, "stage": "repaired", **after, "overruled": overruled})
 by_seed = pd.DataFrame(records)
 repaired = by_seed[by_seed["stage"] == "repaired"]
 
@@ -307,12 +319,12 @@ look = {"hue": "stage", "style": "stage", "palette": [style.ENSEMBLE, style.REPA
 sns.scatterplot(by_seed, x="seed", y="accuracy", ax=left, **look).legend().remove()
 sns.scatterplot(by_seed, x="seed", y="mean_tdr", ax=middle, legend=False, **look)
 sns.scatterplot(
-    repaired, x="lottery", y="accuracy", ax=right, color=style.REPAIRED, marker="X", s=50
+    repaired, x="overruled", y="accuracy", ax=right, color=style.REPAIRED, marker="X", s=50
 )
 middle.axhline(1 / 3, color="black", ls=":", lw=1)
 left.set(xlabel="The forest's seed", ylabel="Accuracy", xticks=repaired["seed"])
 middle.set(xlabel="The forest's seed", ylabel="Mean TDR", xticks=repaired["seed"], ylim=(0.25, 0.5))
-right.set(xlabel="Predicted passes overruled by lot", ylabel="Accuracy", ylim=left.get_ylim())
+right.set(xlabel="Predicted passes overruled at random", ylabel="Accuracy", ylim=left.get_ylim())
 style.finish(figure, "From stored counts. Dotted: any rule that ignores the forest.", legend=left)
 lesson.figure("bar_by_seed", figure, by_seed)
 
@@ -334,14 +346,14 @@ lesson.claim(
 #
 # But one third is also what a rule gets by ignoring the forest, *whatever it then decides*. Tell a
 # random quarter of all graduates that they will fail: one class's TPR falls by 0.25, another's
-# rises by 0.25, and their mean has not moved. To the weighted loss, such a lottery is all but
-# free, so the program will run one of any size if that helps it to match the two groups' rates.
-# How large depends on where those thirty predictions fell, which is the seed's doing.
+# rises by 0.25, and their mean has not moved. To the weighted loss, such randomization is all but
+# free, so the program will use any amount of it if that helps it to match the two groups' rates.
+# How much depends on where those thirty predictions fell, which is the seed's doing.
 #
 # Accuracy is not so indifferent, since nearly nine graduates in ten do pass first time. In the
-# right-hand panel, it falls in a straight line as the lottery grows. The paper's forest happened
-# to need a small one. **What the loss does not ask for is left to chance**, so look at more than
-# the objective before you accept a rule.
+# right-hand panel, it falls in a straight line as more passes are overruled. The paper's forest
+# happened to need few. **Whatever the loss does not ask for can turn out well or badly**, so look
+# at more than the objective before you accept a rule.
 #
 # ## Is it still fair on new rows?
 #
@@ -622,6 +634,7 @@ lesson.claim(
 always_pass = np.zeros((2, 3, 3))
 always_pass[..., 0] = 1
 answer = list(scoring.summary(boxes["bar"].counts @ always_pass).values())
+say("The accuracy is {:.3f}, the mean TDR is {:.3f}, and the mean gap is {:.3f}.".format(*answer))
 
 # %%
 feedback(

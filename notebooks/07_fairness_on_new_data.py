@@ -10,11 +10,12 @@
 # # 7. Will the rule still be fair tomorrow?
 #
 # You fit a rule with a tolerance of 0.05, check that its gap is 0.05, and sign the report. Then
-# the rule meets people that it was not fitted on. **How often does your promise hold?**
+# the rule meets people that it was not fitted on. **How often does your constraint still hold?**
 #
 # This notebook joins the two papers, and goes a step beyond them. We take a deep ensemble, as in
 # the ensembles paper, but with more than two classes, as in the multiclass paper. We ask who
-# gained from averaging, repair the result, and then make the repair safe to promise.
+# gained from averaging, *repair* the result (that is, mitigate its gaps by post-processing), and
+# then give the repair a guarantee for new data.
 #
 # - **You will learn** why a rule should see scores and not just labels, why a tolerance breaks so
 #   often on new data, what it costs to make it hold, how to get more from few rows, and how to put
@@ -74,7 +75,8 @@ lesson.describe()
 
 # %%
 report = fairens.audit(predictions)
-lesson.table("summary", report.summary, shown=wording.paper_table(report.summary, "change"))
+changes = wording.paper_table(report.summary, "change")
+lesson.table("summary", report.summary, shown=changes, key=wording.CHANGES_KEY)
 lesson.figure("changes", benefits.changes(report.summary), report.summary)
 
 # %%
@@ -137,7 +139,7 @@ show(twenty)
 # on average, and loses $4.25 + 0.5 = 4.75$ correct decisions. A score rule moves the doubtful ten,
 # loses one, and needs no coin.
 #
-# `ScorePostProcessor` does this in general. It puts a price on each class for each group, and cuts
+# `ScorePostProcessor` does this in general. It puts a price on each class for each group, and sorts
 # the scores into *cells* by which class is best once the price is paid (an idea from Xian and
 # Zhao, arXiv 2405.04025). Charge 0.2 for *first*, say. The doubtful now prefer *second*, by 0.4
 # against 0.3, and the confident still prefer *first*. The cells then take the place of the
@@ -179,7 +181,8 @@ lesson.claim(
 
 # %% [markdown]
 # The table is the left end of the right-hand panel: tolerance 0, on the test rows. *Changed* is the
-# share of decisions that differ from the ensemble's, and *randomised* is the share left to chance.
+# share of decisions that differ from the ensemble's, and *randomised* is the share that is drawn at
+# random.
 #
 # One more question joins the two papers. If we must repair the model anyway, was the ensemble worth
 # building? We repair each member alone, and compare.
@@ -208,8 +211,8 @@ say(f"In points of accuracy, the ensemble's lead after the repair is {wording.si
 # Those gaps are not the tolerance, and they had no reason to be. Fairness costs accuracy, so the
 # best rule uses all the room that it is given: on its own rows, its gap sits exactly on the limit.
 # But those rows are a sample. The true gap is a little larger or a little smaller, with about even
-# odds. So with one rate on the limit, **the promise is a coin toss**. With several classes or
-# groups, several rates can be on the limit, and every coin must come up heads.
+# odds. So with one rate on the limit, **whether the constraint holds is a coin toss**. With several
+# classes or groups, several rates can be on the limit, and every coin must come up heads.
 #
 # How little is "a little"? If two groups have $n$ people each, and a rate near $p$, the difference
 # between them has a standard error of $\sqrt{2p(1-p)/n}$. Take $p = 1/2$.
@@ -298,7 +301,7 @@ lesson.claim(
 # samples, where a rate seen as 0 or 1 would seem to have no error at all.
 #
 # With 100 people in each group, the margin alone was well over 0.05. Is the demand then impossible?
-# Look at the formula: a rule that gives everybody the same chances has no sampling error. The
+# Look at the formula: a rule that gives everybody the same probabilities has no sampling error. The
 # smaller the sample, the closer to that the rule must be.
 #
 # ## How often does it hold?
@@ -332,11 +335,12 @@ style.finish(figure, "Each mark is one rule, fitted on its own sample.", legend=
 lesson.figure("trials", figure, outcomes)
 
 # %% [markdown]
-# On the left, each mark above the dashed line is a broken promise. See what more rows do for each
-# rule. On the right is the price of staying below the line.
+# On the left, each mark above the dashed line is a rule that broke its constraint. See what more
+# rows do for each rule. On the right is the price of staying below the line.
 #
-# In the table, *held* is the share of rules that kept their promise. *Warned* counts the rules that
-# said their sample was too small, and *refused* the samples that lacked a class that was needed.
+# In the table, *held* is the share of rules that met their constraint on new data. *Warned* counts
+# the rules that said their sample was too small, and *refused* the samples that lacked a class that
+# was needed.
 
 # %%
 record = trials.summarise(outcomes, tolerance)
@@ -486,8 +490,9 @@ lesson.claim(
 
 # %% [markdown]
 # Shrinking is a bet on the model. Where the model is wrong about a small group, in a way that the
-# calibration cannot see, the rule inherits the mistake. And the promise is no longer exact even on
-# the fitted labels. So such a rule calls its promise an estimate, and refuses `confidence`.
+# calibration cannot see, the rule inherits the mistake. And the constraint is no longer met
+# exactly, even on the fitted labels. So such a rule calls its gap an estimate, and refuses
+# `confidence`.
 #
 # ## Putting a rule to use
 #
@@ -498,10 +503,11 @@ rule = fit_confidently(np.flatnonzero(fitting))
 show(rule.explain().summary.to_frame("on its own rows"))
 
 # %% [markdown]
-# Chance brings a practical problem. If the dice are rolled afresh on every call, then a person's
-# decision depends on their place in the file, and anyone who is refused can simply ask again. So
-# give each person a *key*, such as a case number. The dice are then computed from the key and the
-# rule's seed. We save the rule as JSON, load it again, and send it the test rows backwards.
+# A randomized rule has a practical problem. If its random numbers are drawn afresh on every call,
+# then a person's decision depends on their place in the file, and anyone who is refused can simply
+# ask again. So give each person a *key*, such as a case number. The random numbers are then
+# computed from the key and the rule's seed. We save the rule as JSON, load it again, and send it
+# the test rows backwards.
 
 # %%
 with tempfile.TemporaryDirectory() as folder:
@@ -534,16 +540,16 @@ lesson.claim(f"All {len(ids):,} people get the same decision.", (today == tomorr
 # - **The confidence is approximate.** It rests on a normal approximation, and the rule is chosen on
 #   the same rows that measure it. Our evidence for it is simulation. `bound="distribution_free"`
 #   gives a proof, and costs far more accuracy.
-# - **Tomorrow must be like today.** The promise assumes that rows are drawn independently from one
-#   population. It says nothing about drift. For the repeated patients of notebook 06, tell `fit`
-#   whose rows are whose, with `clusters=`.
+# - **Tomorrow must be like today.** The guarantee assumes that rows are drawn independently from
+#   one population. It says nothing about drift. For the repeated patients of notebook 06, tell
+#   `fit` whose rows are whose, with `clusters=`.
 # - **It is about rates in the population.** Any one batch of decisions has sampling noise of its
 #   own, and can show a gap above the tolerance.
-# - **Caution is paid for in chance.** On a small sample, a confident rule leaves many decisions to
-#   the dice. Keys make that repeatable, but no easier to explain to the person concerned.
-#   Notebook 09 builds a rule without chance.
-# - **A kept promise can be the wrong promise.** Nothing here says that this criterion, or this
-#   tolerance, is the just one.
+# - **A guarantee takes more randomization.** On a small sample, a confident rule draws many
+#   decisions at random. Keys make that repeatable, but no easier to explain to the person
+#   concerned. Notebook 09 builds a deterministic rule.
+# - **A constraint that is met can still be the wrong one.** Nothing here says that this criterion,
+#   or this tolerance, is the just one.
 
 # %% [markdown]
 # ## Exercises
@@ -574,7 +580,7 @@ feedback(
 #
 # Predict, then run. Suppose that three independent rates each sit exactly on the limit in the
 # sample, and that each true value is equally likely to be above or below. How often does the rule
-# keep its promise with 1,000 rows? And with a million?
+# meet its constraint with 1,000 rows? And with a million?
 
 # %% tags=["solution"]
 # Set `answer` to the two probabilities. To check, simulate three normal errors many times.
@@ -597,14 +603,14 @@ feedback(
 # %% [markdown]
 # ### Exercise 3
 #
-# Break the promise. This rule is fitted, with 95% confidence, to a perfect model on two groups with
-# the same base rates. Next year the model is still perfect, and the rule is unchanged. Invent next
-# year's people so that the parity gap is over 0.2.
+# Break the guarantee. This rule is fitted, with 95% confidence, to a perfect model on two groups
+# with the same base rates. Next year the model is still perfect, and the rule is unchanged. Invent
+# next year's people so that the parity gap is over 0.2.
 
 # %%
 this_year = np.repeat([0, 1, 2, 0, 1, 2], 5_000)
-promise = LabelPostProcessor("demographic_parity", 0.05, confidence=0.95)
-promise = promise.fit(this_year, this_year, sensitive_features=np.repeat(["a", "b"], 15_000))
+guaranteed = LabelPostProcessor("demographic_parity", 0.05, confidence=0.95)
+guaranteed = guaranteed.fit(this_year, this_year, sensitive_features=np.repeat(["a", "b"], 15_000))
 
 # %% tags=["solution"]
 # Set `answer` to next year's numbers of people in each class: [[in group a], [in group b]].
@@ -614,7 +620,7 @@ answer = [[100, 100, 100], [200, 50, 50]]
 # %%
 def breaks_the_promise(people: list[list[int]]) -> bool:
     y, g = [0, 1, 2, 0, 1, 2], list("aaabbb")
-    counts = promise.confusion(y, y, sensitive_features=g) * np.array(people)[:, :, None]
+    counts = guaranteed.confusion(y, y, sensitive_features=g) * np.array(people)[:, :, None]
     return gap(counts, "demographic_parity") > 0.2
 
 

@@ -107,8 +107,9 @@ for heading, task in wording.named_tasks(report).items():
 # ## How is each group treated?
 #
 # A gap that averaging leaves alone can still be wide. Here are the ensemble's own rates: `pr` is
-# the share of a group that gets the positive decision, `tpr` is that share among the true cases,
-# and `fpr` is that share among the others. With many classes, each class has its own rates.
+# the share of a group that gets the positive decision, `tpr` (the true positive rate, or recall) is
+# that share among people who are truly positive, and `fpr` (the false positive rate) is that share
+# among the others. With many classes, each class has its own rates.
 
 # %%
 rates = report.rates.pivot_table("ensemble", ["attribute", "group", "class"], "rate", sort=False)
@@ -128,10 +129,11 @@ if len(loaded.classes) == 2 or loaded.favourable is not None:
 # %% [markdown]
 # ## Narrowing a gap
 #
-# A post-processing *rule* repairs a gap without retraining. It gives each group its own thresholds
-# on the ensemble's score, as notebook 04 did by hand. A rule looks better on the rows that it was
-# fitted on than it will in use, so we fit it on half of each group and class, and judge it on the
-# other half. This needs the true classes: without them, the tables of rules stay empty.
+# A post-processing *rule* mitigates a gap without retraining, which we call a *repair*. It gives
+# each group its own thresholds on the ensemble's score, as notebook 04 did by hand. A rule looks
+# better on the rows that it was fitted on than it will in use, so we fit it on half of each group
+# and class, and judge it on the other half. This needs the true classes: without them, the tables
+# of rules stay empty.
 
 # %%
 predictions = report.tasks[0].predictions.with_tuning_rows(seed=seed)
@@ -178,8 +180,8 @@ lesson.table("repairs", repairs)
 
 # %% [markdown]
 # These figures are of the held-out rows, where a gap may exceed the tolerance. `changed` is the
-# share of decisions that differ from the model's, and `randomised` the share that is left to
-# chance.
+# share of decisions that differ from the model's, and `randomised` the share that is drawn at
+# random.
 #
 # An average hides who pays. A rule knows nothing that the model did not, so it often narrows a gap
 # by serving the better-served group worse, which is called *levelling down*. For the first
@@ -192,8 +194,8 @@ if attribute in judged:
 
 # %% [markdown]
 # What would another tolerance cost? The *frontier* fits a rule at each one. The two halves also
-# differ by chance, so compare each curve with its own star. A very tight tolerance makes a rule
-# fit the accidents of its sample, and the held-out gap can then grow.
+# differ by sampling noise, so compare each curve with its own star. A very tight tolerance makes a
+# rule fit the accidents of its sample, and the held-out gap can then grow.
 
 # %%
 if attribute in judged:
@@ -233,12 +235,12 @@ def fit(rows: pd.DataFrame, limit: float, confidence: float | None = None) -> Ru
 
 
 # %% [markdown]
-# We measure the gap with an interval. `chance` is each person's probability of a positive decision,
-# under a rule or else under the model alone.
+# We measure the gap with an interval. `p_positive` is each person's probability of a positive
+# decision, under a rule or else under the model alone.
 
 
 # %%
-def chance(rows: pd.DataFrame, rule: Rule | None = None) -> pd.Series:
+def p_positive(rows: pd.DataFrame, rule: Rule | None = None) -> pd.Series:
     if rule is None:
         return (rows.score > 0.5).astype(float)
     return pd.Series(
@@ -247,7 +249,7 @@ def chance(rows: pd.DataFrame, rule: Rule | None = None) -> pd.Series:
 
 
 def gap(rows: pd.DataFrame, rule: Rule | None = None, level: float = 0.95) -> pd.Series:
-    recall = chance(rows, rule)[rows.truth == 1].groupby(rows.group)
+    recall = p_positive(rows, rule)[rows.truth == 1].groupby(rows.group)
     value, margin = np.ptp(recall.mean()), norm.ppf(0.5 + level / 2) * np.hypot(*recall.sem())
     return pd.Series({"value": value, "low": value - margin, "high": value + margin})
 
@@ -274,12 +276,12 @@ lesson.claim("On average, the rules widen the gap.", true_gaps.mean() > gap(popu
 
 # %%
 def skill(rows: pd.DataFrame, rule: Rule | None = None) -> float:
-    false_positive_rate, true_positive_rate = chance(rows, rule).groupby(rows.truth).mean()
+    false_positive_rate, true_positive_rate = p_positive(rows, rule).groupby(rows.truth).mean()
     return true_positive_rate - false_positive_rate
 
 
 def worth(rows: pd.DataFrame, rule: Rule) -> float:
-    accuracy = 1 - (chance(rows, rule) - rows.truth).abs().mean()
+    accuracy = 1 - (p_positive(rows, rule) - rows.truth).abs().mean()
     return accuracy - rows.truth.value_counts(normalize=True).max()
 
 

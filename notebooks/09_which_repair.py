@@ -11,15 +11,16 @@
 #
 # A lender offers a cheap loan to people whom its model takes to earn over $50,000. The model makes
 # offers to men three times as often as to women, and the lender has resolved to close most of that
-# gap. Notebook 04 would say: solve the linear program. But then each department has its say.
-# Finance prices the mistakes, and caps the number of loans. The board wants no group to lose.
-# Counsel dislikes lotteries, and forbids asking an applicant's sex. **Can one rule satisfy them
-# all, and will it still work next month?**
+# gap. Notebook 04 would say: *repair* the model, which is to mitigate the gap by post-processing,
+# with a linear program. But then each department has its say. Finance prices the mistakes, and caps
+# the number of loans. The board wants no group to lose. Counsel dislikes randomized decisions, and
+# forbids asking an applicant's sex. **Can one rule satisfy them all, and will it still work next
+# month?**
 #
-# Neither paper goes this far, but their program does. Each wish is one more line of it.
+# Neither paper goes this far, but their program does. Each constraint is one more line of it.
 #
-# - **You will learn** to add costs, a budget and a floor to a repair, to tell when wishes
-#   conflict, to decide without chance or the protected attribute, and to watch a rule in use.
+# - **You will learn** to add costs, a budget and a floor to a repair, to tell when constraints
+#   conflict, to make a rule deterministic or group-unaware, and to watch a rule in use.
 # - **You need** the linear program of notebook 04 or 05.
 # - **Running time** is about 10 seconds. The lender and its prices are invented. The people are
 #   real (UCI Adult, 1994), and their scores are stored ones, from an ensemble of ten networks.
@@ -60,7 +61,7 @@ later = people.drop(now.index)
 
 # %% [markdown]
 # As in notebook 04, a rule sees only which *cell* a score falls in. We take forty cells of equal
-# size, with an extra edge at the model's own cut of 0.5, and count who is in each.
+# size, with an extra edge at the model's own threshold of 0.5, and count who is in each.
 
 # %%
 edges = np.union1d(now["score"].quantile(np.arange(1, 40) / 40), [0.5])
@@ -76,15 +77,15 @@ def count(cell: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray]:
 bad, good = count(np.searchsorted(edges, now["score"]), len(edges) + 1)
 
 # %% [markdown]
-# The unknown, $P_{ac}$, is the chance of an offer for a person of sex $a$ in cell $c$. All that
-# anybody has asked about is a sum of counts times $P$, and so is linear in it.
+# The unknown, $P_{ac}$, is the probability of an offer for a person of sex $a$ in cell $c$. All
+# that anybody has asked about is a sum of counts times $P$, and so is linear in it.
 
 # %%
 P = cp.Variable(good.shape, bounds=[0, 1])
 good_offers, bad_offers = (cp.sum(cp.multiply(n, P), axis=1) for n in (good, bad))
 
 offer_rate = (good_offers + bad_offers) / (good + bad).sum(axis=1)  # for women, and for men
-recall = good_offers / good.sum(axis=1)  # the share of the qualified who get an offer
+recall = good_offers / good.sum(axis=1)  # the true positive rate: offers among the qualified
 offered = cp.sum(good_offers + bad_offers) / len(now)
 missed, bad_loans = good.sum() - cp.sum(good_offers), cp.sum(bad_offers)
 cost = (miss_cost * missed + bad_loans) / len(now)
@@ -117,12 +118,12 @@ show(model)
 
 
 # %%
-def solve(rule: str, wishes: list[cp.Constraint], beside: pd.DataFrame) -> pd.DataFrame | None:
-    """The line of the cheapest rule that meets the wishes, if any does, shown under another."""
-    problem = cp.Problem(cp.Minimize(cost), wishes)
+def solve(rule: str, constraints: list[cp.Constraint], beside: pd.DataFrame) -> pd.DataFrame | None:
+    """The line of the cheapest rule within the constraints, if there is one, shown under another."""
+    problem = cp.Problem(cp.Minimize(cost), constraints)
     problem.solve(solver=cp.HIGHS)
     if problem.status != cp.OPTIMAL:
-        say(f"No rule meets these wishes together: {rule}.")
+        say(f"No rule meets these constraints together: {rule}.")
         return None
     show(pd.concat([beside, line(rule)]))
     return line(rule)
@@ -131,8 +132,8 @@ def solve(rule: str, wishes: list[cp.Constraint], beside: pd.DataFrame) -> pd.Da
 cheapest = solve("cheapest", [], model)
 
 # %% [markdown]
-# This is the baseline to price fairness against. Compare a fair rule with the model's own cut
-# instead, and fairness may seem to be free, only because that cut was badly placed.
+# This is the baseline to price fairness against. Compare a fair rule with the model's own threshold
+# instead, and fairness may seem to be free, only because that threshold was badly placed.
 #
 # But there is money for only so many loans. That is our first constraint.
 
@@ -143,9 +144,9 @@ capped = solve("budget", [within_budget], cheapest)
 # %% [markdown]
 # ## Compliance: the four-fifths rule
 #
-# US employment guidelines take it as evidence of adverse impact when one group is selected at less
-# than four fifths of another's rate. The lender borrows that test. A ratio is not linear, but we
-# can multiply it out.
+# US employment guidelines take it as evidence of adverse impact, or disparate impact, when one
+# group is selected at less than four fifths of another's rate. The lender borrows that test. A
+# ratio is not linear, but we can multiply it out.
 
 # %%
 four_fifths = offer_rate >= min_ratio * offer_rate[::-1]
@@ -158,7 +159,7 @@ say(
     f"Against the cheapest rule on the same budget, the ratio changes the offers to 100 qualified "
     f"women by {to_women:+.0f}, and to 100 qualified men by {to_men:+.0f}."
 )
-lesson.claim("A further wish cannot lower the cost.", change["cost"] > -1e-6)
+lesson.claim("A further constraint cannot lower the cost.", change["cost"] > -1e-6)
 
 # %% [markdown]
 # ## The board: nobody levelled down
@@ -171,25 +172,26 @@ no_harm = recall >= own_recall
 harmless = solve("budget, ratio, no harm", [within_budget, four_fifths, no_harm], fair)
 
 # %% [markdown]
-# Until now, a fair rule always existed: at worst, refuse everybody. Now wishes can conflict, and no
-# solver can settle that. What the program *can* do is price the way out. Turn one wish into the
-# objective, and ask for the smallest budget that would meet the others.
+# Until now, a fair rule always existed: at worst, refuse everybody. Now constraints can conflict,
+# and no solver can settle that. What the program *can* do is say how far one of them must give way.
+# Turn one constraint into the objective, and ask for the smallest budget that would meet the
+# others.
 
 # %%
 needed = cp.Problem(cp.Minimize(offered), [four_fifths, no_harm]).solve(solver=cp.HIGHS)
 raised = float(max(budget, np.ceil(100 * needed + 1) / 100))  # a round figure, with a little room
 say(f"It takes offers to {needed:.1%} of applicants. Suppose that finance allows {raised:.0%}.")
-three_wishes = [offered <= raised, four_fifths, no_harm]
-agreed = solve("raised budget, ratio, no harm", three_wishes, fair)
+three_constraints = [offered <= raised, four_fifths, no_harm]
+agreed = solve("raised budget, ratio, no harm", three_constraints, fair)
 
 # %% [markdown]
-# The package takes the same wishes as options. If the first budget is too small, it names the
+# The package takes the same constraints as options. If the first budget is too small, it names the
 # conflict.
 
 
 # %%
 def fit(proxy: pd.Series | None = None, **changes: object) -> fairens.ScorePostProcessor | None:
-    """The package's rule for the three wishes, or for some changes to them."""
+    """The package's rule for the three constraints, or for some changes to them."""
     options = {"budget": raised, "min_ratio": min_ratio, "no_harm": True} | changes
     rule = fairens.ScorePostProcessor("demographic_parity", costs={"fn": miss_cost}, **options)
     rule.set_params(random_state=seed)
@@ -216,50 +218,59 @@ saved = agreed["cost"].item() - told.summary["cost_after"]
 lesson.claim("The package's cost is within 0.01 of ours.", abs(saved) < 0.01)
 
 # %% [markdown]
-# ## Counsel: no lottery
+# ## Counsel: no randomized decisions
 #
-# To land exactly on a limit, the program gives some cells a chance between 0 and 1. Counsel does
-# not want to tell an applicant that she lost a draw. A plain cut-off is a row of $P$ that holds
-# only 0s and 1s, and never falls as the score rises.
+# To land exactly on a limit, the program gives some cells a probability between 0 and 1. Counsel
+# does not want to tell an applicant that she lost a draw. A deterministic threshold is a row of $P$
+# that holds only 0s and 1s, and never falls as the score rises.
 
 # %%
-plain_cuts = [cp.Variable(P.shape, boolean=True) == P, P[:, 1:] >= P[:, :-1]]
-by_cuts = solve("raised budget, ratio, no harm, no chance", three_wishes + plain_cuts, agreed)
+deterministic = [cp.Variable(P.shape, boolean=True) == P, P[:, 1:] >= P[:, :-1]]
+by_thresholds = solve(
+    "raised budget, ratio, no harm, deterministic", three_constraints + deterministic, agreed
+)
 
 # %% [markdown]
 # Whole numbers turn the program into a search, and forty cells leave it little to choose from.
-# With `chance=False`, the package searches over a thousand cuts for each group. The result is a
-# rule that a clerk could apply.
+# With `chance=False`, the package searches over a thousand thresholds for each group. The result is
+# a rule that a clerk could apply.
 
 # %%
 certain = fit(chance=False)
 say(*certain.explain().words[:3])
 extra = certain.explain().summary["cost_after"] - told.summary["cost_after"]
-lesson.claim(f"Giving up the lottery costs little here: {extra:.4f} an applicant.", extra < 0.01)
+lesson.claim(
+    f"A deterministic rule costs little more here: {extra:.4f} an applicant.", extra < 0.01
+)
 
 # %% [markdown]
-# It is not always so. A cut moves a group's recall and its false alarms together, so under
-# equalized odds no useful cuts may exist. The package then says so, and names a tolerance that
-# would do.
+# It is not always so. A threshold moves a group's true and false positive rates together, so under
+# equalized odds no useful thresholds may exist. The package then says so, and names a tolerance
+# that would do.
 #
 # ## Counsel: do not ask
 #
-# Those rules have one cut for women and another for men, which lending law often forbids. A *blind*
-# rule may use the attribute while it is fitted, but never when it decides. In the program, that is
-# one more line: both rows of $P$ are the same.
+# Those rules have one threshold for women and another for men, which lending law often forbids. A
+# *group-unaware* rule may use the attribute while it is fitted, but never when it decides. In the
+# program, that is one more line: both rows of $P$ are the same.
 
 # %%
-blind = P[0] == P[1]
-all_blind = solve("raised budget, ratio, no harm, blind", [*three_wishes, blind], agreed)
+unaware = P[0] == P[1]
+all_unaware = solve(
+    "raised budget, ratio, no harm, group-unaware", [*three_constraints, unaware], agreed
+)
 
 # %% [markdown]
-# If that cannot be done, something must give. We let the board's wish go, and see what is left.
+# If that cannot be done, something must give. We let the board's constraint go, and see what is
+# left.
 
 # %%
-only_score = solve("raised budget, ratio, blind", [offered <= raised, four_fifths, blind], agreed)
+only_score = solve(
+    "raised budget, ratio, group-unaware", [offered <= raised, four_fifths, unaware], agreed
+)
 
 # %% [markdown]
-# The score alone is a clumsy handle on sex. Women are more common among the low scores, so to reach
+# The score alone says little about sex. Women are more common among the low scores, so to reach
 # them the rule must make offers *there*, to men and women alike.
 #
 # The application form says more. We learn a *proxy*, the probability of being a man, from its other
@@ -276,18 +287,19 @@ proxy = pd.Series(guesser.predict_proba(form[census["split"] == "adult"])[:, 1],
 # Cells now cross the score with the proxy, and all else is as before. The counts still hold each
 # person's true sex, so the ratio is met exactly this month, however poor the proxy is. A poor one
 # only costs more. Exercise 3 has you write this by hand. The package calls it `blind=True`. We
-# try it with the board's wish restored, and let that go again only if we must.
+# try it with the board's constraint restored, and let that go again only if we must.
 
 # %%
 unasked = fit(proxy[now.index], blind=True) or fit(proxy[now.index], blind=True, no_harm=False)
 lesson.claim(
-    "With the proxy, one rule meets all four wishes: the budget, the ratio, no harm and blindness.",
+    "With the proxy, one group-unaware rule meets the budget and the ratio, and does no harm.",
     unasked.no_harm,
 )
 with_proxy, without = unasked.explain().summary["cost_after"], only_score["cost"].item()
 say(
-    f"It costs {with_proxy:.3f}. Blind on the score alone costs {without:.3f}, even without the "
-    f"board's wish, and the rule that asks costs {told.summary['cost_after']:.3f}."
+    f"It costs {with_proxy:.3f}. With the score alone, a group-unaware rule costs "
+    f"{without:.3f}, even without the board's constraint. The rule that asks costs "
+    f"{told.summary['cost_after']:.3f}."
 )
 auroc = roc_auc_score(now["sex"], proxy[now.index])
 say(f"The proxy tells men from women with an AUROC of {auroc:.2f}, where 0.5 is guessing.")
@@ -295,7 +307,8 @@ say(f"The proxy tells men from women with an AUROC of {auroc:.2f}, where 0.5 is 
 # %% [markdown]
 # The better the proxy, the more counsel may still object. This form has the answers *husband* and
 # *wife*. **A rule that guesses your sex in order to treat you differently may be no more lawful
-# than one that asks.** Blindness is a fact about a rule's inputs, and not a legal opinion.
+# than one that asks.** Being group-unaware is a fact about a rule's inputs, and not a legal
+# opinion.
 #
 # ## Next month
 #
@@ -303,13 +316,14 @@ say(f"The proxy tells men from women with an AUROC of {auroc:.2f}, where 0.5 is 
 # and the three rules would do to next month's applicants.
 
 # %%
-chances = {
-    "the model": later["score"] > 0.5,
-    "asks for sex": aware.predict_proba(later["score"], sensitive_features=later["sex"])[:, 1],
-    "asks, no chance": certain.predict_proba(later["score"], sensitive_features=later["sex"])[:, 1],
-    "blind, with a proxy": unasked.predict_proba(later["score"], proxy=proxy[later.index])[:, 1],
+score, sex = later["score"], later["sex"]
+p_offer = {
+    "the model": score > 0.5,
+    "asks for sex": aware.predict_proba(score, sensitive_features=sex)[:, 1],
+    "asks, deterministic": certain.predict_proba(score, sensitive_features=sex)[:, 1],
+    "group-unaware, with a proxy": unasked.predict_proba(score, proxy=proxy[later.index])[:, 1],
 }
-by_person = later.assign(**chances).melt(["sex", "qualified"], list(chances), "rule", "offered")
+by_person = later.assign(**p_offer).melt(["sex", "qualified"], list(p_offer), "rule", "offered")
 by_person["offered"] = by_person["offered"].astype(float)
 outcomes = by_person.groupby(["qualified", "rule", "sex"])["offered"].mean()
 
@@ -317,7 +331,7 @@ figure, [axes] = style.panels(1, 2, size=(3.4, 2.2), sharex=True, sharey=True)
 for ax, is_qualified in zip(axes, [True, False], strict=True):
     shares = outcomes[is_qualified].reset_index()
     look = {"hue": "sex", "hue_order": ["female", "male"], "legend": not is_qualified}
-    sns.barplot(shares, x="offered", y="rule", order=list(chances), ax=ax, **look)
+    sns.barplot(shares, x="offered", y="rule", order=list(p_offer), ax=ax, **look)
     title = "Qualified applicants" if is_qualified else "Unqualified applicants"
     ax.set(title=title, xlabel="Share who get an offer", ylabel="", xlim=(0, 1))
 lesson.figure("next_month", figure, outcomes.reset_index())
@@ -331,11 +345,11 @@ lesson.claim(
 )
 
 # %% [markdown]
-# Far fewer women than men were qualified, so a useful rule meets the ratio by giving women a better
-# chance than men of the same class. Whether that is redress or a new unfairness depends on what you
+# Far fewer women than men were qualified, so a useful rule meets the ratio by giving women better
+# odds than men of the same class. Whether that is redress or a new unfairness depends on what you
 # think of incomes in 1994. Exercise 2 tries another criterion.
 #
-# A budget is a promise about the fitted rows, and next month may bring more strong applicants than
+# A budget is a constraint on the fitted rows, and next month may bring more strong applicants than
 # there are loans. `places` makes a hard cap. Here we have only nine tenths of the loans that the
 # rule wants.
 
@@ -347,7 +361,7 @@ lesson.claim(f"No more than {loans:,} offers are made.", offers.sum() <= loans)
 
 # %% [markdown]
 # A fitted rule sits on its limits, so on new people it often strays a little past them (notebook
-# 07). `fairens.check` asks whether it has strayed by more than chance explains.
+# 07). `fairens.check` asks whether it has strayed by more than sampling noise explains.
 
 # %%
 check = fairens.check(aware, later["score"], later["over_50k"], sensitive_features=later["sex"])
@@ -372,25 +386,25 @@ lesson.claim("The check raises the alarm for the shifted month.", alarm.status =
 # ## So which would you deploy?
 
 # %%
-lines = [model, cheapest, capped, fair, harmless, agreed, by_cuts, all_blind, only_score]
+lines = [model, cheapest, capped, fair, harmless, agreed, by_thresholds, all_unaware, only_score]
 ledger = pd.concat(lines)  # which skips the rules that were impossible
 summary, rates = unasked.explain().summary, unasked.explain().rates
-name = f"raised budget, ratio, {'no harm, ' if unasked.no_harm else ''}blind with a proxy"
+name = f"raised budget, ratio, {'no harm, ' if unasked.no_harm else ''}group-unaware with a proxy"
 share = np.average(rates["pr_after"], weights=rates["n"])
 ledger.loc[name] = [summary["cost_after"], share, *rates["pr_after"], *rates["tpr_after"]]
 lesson.table("ledger", ledger)
 
 # %% [markdown]
-# The program cannot say. It has told us what each wish costs, which wishes cannot be had together,
-# and how far one must give way. Somebody must still choose among more loans, fewer offers to
-# qualified men, and a wider gap, and somebody must say whether a proxy is lawful. What we can
+# The program cannot say. It has told us what each constraint costs, which constraints cannot be had
+# together, and how far one must give way. Somebody must still choose among more loans, fewer offers
+# to qualified men, and a wider gap, and somebody must say whether a proxy is lawful. What we can
 # insist on is that they choose with this table in front of them, and look again next month.
 #
 # ## Exercises
 #
 # ### Exercise 1
 #
-# A clinic finds that a missed illness costs nine times as much as a false alarm. Its scores are
+# A clinic finds that a missed illness costs nine times as much as a false positive. Its scores are
 # honest probabilities. Above which score should it call a patient back?
 
 # %% tags=["solution"]
@@ -407,8 +421,8 @@ feedback(
 )
 
 # %% [markdown] tags=["solution"]
-# 0.1. A rule that maximises accuracy cuts at 0.5, and for a rare illness may call nobody at all.
-# That is perfectly fair, and useless.
+# 0.1. A rule that maximises accuracy has its threshold at 0.5, and for a rare illness may call
+# nobody at all. That is perfectly fair, and useless.
 
 # %% [markdown]
 # ### Exercise 2
@@ -425,9 +439,9 @@ say(f"It takes offers to {least:.1%} of applicants, where the ratio took {needed
 
 
 # %%
-def allows_just_that(wish: cp.Constraint | list[cp.Constraint]) -> bool:
-    """Push the gap as far as the wish allows, each way."""
-    limits = wish if isinstance(wish, list) else [wish]
+def allows_just_that(constraint: cp.Constraint | list[cp.Constraint]) -> bool:
+    """Push the gap as far as the constraint allows, each way."""
+    limits = constraint if isinstance(constraint, list) else [constraint]
     leads = [recall[0] - recall[1], recall[1] - recall[0]]
     widest = [cp.Problem(cp.Maximize(lead), limits).solve(solver=cp.HIGHS) for lead in leads]
     return np.allclose(widest, 0.02)
@@ -442,8 +456,9 @@ feedback(answer, allows_just_that, hint="Bound the difference of the recalls in 
 # %% [markdown]
 # ### Exercise 3
 #
-# Build the blind rule's cells by hand. Give each of this month's applicants a cell number, from the
-# score's cell and the fifth of the proxy's values that they fall in. Sex must play no part.
+# Build the group-unaware rule's cells by hand. Give each of this month's applicants a cell number,
+# from the score's cell and the fifth of the proxy's values that they fall in. Sex must play no
+# part.
 
 # %% tags=["solution"]
 # Set `answer` to an array with a whole number for each row of `now`.

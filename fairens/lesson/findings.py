@@ -134,7 +134,7 @@ def diversity_and_gain(differences: pd.DataFrame) -> list[str]:
     return [
         how_much,
         f"Which way: the more diverse group gained more in {(differences['extra_gain'] > 0).sum()} "
-        f"of {len(differences)} cases, where chance would give half.",
+        f"of {len(differences)} cases, where guessing would get half.",
     ]
 
 
@@ -185,12 +185,12 @@ def _describe_target(target: Predictions) -> str:
         f"{(target.split == name).sum():,} in {title(name)}" for name in target.test_sets
     )
     positive = f", of which “{target.classes[1]}” is positive" if len(target.classes) == 2 else ""
-    cut = f" The threshold is {target.threshold:g}." if target.threshold != THRESHOLD else ""
+    threshold = f" The threshold is {target.threshold:g}." if target.threshold != THRESHOLD else ""
     way = f" The members are combined by “{target.combine}”." if target.combine != "mean" else ""
     return (
         f"Target: {target.target}, with the classes {joined(f'“{c}”' for c in target.classes)}"
         f"{positive}. Runs: {target.n_runs}. Members in each: {target.n_members}. Test rows: "
-        f"{sizes}. Protected attributes: {joined(target.attributes)}.{cut}{way}"
+        f"{sizes}. Protected attributes: {joined(target.attributes)}.{threshold}{way}"
         f"{_against_constant(target)}"
     )
 

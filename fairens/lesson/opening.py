@@ -14,7 +14,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from fairens import pairs, studies
 from fairens.core.predictions import Predictions
 from fairens.errors import InputError
-from fairens.files import safe_name, write_csv
+from fairens.files import atomic, safe_name, write_csv
 from fairens.intake import reader
 from fairens.lesson import findings, outputs
 from fairens.paths import bundled
@@ -110,27 +110,49 @@ class Lesson:
 
         It may be any Matplotlib figure, one of its axes, or a seaborn grid. The ``description``
         is for readers who cannot see it, and by default is made of its titles and caption.
+
+        Under ``--figure-width`` or ``--format`` the figure is saved for a paper: its caption is
+        left out of the picture, and saved beside it as ``NAME.caption.txt``.
         """
         path, width = self._path(name, "png"), style.checked_width()
-        style.save(figure, path, width, _is_wanted("pdf"))
+        is_for_paper = bool(width or os.environ.get("FAIRENS_FORMATS"))
+        if is_for_paper:
+            with style.caption_removed(figure.figure) as caption:
+                style.save(figure, path, width, _is_wanted("pdf"))
+            self._save_text(name, "caption.txt", caption)
+        else:
+            style.save(figure, path)
         write_csv(table, self._path(name, "csv"))
         if shown:
-            picture = style.render(figure.figure) if width else path.read_bytes()
+            picture = style.render(figure.figure) if is_for_paper else path.read_bytes()
             outputs.show(picture, description or _in_words(figure.figure) or name.replace("_", " "))
 
     def table(
-        self, name: str, table: pd.DataFrame, shown: pd.DataFrame | bool | None = None
+        self,
+        name: str,
+        table: pd.DataFrame,
+        shown: pd.DataFrame | bool | None = None,
+        *,
+        key: str = "",
     ) -> None:
         """Save a table, and show it, or the more readable form of it given as ``shown``.
 
-        With ``shown=False`` it is only saved.
+        With ``shown=False`` it is only saved. A ``key`` says how to read the cells. It is shown
+        under the table, and saved beside the LaTeX as ``NAME.key.txt``.
         """
         readable = shown if isinstance(shown, pd.DataFrame) else table
         write_csv(table, self._path(name, "csv"))
         if _is_wanted("tex"):
             write_tex(readable, self._path(name, "tex"))
+            self._save_text(name, "key.txt", key)
         if shown is not False:
             outputs.show(readable)
+            outputs.say(key)
+
+    def _save_text(self, name: str, suffix: str, text: str) -> None:
+        if text:
+            with atomic(self._path(name, suffix)) as scratch:
+                scratch.write_text(f"{text}\n", encoding="utf-8")
 
     @property
     def _chosen_size(self) -> dict[str, Any]:

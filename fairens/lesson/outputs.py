@@ -23,6 +23,8 @@ _AFTER_RELOAD = (
     "<style>.jp-OutputArea-child:has(.fairens-live) + * {{ display: none }}</style>"
     '<img class="fairens-live" style="max-width: 100%" alt="{}" src="data:image/png;base64,{}">'
 )
+# What a page shows in place of sliders that it cannot reach, as when it is reloaded during a run.
+_NO_SLIDERS = "To get the sliders back, wait for any running cells, and then run this cell again."
 
 
 def say(*paragraphs: str, lead: str = "") -> None:
@@ -126,7 +128,9 @@ def explore(draw: Callable[..., Any], **sliders: tuple[float, float, float, floa
         )  # fmt: skip
         controls[name].observe(redraw, "value")
     display({"text/html": _HIDE_DEAD}, raw=True)
-    display(ipywidgets.VBox([*controls.values(), spare]))
+    box = ipywidgets.VBox([*controls.values(), spare])
+    view = {"version_major": 2, "version_minor": 0, "model_id": box.model_id}
+    display({"application/vnd.jupyter.widget-view+json": view, "text/plain": _NO_SLIDERS}, raw=True)
     handle = display(picture_bundle(first, description), raw=True, display_id=True)
 
 

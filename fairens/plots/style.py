@@ -12,7 +12,8 @@ import io
 import math
 import os
 import textwrap
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import cycle
 from pathlib import Path
@@ -97,6 +98,7 @@ _TYPE = {
 }
 _NARROWEST = 0.65  # the share of its width that a panel may shrink to, before its row wraps
 _LEGEND_LINE = 0.001  # the height of the line above and below each row, until a legend hangs on it
+_CAPTION = "caption"  # tells the lines that `finish` adds from a reader's own label
 
 SCREEN_DPI, PRINT_DPI = 110, 300
 WIDTHS = (2, 20)  # in inches
@@ -192,9 +194,26 @@ def finish(figure: Figure, *notes: str, legend: Axes | None = None) -> Figure:
     if legend is not None:
         _legend_across(legend, line=0)
     if note := "\n".join(filter(None, notes)):
-        caption = figure.supxlabel(note, color="#555555", wrap=True)
+        caption = figure.supxlabel(note, color="#555555", wrap=True, gid=_CAPTION)
         _lengthen(figure, caption.get_window_extent().height)
     return figure
+
+
+@contextmanager
+def caption_removed(figure: Any) -> Iterator[str]:
+    """Take the caption that `finish` added out of a figure for a while, and give its text."""
+    caption = next((text for text in figure.texts if text.get_gid() == _CAPTION), None)
+    if caption is None:
+        yield ""
+        return
+    height = figure.get_figheight()
+    _lengthen(figure, -caption.get_window_extent().height)
+    caption.set(visible=False, in_layout=False)
+    try:
+        yield caption.get_text()
+    finally:
+        caption.set(visible=True, in_layout=True)
+        figure.set_figheight(height)
 
 
 def legend_beside(ax: Any) -> None:

@@ -129,7 +129,7 @@ feedback(answer, lets_members_decide, hint)
 # ## Task 2. Find the lever (25 minutes)
 #
 # Averaging can change a decision only where members disagree. Write a function that takes a
-# `Predictions`, and gives the chance that two *different* members, picked at random, disagree
+# `Predictions`, and gives the probability that two *different* members, picked at random, disagree
 # about a person picked at random. Then say, in two sentences and before you train anything, what
 # you will change to lower it, and why.
 
@@ -249,7 +249,7 @@ lesson.claim(
 # The colleague has mixed up a *change* with a *level*. We removed what averaging adds to the gaps.
 # But we did so by making each member steadier, and noise was what kept a member's gaps small
 # (notebook 02). So the members now have the wide gaps that only the ensemble had, or wider ones.
-# Closing them takes a repair (notebook 04) or another training objective (notebook 04b).
+# Closing them takes post-processing (notebook 04) or another training objective (notebook 04b).
 #
 # Nor have we shown that the effect can always be removed for free. Here much of the members'
 # disagreement was overfitting, so removing it cost little accuracy. Where averaging still helps

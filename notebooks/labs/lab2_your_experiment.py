@@ -130,9 +130,9 @@ feedback(answer, gives_the_gains, hint)
 # ## Task 2. Measure nothing (20 minutes)
 #
 # An instrument must read zero when there is nothing to find. Our outcome is *B's gain minus A's*.
-# Write a function that takes a `Predictions`, and estimates it with a 95% interval. Two things would
-# differ if you did it all again: the garments, and the networks. Allow for both. Try it on the
-# untreated groups, and say in a sentence why each garment counts once and not twice.
+# Write a function that takes a `Predictions`, and estimates it with a 95% interval. Two things
+# would differ if you did it all again: the garments, and the networks. Allow for both. Try it on
+# the untreated groups, and say in a sentence why each garment counts once and not twice.
 
 # %% tags=["solution"]
 # Set `answer` to your function. It gives three numbers: the estimate, and the interval's two ends.

@@ -72,7 +72,7 @@ def counts_the_qualified(f: Callable) -> bool:
     nine["over_50k"] = ["yes"] * 4 + ["no"] + ["yes"] * 3 + ["no"]
     nine["qualified"] = nine["over_50k"] == "yes"
     nine["score"] = [0.9, 0.8, 0.6, 0.2, 0.1, 0.7, 0.4, 0.3, 0.9]
-    return np.allclose(f(nine), [1 / 3, 3 / 4], atol=1e-3)
+    return np.allclose(f(nine), [1 / 3, 3 / 4], atol=0.005)  # two decimal places will do
 
 
 hint = (
@@ -116,7 +116,8 @@ feedback(answer, is_the_audits, hint, shape=(3,), within=(-1, 1))
 
 # %% [markdown] tags=["solution"]
 # Read the gap from the column `ensemble`, and averaging's part in it from `change`. The widest
-# intervals are by race: qualified people who are not white are the fewest, so we know least of them.
+# intervals are by race: qualified people who are not white are the fewest, so we know least of
+# them.
 
 # %% [markdown]
 # ## Task 3. Write a rule by hand (30 minutes)
@@ -175,7 +176,8 @@ feedback(
 # ## Task 4. The page (45 minutes)
 #
 # Write your recommendation in at most 400 words, with at most one table or figure. The question is
-# open: signing, signing with a repair, and refusing can all be defended. Your page must say
+# open: signing, signing with a repair (mitigation by post-processing), and refusing can all be
+# defended. Your page must say
 #
 # - what she should do, in its first sentence;
 # - how large the gap is and whom it hurts, in numbers of people;
@@ -198,7 +200,7 @@ say(
     f"is between {100 * eod['ensemble_low']:.0f} and {100 * eod['ensemble_high']:.0f} in 100.",
     f"Going back to one network would not mend this. A single network's shortfall is "
     f"{100 * eod['member']:.0f} in 100, and averaging {blame}.",
-    f"The remedy is a lower pass mark for women. On {len(next_year):,} other applicants, it made "
+    f"The remedy is a lower threshold, or pass mark, for women. On {len(next_year):,} other applicants, it made "
     f"{extra['offers to women']:.0f} more offers to women, took none from men, and changed the "
     f"number of wrong decisions by {extra['mistakes']:+.0f}. The shortfall went from "
     f"{100 * options.loc['as proposed', 'gap']:.0f} to {100 * options.loc['by hand', 'gap']:.0f} "
@@ -226,6 +228,6 @@ lesson.claim(
 # | 1 | 15 | the function (10); base rates named as the reason (5) | dividing by the whole group |
 # | 2 | 20 | the change and its interval (10); level told from change, and the least certain group named (10) | blaming averaging for the whole gap |
 # | 3 | 25 | the threshold (10); two rules judged on next year's rows, in people (15) | reporting this year's gap, which is zero by construction |
-# | 4 | 40 | a decision first (5); the five points (25); a lay reader could act on it (10) | jargon; no cost; no doubt; silence on using sex to decide |
+# | 4 | 40 | a decision first (5); the five points (25); a lay reader could act on it (10) | jargon; no cost; no uncertainty; silence on using sex to decide |
 #
 # Any of the three recommendations can earn full marks, if the page's own numbers support it.

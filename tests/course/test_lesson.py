@@ -173,6 +173,27 @@ def test_one_setting_gives_the_saved_figure_its_width(shown, monkeypatch):
     assert b"/MediaBox [ 0 0 234 " in (lesson.folder / "wide.pdf").read_bytes()
 
 
+@pytest.mark.parametrize("setting", [("FAIRENS_FORMATS", "pdf"), ("FAIRENS_FIGURE_WIDTH", "3.25")])
+def test_for_a_paper_the_caption_is_saved_beside_the_figure(shown, monkeypatch, setting):
+    monkeypatch.setenv(*setting)
+    lesson, table = start("adult"), pd.DataFrame({"x": [1]})
+    lesson.figure("bare", style.panels()[0], table)
+    lesson.figure("captioned", style.finish(style.panels()[0], "Dashed: the limit."), table)
+    bare, captioned = (Image.open(lesson.folder / f"{name}.png") for name in ("bare", "captioned"))
+    np.testing.assert_array_equal(bare, captioned)
+    assert (lesson.folder / "captioned.caption.txt").read_text() == "Dashed: the limit.\n"
+    assert not (lesson.folder / "bare.caption.txt").exists()
+    assert shown[-1]["image/png"] != shown[-2]["image/png"]  # the page still has the caption
+
+
+def test_a_tables_key_is_shown_and_saved_beside_its_latex(shown, monkeypatch):
+    monkeypatch.setenv("FAIRENS_FORMATS", "tex")
+    lesson = start("adult")
+    lesson.table("pairs", pd.DataFrame({"x": ["1 / 2"]}), key="Accuracy / gap.")
+    assert shown[-1]["text/plain"] == "Accuracy / gap."
+    assert (lesson.folder / "pairs.key.txt").read_text() == "Accuracy / gap.\n"
+
+
 @pytest.mark.parametrize("width", [85, 0, "wide", True])
 def test_a_width_that_is_not_in_inches_is_refused(width):
     with pytest.raises(InputError, match="inches"):

@@ -64,6 +64,9 @@ def test_every_submission_gets_its_row_and_its_words_are_gathered(mark):
     half.cells[2].source = half.cells[2].source.splitlines()[0]  # a check that cannot fail
     half.cells.insert(3, v4.new_markdown_cell("A cell of my own."))
     nbformat.write(half, "in/=half.ipynb")
+    again = submit("again", "answer = 6", DOUBLE)
+    again.cells[3:3] = map(v4.new_code_cell, ["answer = 7", again.cells[2].source])
+    nbformat.write(again, "in/again.ipynb")
     submit("blank")
     submit("folder/fails", "answer = 1 / 0", DOUBLE)
     submit("hangs", "import time; time.sleep(3600)", DOUBLE)
@@ -78,6 +81,7 @@ def test_every_submission_gets_its_row_and_its_words_are_gathered(mark):
     assert marks.T.to_dict("list") == {
         "right.ipynb": [10, 5, 15, ""],
         "'=half.ipynb": [0, 5, 5, ""],
+        "again.ipynb": [10, 5, 15, "the last copy of check 1 was marked"],
         "blank.ipynb": [0, 0, 0, ""],
         "folder/fails.ipynb": [0, 5, 5, "ZeroDivisionError"],
         "hangs.ipynb": [0, 5, 5, "KeyboardInterrupt, CellTimeoutError"],

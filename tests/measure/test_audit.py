@@ -92,7 +92,7 @@ def test_a_real_disparity_is_found_and_put_in_words():
     report = audit(scores, y, sensitive_features=np.array(["calm", "noisy"])[g])
     assert report.summary.set_index("metric").loc["eod", "significant"]
     headline, details = verdict(report, report.tasks[0])
-    assert "“1” are found more often in “calm” than in “noisy” (EOD)" in headline
+    assert "rate for “1” is higher in “calm” than in “noisy” (EOD)" in headline
     assert "widened" not in headline
     assert details[1].index("for “noisy”") < details[1].index("for “calm”")
 

@@ -22,7 +22,7 @@ def verdict_on(names, shift, **options):
 def test_only_a_welcome_class_gives_a_lead(favourable, leads):
     _, headline, _ = verdict_on(["noisy", "calm"], 0, favourable=favourable)
     assert ("the lead of “calm” over “noisy”" in headline) == leads
-    found = "true cases of “1” are found more often in “calm” than in “noisy” (EOD)"
+    found = "the true positive rate for “1” is higher in “calm” than in “noisy” (EOD)"
     assert (found in headline) != leads
 
 
