@@ -326,7 +326,8 @@ style.finish(figure, f"Guessing age on FairFace. A wider gap is less fair. {mark
 on_faces.figure("who_gains", figure, grown)
 
 # %% [markdown]
-# The two ends of each line compare the same people under two kinds of decision.
+# Each line runs from one member to the whole ensemble, and both ends are measured on the same
+# people.
 
 # %%
 by_member = (scores > 0.5).mean(axis=1)  # (run, row): the share of members that say "old"
@@ -465,7 +466,8 @@ for test_set, curves in report.curves.groupby("test_set", sort=False):
 # same effect, our changes should match its Table 1 cell by cell. Each point below is one cell.
 # Accuracy nearly always rises, so agreeing on that would be no test, and we judge by the gaps
 # alone. Read the small changes with care: the paper's Table 1 is not quite its Table 2 minus its
-# Table 3. For race by age, the change in EOD is +0.005 by the one and −0.002 by the others.
+# Table 3. For race by age, Table 1 gives the change in EOD as +0.005, while Tables 2 and 3 differ
+# by −0.002.
 
 # %% jupyter={"source_hidden": true}
 is_the_papers = not findings.against_paper(report.summary).empty
@@ -674,6 +676,6 @@ hint = (
 feedback(answer, learns_with_dropout, hint)
 
 # %% [markdown] tags=["solution"]
-# Read the members' own columns first. Better members leave averaging less to win, and less to
-# change. But a gap that averaging no longer widens may be one that each member already has. Lab 1
-# follows this up.
+# Read the members' own columns first. When the members are better, averaging gains less accuracy,
+# and moves the gaps less. But a gap that averaging no longer widens may be one that each member
+# already has. Lab 1 follows this up.

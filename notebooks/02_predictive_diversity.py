@@ -138,9 +138,9 @@ for test_set, curves in report.rate_curves.groupby("test_set", sort=False):
     lesson.figure(f"rates_{test_set}", benefits.rates(curves), curves)
 
 # %% [markdown]
-# A group *gains* when its true positive rate rises or its false positive rate falls. The one is
-# about one class and the other about the other, so we measure diversity separately for each group
-# *and* each true class. First by hand, for the first task.
+# A group *gains* when its true positive rate rises or its false positive rate falls. The first rate
+# is about the positive class and the second about the negative class, so we measure diversity
+# separately for each group *and* each true class. First by hand, for the first task.
 
 
 # %%
@@ -262,8 +262,9 @@ say(*findings.diversity_and_gain(on_faces))
 #
 # How could the more diverse group fail to gain more? Averaging sides with the prevailing opinion.
 # Where that opinion is right, it *rescues* the row from the few members who were wrong. Where it
-# is wrong, it *overrules* the few who were right. The gain is exactly the one minus the other,
-# and diversity counts both kinds of disagreement alike. Here is that ledger for the first task.
+# is wrong, it *overrules* the few who were right. The gain is exactly the rescued share minus the
+# overruled share, and diversity counts both kinds of disagreement alike. Here is that ledger for
+# the first task.
 
 
 # %%
@@ -283,10 +284,10 @@ ledger["gain"] = ledger["rescued"] - ledger["overruled"]
 lesson.table("rescued_and_overruled", ledger, shown=ledger.assign(people=cells["n"]))
 
 # %% [markdown]
-# Compare `rescued` with `overruled`. Where they nearly cancel, much disagreement gains little.
-# The harder a group is for the members, the more they disagree about it, but also the more often
-# the prevailing opinion is the wrong one. Diversity alone cannot say which way a rate will move.
-# What can?
+# Compare `rescued` with `overruled`. Where they nearly cancel, averaging gains little, however much
+# the members disagree. The harder a group is for the members, the more they disagree about it, but
+# also the more often the prevailing opinion is the wrong one. Diversity alone cannot say which way
+# a rate will move. What can?
 #
 # ## Our own account: away from one half
 #
@@ -317,9 +318,9 @@ explore(picture, rate=(0.05, 0.95, 0.05, 0.8), shared=(0.1, 1.0, 0.1, 0.6))
 # %% [markdown]
 # Noise carries grey dots across the line in both directions. But most of these people stand above
 # it, so more are carried down than up. **Noise drags every rate towards one half, and averaging
-# lets go of it.**
+# removes that pull.**
 #
-# Set the rate below one half, and the ensemble's falls.
+# If you set the members' rate below one half, the ensemble's rate is lower still.
 #
 # To make that exact, let both parts be normal, with a total variance of 1, of which a share $\rho$
 # is common to all members. Member $n$ gives a person the log-odds
@@ -361,8 +362,9 @@ lesson.claim(
 # %% [markdown]
 # ### A forecast from two members
 #
-# An account should stick its neck out. From the first two members of each run, we forecast the
-# gain of the whole ensemble, in every group and class. Nothing is fitted to the outcome.
+# An account should stick its neck out, and make a prediction that could be wrong. From the first
+# two members of each run, we forecast the gain of the whole ensemble, in every group and class.
+# Nothing is fitted to the outcome.
 
 
 # %%
@@ -379,8 +381,9 @@ show(first_task.assign(forecast=forecast_gains(task)))
 
 
 # %% [markdown]
-# That is the first task again. Set the last two columns side by side, and then see which of the two
-# before them tells the gains apart: how often the members are right, or how much they disagree.
+# That is the first task again. First compare the last two columns, which are the forecast and the
+# real gain. Then ask which better explains the gains: how often the members are right, or how much
+# they disagree.
 #
 # Now every task. The forecast's rival is the paper's diversity, which gets to see all the members.
 # The paper's published version (ICML 2025, which we know only from others' summaries) also sums up
@@ -488,8 +491,9 @@ say(
 )
 
 # %% [markdown]
-# Much of the first correlation is the difference between the classes, so the second is the harder
-# test. It is also the rougher: each task gives it only one pair of groups for each class.
+# The correlation over all the points comes largely from the difference between the classes, so the
+# one between groups is the harder test. It is also the noisier: each task gives it only one pair of
+# groups for each class.
 #
 # ### Where it fails
 #

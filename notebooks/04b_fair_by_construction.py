@@ -200,8 +200,8 @@ lesson.claim(
 )
 
 # %% [markdown]
-# Compare the first row, where nothing was repaired. Averaging can only undo as much as it does at
-# all, and on members that disagree as little as these, it does little.
+# Compare the first row, where nothing was repaired. These members disagree little, so averaging
+# changes their gap little, whether or not they were repaired.
 #
 # ### Which route is best?
 #
@@ -228,12 +228,12 @@ lesson.claim(
 # %% [markdown]
 # The gaps were matched on the validation rows, so on the test rows they differ a little. Read each
 # accuracy with the SPD beneath it: a route that leaves a wider gap should be more accurate. Read
-# the EOD too. Whichever way we reach parity, it is paid for in unequal true positive rates. Each
-# gap here runs from the group that is ahead under the repaired ensemble, whoever led before.
+# the EOD too. Whichever way we reach demographic parity, the true positive rates become unequal.
+# Each gap here runs from the group that is ahead under the repaired ensemble, whoever led before.
 #
-# Where accuracy cannot choose among the routes, convenience can. Repairing the ensemble takes one
-# rule and no training, and the gap can be set to order. The penalty gives deterministic decisions,
-# but its gap is known only after training.
+# If the routes are about equally accurate, choose the most convenient. Repairing the ensemble takes
+# one rule and no training, and the gap can be set to order. The penalty gives deterministic
+# decisions, but its gap is known only after training.
 #
 # The three routes met on one data set, with one network, one penalty and one gap. These members
 # disagree little. Noisier ones, like notebook 01's on faces, may give averaging more to undo.

@@ -111,8 +111,8 @@ lesson.figure("clinic", plots.matrices(entries), entries)
 #
 # ## Four meanings of fair
 #
-# Equal matrices are one demand among several. Take each class $c$ against the rest, and it has
-# the three rates of notebook 01:
+# Equal matrices are one possible constraint among several. Take each class $c$ against the rest,
+# and it has the three rates of notebook 01:
 #
 # $$\mathrm{PR}_c = \Pr(\tilde Y = c), \qquad
 #   \mathrm{TPR}_c = \Pr(\tilde Y = c \mid Y = c), \qquad
@@ -510,7 +510,7 @@ lesson.claim(
 )
 
 # %% [markdown]
-# ## A puzzle: the weaker demand costs more
+# ## A puzzle: the weaker constraint costs more
 #
 # Equalized odds looks like a relaxation of term-by-term equality, and the paper presents it as
 # one: it matches only the totals of each kind of false positive. A weaker constraint should never
@@ -566,7 +566,7 @@ lesson.claim(
 
 # %% [markdown]
 # The lesson reaches beyond this criterion. A tolerance of exactly 0 obliges the rule to cancel
-# every accident of the sample, and that can be dear.
+# every accident of the sample, and that can cost much accuracy.
 
 # %% [markdown]
 # ## What we found
@@ -578,14 +578,14 @@ lesson.claim(
 # | What costs the most mean TDR? | High bias and rare classes | The same |
 # | Do small minorities matter? | To accuracy, hardly to mean TDR | The same |
 # | Which loss gives trivial rules? | Mostly the unweighted | The same |
-# | Is equalized odds the weaker demand? | Presented as weaker | Only if class shares are equal |
+# | Is equalized odds the weaker constraint? | Presented as weaker | Only if class shares are equal |
 # | Who pays? | Not examined | The best-served most (parity aside), but the worst-served too |
 #
 # ### Limits
 #
 # - The black boxes are simulated, with evenly spread mistakes and the same mix of classes in every
 #   group. A real model can have a lopsided habit that a rule corrects for free, and real groups
-#   can differ in ways that make parity dear.
+#   can differ in ways that make parity costly.
 # - Each rule was scored on the rows that it was fitted on. Notebook 06 tries new rows.
 # - The regressions add up effects that plainly interact, such as the loss and the class balance.
 #   Read them as a summary of this grid of designs, and not as a law.

@@ -468,7 +468,8 @@ lesson.claim(
 # tolerance is so loose that it no longer constrains anything, so most of the 101 points lie on top
 # of one another. The end need not be the forest itself, because even an unconstrained rule may
 # overrule the forest in favour of rare classes. Under equalized odds, watch the very first step.
-# Where it is steep, you are seeing the puzzle of notebook 05: the last 0.01 can be the dearest.
+# Where it is steep, you are seeing the puzzle of notebook 05: closing the last 0.01 of the gap can
+# cost the most.
 #
 # The paper plots a *Brier score* instead: the mean squared distance between a row of probabilities
 # and the truth, written as zeros and a one. Its code looks that row up by the true class, which a

@@ -300,9 +300,9 @@ lesson.claim(
 # The package does the same for every criterion, and for scores. It is also warier of small
 # samples, where a rate seen as 0 or 1 would seem to have no error at all.
 #
-# With 100 people in each group, the margin alone was well over 0.05. Is the demand then impossible?
-# Look at the formula: a rule that gives everybody the same probabilities has no sampling error. The
-# smaller the sample, the closer to that the rule must be.
+# With 100 people in each group, the margin alone was well over 0.05. Is the constraint then
+# impossible to meet? Look at the formula: a rule that gives everybody the same probabilities has no
+# sampling error. The smaller the sample, the closer to that the rule must be.
 #
 # ## How often does it hold?
 #
@@ -378,8 +378,8 @@ lesson.claim(
 )
 
 # %% [markdown]
-# No number of rows makes safe a rule that sits on the limit: it misses by less, but it still
-# misses. With a margin, more rows do help: the margin shrinks, and so does its price.
+# More rows do not make a rule safe if it sits on the limit. It misses by less, but it still misses.
+# With a margin, more rows do help: the margin shrinks, and so does its price.
 #
 # When the sample is too small for any useful rule, you should be told. We now fit as you would in
 # practice, with the classes' names, and show any warning. First we offer the rule just 100 rows.
@@ -414,7 +414,7 @@ except fairens.InputError as refusal:  # some criteria need every class in every
 #
 # ## Few rows: shrink the labels
 #
-# A margin copes with noise by staying clear of it. We can also try to have less of it. The program
+# A margin leaves room for sampling noise. We can also try to reduce that noise. The program
 # is exact on its fitted labels, so where a small group's labels are unusual by luck, it gives up
 # accuracy to mend a gap that is not there. The scores are a second opinion on those labels, and a
 # steadier one. So we replace each label by a mixture,
@@ -440,8 +440,8 @@ def shrunk_labels(rows: np.ndarray) -> np.ndarray:
 # The program needs no change. We enter each row once for each class, with that class's share as its
 # weight. The package does the same under `shrink=True`, with a more flexible calibration.
 #
-# Parity does not look at labels, so here we use `term_by_term`, which has the most rates that do.
-# As before, we fit on small samples and measure on the population.
+# Parity does not look at labels, so here we use `term_by_term`, which constrains the most rates
+# that depend on labels. As before, we fit on small samples and measure on the population.
 
 
 # %%
@@ -496,7 +496,7 @@ lesson.claim(
 #
 # ## Putting a rule to use
 #
-# We fit the rule that we would sign for, on all the fitting rows, and ask it what it does.
+# We fit the rule that we would deploy, on all the fitting rows, and ask it what it does.
 
 # %%
 rule = fit_confidently(np.flatnonzero(fitting))
@@ -539,7 +539,7 @@ lesson.claim(f"All {len(ids):,} people get the same decision.", (today == tomorr
 #
 # - **The confidence is approximate.** It rests on a normal approximation, and the rule is chosen on
 #   the same rows that measure it. Our evidence for it is simulation. `bound="distribution_free"`
-#   gives a proof, and costs far more accuracy.
+#   gives a guarantee that is proved, but it costs far more accuracy.
 # - **Tomorrow must be like today.** The guarantee assumes that rows are drawn independently from
 #   one population. It says nothing about drift. For the repeated patients of notebook 06, tell
 #   `fit` whose rows are whose, with `clusters=`.

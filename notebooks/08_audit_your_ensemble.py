@@ -56,10 +56,10 @@ eight["model_2"] = [0.9, 0.8, 0.3, 0.3, 0.7, 0.4, 0.3, 0.3]
 show(eight.assign(ensemble=eight.filter(like="model").mean(axis=1)))
 
 # %% [markdown]
-# In group *a*, two members each miss one true case, but not the same one, so the average misses
-# neither. In group *b*, all three miss the same person, and averaging cannot help. The true
-# positive rate goes from 4/6 to 1 in *a*, and stays at 1/2 in *b*. So the gap in that rate, EOD,
-# should grow from 1/6 to 1/2.
+# In group *a*, two members each miss one truly positive person, but not the same one, so the
+# average misses neither. In group *b*, all three miss the same person, and averaging cannot help.
+# The true positive rate goes from 4/6 to 1 in *a*, and stays at 1/2 in *b*. So the gap in that
+# rate, EOD, should grow from 1/6 to 1/2.
 
 # %%
 tiny = fairens.audit(eight, "truth", sensitive_features="group", members="model_*")
@@ -118,8 +118,8 @@ lesson.table("rates", report.rates, rates)
 # %% [markdown]
 # A test for *adverse impact*, or disparate impact, divides each group's positive rate by that of a
 # reference group, by default the most selected. If the positive decision is a welcome one, the
-# four-fifths rule asks for a `ratio` of at least 0.8. Of many classes, `reading` must name the
-# welcome one, with `--favourable`.
+# four-fifths rule asks for a `ratio` of at least 0.8. If there are more than two classes, `reading`
+# must name the welcome one, with `--favourable`.
 
 # %%
 if len(loaded.classes) == 2 or loaded.favourable is not None:
@@ -288,9 +288,9 @@ def worth(rows: pd.DataFrame, rule: Rule) -> float:
 # %% [markdown]
 # Here is the policy. It acts only on a gap that is clearly above the tolerance. It then weighs two
 # rules: one with a guarantee for new data (notebook 07), and a plain one that aims well inside the
-# tolerance, since noise will take up the rest. The plain one must be likely to narrow the gap, and
-# we give up a tenth of a rule's worth to have the guarantee. Only the fitting rows choose between
-# them, or the held-out figures would flatter the winner.
+# tolerance, since noise will take up the rest. The plain rule counts only if it is likely to narrow
+# the gap. We prefer the guaranteed rule, as long as it has nine tenths of the plain rule's worth.
+# We choose on the fitting rows alone, so that the held-out figures do not flatter the winner.
 
 
 # %%

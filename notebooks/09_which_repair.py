@@ -114,12 +114,12 @@ show(model)
 # Both papers count every mistake alike. Our lender does not: losing a good customer costs it
 # `miss_cost` bad loans. With honest probabilities, an offer then pays whenever
 # $p \times \text{miss cost} > (1 - p) \times 1$, which for a cost of 3 means any score above ¼.
-# The program needs no such reasoning, only the objective.
+# The program does not need that reasoning. We only give it the cost to minimise.
 
 
 # %%
 def solve(rule: str, constraints: list[cp.Constraint], beside: pd.DataFrame) -> pd.DataFrame | None:
-    """The line of the cheapest rule within the constraints, if there is one, shown under another."""
+    """The line of the cheapest rule within the constraints, if any, shown under another line."""
     problem = cp.Problem(cp.Minimize(cost), constraints)
     problem.solve(solver=cp.HIGHS)
     if problem.status != cp.OPTIMAL:

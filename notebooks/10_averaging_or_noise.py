@@ -338,8 +338,8 @@ lesson.claim(
 )
 
 # %% [markdown]
-# The formula takes members to be alike, each with noise of its own. Snapshots are not: the early
-# ones are still learning, and each shares most of its noise with the one before.
+# The formula takes members to be alike, each with noise of its own. Snapshots are not alike: the
+# early ones are still learning, and each shares most of its noise with the one before.
 #
 # ## What is the narrower gap worth?
 #
@@ -417,7 +417,8 @@ lesson.claim(
 
 # %% [markdown]
 # Snapshots, fine-tunes and soups cannot average away the noise of the start that they share. And a
-# decision that no seed changes is not thereby right: see logistic regression's gap.
+# stable decision need not be a fair one: logistic regression gives the same decisions under every
+# seed, and still has a gap.
 #
 # ## What we found
 
