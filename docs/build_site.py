@@ -1,4 +1,4 @@
-"""Build the README, the docs and the executed notebooks into site/: `make site`.
+"""Build the README, the docs, the reference and the executed notebooks into site/: `make site`.
 
 Nothing is executed or fetched, and any warning, such as a broken link, fails the build.
 Usage: python docs/build_site.py [PROJECT_FOLDER]
@@ -9,6 +9,9 @@ import re
 import shutil
 import sys
 import tempfile
+import textwrap
+from argparse import HelpFormatter
+from functools import partial
 from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
@@ -20,15 +23,29 @@ from sphinx.application import Sphinx
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
 from fairens import pairs
+from fairens.command import cli
 from fairens.command.run import parameters, student
 from fairens.errors import InputError
 
 SETTINGS = {
     "project": "fairens",
     "root_doc": "README",
-    "extensions": ["myst_nb"],
-    "include_patterns": ["README.md", "docs/*.md", "data/**.md", "notebooks/**.ipynb"],
+    "extensions": [
+        "myst_nb",
+        "sphinx.ext.autodoc",
+        "sphinx.ext.autosummary",
+        "sphinx.ext.napoleon",
+    ],
+    "include_patterns": [
+        *["README.md", "docs/*.md", "docs/reference/*.rst"],
+        *["data/**.md", "notebooks/**.ipynb"],
+    ],
     "exclude_patterns": ["**.*.ipynb", "**/.*"],
+    "default_role": "py:obj",  # so that `name` in a docstring is a link
+    "autodoc_typehints": "none",  # most are Any, and the docstrings say what each argument takes
+    "autodoc_member_order": "bysource",
+    "autosummary_generate": False,
+    "toc_object_entries_show_parents": "hide",
     "myst_enable_extensions": ["dollarmath", "amsmath"],
     "myst_dmath_double_inline": True,
     "myst_heading_anchors": 4,
@@ -56,6 +73,7 @@ SETTINGS = {
         "messageStyle": "none",
     },
 }
+REFERENCE = ["measuring", "postprocessors", "choosing", "ensembles", "errors", "flags"]
 # Code, links, headings and mathematics are matched first, so that a mention within them is left.
 MENTION = re.compile(
     r"```.*?```|`[^`]*`|\[[^\]]*\]\([^)]*\)|^#[^\n]*|\$[^$]*\$"
@@ -117,10 +135,15 @@ def _adapt(root: Path, pages: dict[str, list[Path]], name: str, text: list[str])
         notebook.cells = _with_secrets_kept(notebook.cells, is_lab=path in pages["Labs"])
         for cell in notebook.cells:
             _adapt_cell(cell, root, path)
-        _offer_download(notebook.cells[0], path)
+        _offer_download(notebook.cells[0], root, path)
         text[0] = nbformat.writes(notebook)
         return
+    if name.startswith("docs/reference/"):
+        text[0] += _flags() if name.endswith("/flags") else ""
+        return
     text[0] = _linked(text[0], root, root / f"{name}.md")
+    if name == "docs/api":
+        text[0] = _leading_to_the_reference(text[0])
     if name == "README":
         first = pages["Notebooks"][0].relative_to(root).as_posix()
         start = f"**New here? [Start with notebook 01]({first}).** There is nothing to install."
@@ -131,6 +154,29 @@ def _adapt(root: Path, pages: dict[str, list[Path]], name: str, text: list[str])
         for caption, paths in pages.items():
             names = "\n".join(path.relative_to(root).with_suffix("").as_posix() for path in paths)
             text[0] += f"\n\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{names}\n```\n"
+
+
+def _leading_to_the_reference(overview: str) -> str:
+    """Link the names in docs/api.md to their entries, and put the reference's pages under it."""
+    public, heading, rest = overview.partition("## What the notebooks import")
+    public = re.sub(r"`([\w.]+)`(?=[^|\n]*\|[^|\n]+\|$)", _to_entry, public, flags=re.MULTILINE)
+    pages = "\n".join(f"reference/{page}" for page in REFERENCE)
+    return f"{public}```{{toctree}}\n:maxdepth: 1\n\n{pages}\n```\n\n{heading}{rest}"
+
+
+def _to_entry(name: re.Match) -> str:
+    return f"{{py:obj}}`{name[1]} <fairens.{name[1]}>`"
+
+
+def _flags() -> str:
+    """Each command's help, as a section of reStructuredText."""
+    sections = []
+    for command in cli.parser().get_default("commands").values():
+        command.formatter_class = partial(HelpFormatter, width=96, max_help_position=28)
+        command.color = False
+        text = textwrap.indent(command.format_help(), "   ")
+        sections.append(f"\n{command.prog}\n{'-' * len(command.prog)}\n\n::\n\n{text}")
+    return "".join(sections)
 
 
 def _adapt_cell(cell: NotebookNode, root: Path, page: Path) -> None:
@@ -144,9 +190,15 @@ def _adapt_cell(cell: NotebookNode, root: Path, page: Path) -> None:
         tags.append("unsearched")
 
 
-def _offer_download(opening: NotebookNode, path: Path) -> None:
+def _offer_download(opening: NotebookNode, root: Path, path: Path) -> None:
     link = f'<a href="{path.name}" download>Download this notebook</a>'
-    offer = f'<p class="download no-search">{link}, without its solutions, to run it yourself.</p>'
+    installing = "../" * len(path.parent.relative_to(root).parts) + "docs/installing.html"
+    offer = (
+        f'<p class="download no-search">{link}, without its solutions. To run it, get a copy of '
+        f'the fairens repository, and <a href="{installing}">install it</a> with '
+        f"<code>pip install .</code> in that folder. Then open the notebook with "
+        f"<code>jupyter lab {path.name}</code>.</p>"
+    )
     title, _, rest = opening.source.partition("\n")
     opening.source = f"{title}\n\n{_unsearched(offer)}\n{rest}"
 

@@ -39,9 +39,17 @@ function quoteOnlyWhatIsIndexed() {
   };
 }
 
-addEventListener("DOMContentLoaded", () => {
+// A word that a notebook only uses, often in its code, ranks below the manual's account of it.
+function rankTheManualFirst() {
+  Scorer.score = ([page, , , , score]) => (page.startsWith("notebooks/") ? score / 4 : score);
+}
+
+// On the document, so that this runs before Sphinx's own listener starts the search.
+document.addEventListener("DOMContentLoaded", () => {
   document.querySelectorAll("article img:not(a img)").forEach(enlargeOnTap);
   document.querySelectorAll("article table").forEach(markIfWide);
   document.querySelectorAll("article :is(.math.notranslate, .highlight pre)").forEach(hintIfWide);
-  if (typeof Search !== "undefined") quoteOnlyWhatIsIndexed();
+  if (typeof Search === "undefined") return;
+  quoteOnlyWhatIsIndexed();
+  rankTheManualFirst();
 });

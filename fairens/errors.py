@@ -1,4 +1,4 @@
-"""The error that bad input raises, the note that a doubt raises, and help with wording them."""
+"""The error that bad input raises, the warning category, and help with wording them."""
 
 import difflib
 import warnings
@@ -21,7 +21,15 @@ _PIVOT = dict.fromkeys(("member_column", "run_column"), "DataFrame.pivot") | {"k
 
 
 class InputError(ValueError):
-    """Something that the user supplied is wrong. The message says what, and how to mend it."""
+    """The ``ValueError`` that bad input raises. Its message says what is wrong, and what to do.
+
+    Examples:
+        >>> import fairens
+        >>> rule = fairens.LabelPostProcessor(tolerance=5)
+        >>> rule.fit([0, 1, 0, 1], [0, 1, 0, 1], sensitive_features=list("aabb"))
+        Traceback (most recent call last):
+        fairens.errors.InputError: tolerance must be a number from 0 to 1, not 5.
+    """
 
 
 class NotebookFailed(RuntimeError):
@@ -29,7 +37,17 @@ class NotebookFailed(RuntimeError):
 
 
 class Note(UserWarning):
-    """A doubt about the input or the result. The work goes on, and reports open with it."""
+    """The category of every warning about the input or a result. A report opens with its notes.
+
+    Examples:
+        Group "b" has no positive row, so it has no true positive rate.
+
+        >>> import fairens, warnings
+        >>> with warnings.catch_warnings(action="error", category=fairens.Note):
+        ...     fairens.group_rates([1, 0, 0], [1, 0, 0], sensitive_features=list("aab"))
+        Traceback (most recent call last):
+        fairens.errors.Note: Group 'b' has no row of class 1, so its TPR is undefined ...
+    """
 
 
 def as_keyword(name: str, value: Any = None) -> str:
@@ -62,7 +80,7 @@ def option(name: str, value: Any = None) -> str:
 
 
 def note(message: str) -> None:
-    """Tell the user of a doubt. Every part of fairens does so through this warning."""
+    """Warn the user. Every part of fairens does so through this function."""
     warnings.warn(message, Note, stacklevel=3)
 
 

@@ -143,16 +143,27 @@ def default_study(profile: str) -> str:
 
 
 def load(study: str = "", profile: str = "quick", **options: Any) -> list[Predictions]:
-    """The predictions of a study's main network, one ``Predictions`` for each target.
+    """Get the predictions of a study's main network, training any members that are not cached.
 
-    Every study takes these options. None, "" or [] leaves an option at its default.
+    Args:
+        study: "adult", "adult_multiclass", "faces", "faces_age_bands" or "paper". By default it is
+            the profile's own study.
+        profile: "quick", "faces", "pretrained" or "paper", or "smoke" for a tiny trial run.
+        **options: Every study takes those below, and None, "" or [] leaves one at its default.
+            docs/training.md lists the options that belong to one study, such as ``datasets``.
 
-    - ``scheduler``: the address of a Dask scheduler. By default, ``FAIRENS_SCHEDULER``.
-    - ``runs``, ``members``: a count, or a list of particular ones, numbered from 0.
-    - ``seed``: any number but 0 gives other members, to see whether a finding survives.
-    - ``targets``, ``architectures``: a list, or names with commas between them.
+            - ``scheduler``: the address of a Dask scheduler. By default, ``FAIRENS_SCHEDULER``.
+            - ``runs``, ``members``: a count, or a list of particular ones, numbered from 0.
+            - ``seed``: any number but 0 gives other members, to see whether a finding survives.
+            - ``targets``, ``architectures``: a list, or names with commas between them.
 
-    docs/training.md lists the options that belong to one study, such as ``datasets``.
+    Returns:
+        A list with a `~fairens.Predictions` for each target.
+
+    Examples:
+        >>> from fairens import studies
+        >>> studies.load("adult", "smoke", runs=1, members=2)
+        [Predictions of 'income': 1 run × 2 members × 6,000 rows × 2 classes]
     """
     [(_, _, predictions)] = _ensembles(study, profile, compare=False, options=options).values()
     return predictions

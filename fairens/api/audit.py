@@ -34,7 +34,9 @@ def audit(
     random_state: int = 0,
     as_is: bool = False,
 ) -> Audit:
-    """Find out whether averaging these members helped one group more than another.
+    """Measure the gaps between groups for a model or an ensemble, with confidence intervals.
+
+    For an ensemble, it also tests whether averaging the members helped one group more than another.
 
     Args:
         scores: The members' scores or votes, as any of these:
@@ -68,13 +70,30 @@ def audit(
         clusters: Each row's person or household, or its column's name. These are resampled whole.
         missing: Codes that mark a missing value, such as "NA" or −1.
         drop_missing: Whether to leave out rows with a missing value, instead of refusing them.
-        favourable: The class that a person would wish for, so that the words fit it.
+        favourable: The class that benefits a person, such as getting a loan. Selection ratios
+            refer to it.
         reference: The group that ``adverse_impact`` compares the others with, as in
             ``{"race": "White"}``.
         as_is: Whether to audit input that looks misread, such as a model that is worse than
-            chance. Without it, such input is refused with the likely causes.
+            guessing. Without it, such input is refused with the likely causes.
         resamples: The number of bootstrap resamples.
         random_state: The seed of the resamples and of the random subsets of members.
+
+    Returns:
+        An `~fairens.measure.audit.Audit`, whose tables are DataFrames. Start with ``summary``.
+
+    Examples:
+        >>> import fairens, numpy as np
+        >>> rng = np.random.default_rng(0)
+        >>> y, sex = rng.integers(2, size=1000), rng.choice(["f", "m"], 1000)
+        >>> scores = 0.3 * y + rng.uniform(0, 0.7, (5, 1000))  # five members
+        >>> report = fairens.audit(scores, y, sensitive_features={"sex": sex})
+        >>> report.summary[["metric", "member", "ensemble"]].round(2)
+             metric  member  ensemble
+        0  accuracy    0.72      0.96
+        1       spd    0.03      0.03
+        2       eod    0.02      0.01
+        3       aod    0.03      0.01
     """
     form = _given(
         y_true=y_true, sensitive_features=sensitive_features, pos_label=pos_label, members=members,

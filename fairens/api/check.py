@@ -31,7 +31,7 @@ def check(
     """Test a fitted rule's constraints on new rows, and look for drift.
 
     While the constraints hold and nothing drifts, the risk of an alarm is at most 5%, however many
-    batches are added. For a gate, use the result's ``status``, which is the command's.
+    batches are added. The result's ``status`` is the exit status of ``fairens check``.
 
     Args:
         rule: A fitted post-processor.
@@ -40,13 +40,28 @@ def check(
         sensitive_features: The groups. For a group-unaware (``blind``) rule, some or all may be
             missing.
         sample_weight: Each row's sampling weight.
-        proxy: As for ``predict``.
+        proxy: Each row's proxy, if the rule was fitted with one.
         clusters: Each row's person or household, if rows are not independent.
-        decisions: Those really made, which are then judged in place of the rule's.
-        keys: As for ``predict``, so that randomized decisions can be compared too. Without
-            ``clusters``, a key that repeats is the cluster.
+        decisions: The decisions that were really made, to be judged in place of the rule's.
+        keys: The ids that ``predict`` was given, so that randomized decisions can be compared too.
+            Without ``clusters``, rows that share a key form a cluster.
         batches: Each row's batch, such as its month. They are taken in the order of their first
             rows, and judged one by one and together.
+
+    Returns:
+        A `~fairens.postprocess.monitor.Check`. Print it, or read its ``status`` and ``tests``.
+
+    Examples:
+        >>> import fairens, numpy as np
+        >>> scores = np.repeat([0.9, 0.7, 0.3, 0.1, 0.6, 0.4, 0.2, 0.1], 200)
+        >>> y = np.repeat([1, 1, 0, 0, 1, 1, 0, 0], 200)
+        >>> group = np.repeat(["a", "b"], 800)
+        >>> rule = fairens.ScorePostProcessor().fit(scores, y, sensitive_features=group)
+        >>> fairens.check(rule, scores, y, sensitive_features=group).alarm
+        False
+        >>> drifted = np.where(group == "b", scores / 2, scores)
+        >>> fairens.check(rule, drifted, y, sensitive_features=group).alarm
+        True
     """
     if not (isinstance(rule, PostProcessor) and hasattr(rule, "rule_")):
         raise InputError("check's first argument is a fitted post-processor, as from load_rule.")
@@ -60,8 +75,8 @@ def check(
     rows = to_apply(fitted, predictions, None, groups, sample_weight, proxy, clusters)
 
     chances, eye = fitted.probabilities(rows), np.eye(fitted.n_classes)
-    unrepaired = replace(fitted, chances=[eye[cells.unadjusted] for cells in fitted.grid.cells])
-    own, unknown = unrepaired.probabilities(rows).argmax(axis=1), np.full(len(index), -1)
+    unmitigated = replace(fitted, chances=[eye[cells.unadjusted] for cells in fitted.grid.cells])
+    own, unknown = unmitigated.probabilities(rows).argmax(axis=1), np.full(len(index), -1)
     labels = unknown if y_true is None else truth.positions(given["y_true"], fitted.classes)
     codes = _known_groups(rule, predictions, unknown, **about) if rule.blind else rows.codes
     made = drawn = None

@@ -1,4 +1,4 @@
-"""A classifier and its repair as one scikit-learn estimator."""
+"""A classifier and its post-processor as one scikit-learn estimator."""
 
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
@@ -29,11 +29,11 @@ from fairens.postprocess.sample import hold_out
 
 @dataclass(eq=False, repr=False)
 class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
-    """Wrap any classifier, and repair its decisions with a post-processor.
+    """A scikit-learn classifier whose decisions are post-processed to meet a fairness constraint.
 
     With ``sklearn.set_config(enable_metadata_routing=True)``, pipelines, searches and
     cross-validation pass ``sensitive_features`` on to its ``fit`` and ``score``. A search's own
-    ``predict`` and ``cross_val_predict`` pass none, so they serve only a blind rule.
+    ``predict`` and ``cross_val_predict`` pass none, so they need a group-unaware rule.
 
     Args:
         estimator: The classifier. A copy of it is trained, unless it is ``prefit``. Of a
@@ -43,17 +43,30 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             Unless it is given a threshold, it takes the one at which the classifier decides.
         prefit: Whether the classifier is trained already, so that every row can go to the rule.
             It then stays trained through ``clone`` and cross-validation.
-        held_out: Otherwise, the share of each group and class that is kept from the classifier to
-            fit the rule on. A classifier's own training rows would flatter it.
-        blind: Whether to decide without the groups, which a ``rule`` that is blind implies. A
-            second classifier then learns them from ``X``, on rows kept from the rule, and its
-            probabilities are the rule's proxy. ``X`` should not hold the attribute itself.
+        held_out: The share of each group and class that is set aside to fit the rule, since a
+            classifier looks better on its own training rows than it is.
+        blind: Whether to be group-unaware, which a ``rule`` with ``blind=True`` also implies. A
+            second classifier then learns the groups from ``X``, on rows that the rule is not fitted
+            to, and its probabilities are the rule's proxy. ``X`` should not hold the attribute.
         proxy_estimator: That second classifier. By default it is an untrained ``estimator``.
 
     Attributes:
         estimator_: The trained classifier.
         proxy_estimator_: The trained classifier of the groups, or None.
         rule_: The fitted post-processor.
+        classes_: The classes, sorted.
+
+    Examples:
+        >>> import fairens
+        >>> from sklearn.datasets import make_classification
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X, y = make_classification(1000, random_state=0)
+        >>> group = ["a", "b"] * 500
+        >>> rule = fairens.ScorePostProcessor("demographic_parity", random_state=0)
+        >>> model = fairens.FairClassifier(LogisticRegression(), rule)
+        >>> model = model.fit(X, y, sensitive_features=group)
+        >>> model.predict(X, sensitive_features=group).shape
+        (1000,)
     """
 
     # These are requested by default.
@@ -87,7 +100,15 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     ) -> Self:
         """Train the classifiers that need it, and fit the rule on rows that they have not seen.
 
-        ``clusters`` names each row's person or household. Each is held out whole or not at all.
+        Args:
+            X: The features, in any form that the classifier takes.
+            y: Each row's true class.
+            sensitive_features: Each row's group. It is required, even for a group-unaware rule.
+            sample_weight: Each row's sampling weight.
+            clusters: Each row's person or household. A cluster is held out whole or not at all.
+
+        Returns:
+            This estimator, fitted.
         """
         if sensitive_features is None:
             raise InputError(f"sensitive_features is needed.{_how_to_route()}")
@@ -121,7 +142,7 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             if rule.blind:
                 self.proxy_estimator_ = self._train_proxy(seen, codes[~out])
                 if (self.proxy_estimator_.predict(X) == codes[out]).all():
-                    note("X gives every row's group away, so the rule is blind only in name.")
+                    note("X gives every row's group away, so the rule is not truly group-unaware.")
         if rule.takes == "scores" and rule.threshold is None:
             rule.threshold = self._own_threshold(X, rule)
         given = dict(sensitive_features=sensitive_features, sample_weight=sample_weight)
@@ -140,21 +161,49 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self.estimator_.feature_names_in_
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
-        """The exact probability of each decision. These are not probabilities of the true class."""
+        """Give the exact probability of each decision, which is not that of the true class.
+
+        Args:
+            X: The features, in any form that the classifier takes.
+            sensitive_features: Each row's group. A group-unaware rule does not need it.
+
+        Returns:
+            An array of shape (n, classes), whose columns follow ``classes_``.
+        """
         given = self._to_decide(X, sensitive_features)
         return self.rule_.predict_proba(**given)
 
     def predict(
         self, X: Any, *, sensitive_features: Any = None, keys: Any = None, places: int | None = None
     ) -> np.ndarray:
-        """Draw a decision for each row, as the post-processor's ``predict`` does."""
+        """Make a decision for each row, as `ScorePostProcessor.predict` does.
+
+        Args:
+            X: The features, in any form that the classifier takes.
+            sensitive_features: Each row's group. A group-unaware rule does not need it.
+            keys: Each person's id, so that a randomized decision is the same whenever it is made.
+            places: The most positive decisions that this call may make.
+
+        Returns:
+            An array with one of ``classes_`` for each row.
+        """
         given = self._to_decide(X, sensitive_features, keys=keys)
         return self.rule_.predict(**given, keys=keys, places=places)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
     ) -> float:
-        """The expected accuracy, computed exactly, so that no search is swayed by lucky draws."""
+        """Compute the expected accuracy exactly, so that lucky draws cannot sway a search.
+
+        Args:
+            X: The features, in any form that the classifier takes.
+            y: Each row's true class.
+            sample_weight: Each row's sampling weight.
+            sensitive_features: Each row's group. A group-unaware rule does not need it.
+
+        Returns:
+            The expected share of correct decisions.
+        """
         given = self._to_decide(X, sensitive_features, y=y, sample_weight=sample_weight)
         probabilities = self.rule_.predict_proba(**given)
         true, classes = truth.categories(values.column(y, "y"), merge=False), self.classes_.tolist()
@@ -232,8 +281,8 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             return model.set_params(**dict.fromkeys(for_labels)).fit(X, groups)
         except Exception as error:  # each library has errors of its own
             raise InputError(
-                f"A blind rule trains a copy of the classifier to tell the groups apart, but its "
-                f"settings do not suit them ({error}). Give another as proxy_estimator=."
+                f"A group-unaware rule trains a copy of the classifier to tell the groups apart, "
+                f"but its settings do not suit them ({error}). Give another as proxy_estimator=."
             ) from error
 
     def _proxy(self, X: Any) -> np.ndarray | None:

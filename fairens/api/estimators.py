@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from inspect import cleandoc
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -31,50 +32,7 @@ FEW_DRAWS = 100  # in a call, which then looks like one request of many
 
 @dataclass(eq=False, repr=False)
 class PostProcessor(Options, BaseEstimator):
-    """The best rule, randomised if need be, whose gap between groups is within a tolerance.
-
-    Args:
-        criterion: What must agree across groups: "demographic_parity", "equal_opportunity",
-            "equalized_odds", "term_by_term", "average_odds" or "predictive_equality".
-        tolerance: The widest gap allowed between any two groups.
-        loss: "unweighted" maximises accuracy, "weighted" the mean detection rate over all
-            (group, class) pairs, and "balanced" the balanced accuracy.
-        confidence: With 0.95, say, the tolerance or ratio, the budget, the least recall and no
-            harm all hold in the population with that probability. With None, they hold on the
-            fitted rows only.
-        random_state: A seed that makes the decisions repeatable. With None, those without a key
-            are drawn afresh in each call, and those with one by a seed from the rule's own counts.
-            Fitting itself is not random.
-        pos_label: The positive one of two classes, unless they are 0/1, −1/1, booleans or yes/no.
-        bound: How ``confidence`` is reached: "normal" is an approximation, and
-            "distribution_free" is proved but far more cautious.
-        costs: What to minimise: ``costs[true class][decision]``, in the order of ``classes_``.
-            Or a dict such as ``{"fn": 9}`` or ``{("ill", "well"): 9}``; other mistakes cost 1.
-        budget: The largest share of rows that may get the positive decision.
-        min_ratio: The least ratio of the lowest group's rate to the highest's, for each of the
-            criterion's rates. It replaces the tolerance.
-        min_recall: The least true positive rate of every group, and of every class beyond two.
-        no_harm: Whether each such rate must be at least the model's own.
-        blind: Whether the rule must decide without the group. It may use a ``proxy``: one or more
-            columns of numbers that hint at the group, such as each group's probability.
-        chance: With False, the rule is the best that draws no lots: for two classes, one cut for
-            each group or band.
-        shrink: Whether to pull each group's labels towards the calibrated scores, the more so the
-            smaller it is. The rule then fits less noise, and its promise is an estimate.
-        threshold: The model's own decision is positive above this; by default 0.5. Once it is
-            given, the scores may be on any scale. Of probabilities, a threshold t implies that a
-            miss costs (1 − t) / t false positives, unless ``costs`` or another ``loss`` is given.
-        favourable: The class that a person would wish for. ``min_ratio`` and ``no_harm`` are
-            about it, and so are the rule's words. By default they are about the positive class.
-        as_is: Whether to fit rows that look misread, such as scores that are worse than chance,
-            and to accept a rule that is close to one answer for everybody. Both are else refused.
-
-    Attributes:
-        classes_: The classes, sorted. They are the columns of `predict_proba`.
-        groups_: The groups, sorted.
-        rule_: The fitted `Rule`.
-        reading_: What a loaded rule recorded about how its input is read.
-    """
+    """What the two post-processors share. `ScorePostProcessor` describes the options."""
 
     takes: ClassVar[str]
 
@@ -94,9 +52,23 @@ class PostProcessor(Options, BaseEstimator):
         proxy: Any = None,
         clusters: Any = None,
     ) -> Self:
-        """Fit the rule, best on rows that the model was not trained on.
+        """Fit the rule. Use rows that the model was not trained on.
 
-        ``clusters`` names each row's person or household, for ``confidence`` to allow for.
+        Args:
+            predictions: The model's scores, or for a `LabelPostProcessor` its predicted labels.
+            y_true: Each row's true class.
+            sensitive_features: Each row's group. Several columns are intersected.
+            sample_weight: Each row's sampling weight.
+            proxy: For a group-unaware (``blind``) rule, one or more columns of numbers that hint at
+                the group, such as each group's estimated probability.
+            clusters: Each row's person or household, if rows are not independent. ``confidence``
+                then allows for that.
+
+        Returns:
+            This post-processor, fitted.
+
+        Raises:
+            InputError: If the input is invalid, or no rule can meet all the constraints.
         """
         columns = (predictions, y_true, sensitive_features, sample_weight, proxy, clusters)
         sample = sample_for(self, *columns)
@@ -111,7 +83,18 @@ class PostProcessor(Options, BaseEstimator):
     def predict_proba(
         self, predictions: Any, *, sensitive_features: Any = None, proxy: Any = None
     ) -> np.ndarray:
-        """The exact probability of each decision. Their argmax is *not* fair: use `predict`."""
+        """Give the exact probability of each decision.
+
+        Taking the likeliest decision does *not* meet the constraints. Use `predict` to decide.
+
+        Args:
+            predictions: The model's scores or labels, in the form that ``fit`` took.
+            sensitive_features: Each row's group. A group-unaware rule ignores it.
+            proxy: Each row's proxy, if the rule was fitted with one.
+
+        Returns:
+            An array of shape (n, classes), whose columns follow ``classes_``.
+        """
         rows = self._rows(predictions, sensitive_features, proxy)
         probabilities = self.rule_.probabilities(rows)
         return probabilities[:, [self.rule_.classes.index(name) for name in self.classes_.tolist()]]
@@ -125,15 +108,21 @@ class PostProcessor(Options, BaseEstimator):
         keys: Any = None,
         places: int | None = None,
     ) -> np.ndarray:
-        """Draw a decision for each row. A blind rule does not look at ``sensitive_features``.
+        """Make a decision for each row, drawing it at random where the rule is randomized.
 
-        With ``keys``, such as people's ids, a decision depends only on the rule, the seed, the
-        key and the row. Without, each call draws afresh; or, given a ``random_state``, moves on
-        through that seed's stream.
+        Args:
+            predictions: The model's scores or labels, in the form that ``fit`` took.
+            sensitive_features: Each row's group. A group-unaware rule ignores it.
+            proxy: Each row's proxy, if the rule was fitted with one.
+            keys: Each person's id. A decision then depends only on the rule, its seed, the key and
+                the row, so asking again gives the same answer. Without keys, each call makes new
+                draws, which come from the stream of ``random_state`` if that is set.
+            places: The most positive decisions that this call may make. If the rule would make
+                more, each group keeps its share of the places, and its highest scores get them. A
+                warning then says which constraints still hold.
 
-        ``places`` caps the positive decisions of this call. If the rule would choose more, each
-        group or band keeps its share, its highest scores get them, and a note says what is left
-        of the promises.
+        Returns:
+            An array with one of ``classes_`` for each row.
         """
         check_aligned(
             predictions=predictions, sensitive_features=sensitive_features, proxy=proxy, keys=keys
@@ -168,10 +157,18 @@ class PostProcessor(Options, BaseEstimator):
         sample_weight: Any = None,
         proxy: Any = None,
     ) -> np.ndarray:
-        """The expected counts of (group, true class, decision) on any rows, with no sampling.
+        """Compute each group's expected confusion matrix under the rule, with no random draws.
 
-        The axes follow ``groups_`` and ``classes_``, except that of two classes the positive one
-        is second, as `fairens.measure` expects.
+        Args:
+            predictions: The model's scores or labels, in the form that ``fit`` took.
+            y_true: Each row's true class.
+            sensitive_features: Each row's group.
+            sample_weight: Each row's sampling weight.
+            proxy: Each row's proxy, if the rule was fitted with one.
+
+        Returns:
+            Counts with the axes (group, true class, decision). They follow ``groups_`` and
+            ``classes_``, except that of two classes the positive one is always second.
         """
         check_is_fitted(self)
         rows = (predictions, y_true, sensitive_features, sample_weight, proxy)
@@ -186,7 +183,18 @@ class PostProcessor(Options, BaseEstimator):
         sample_weight: Any = None,
         proxy: Any = None,
     ) -> Explanation:
-        """Describe the rule, and what it does to the rows given, or else to its fitted rows."""
+        """Describe the rule and its effects, on the rows given or else on its fitted rows.
+
+        Args:
+            predictions: The model's scores or labels, in the form that ``fit`` took.
+            y_true: Each row's true class.
+            sensitive_features: Each row's group.
+            sample_weight: Each row's sampling weight.
+            proxy: Each row's proxy, if the rule was fitted with one.
+
+        Returns:
+            An `~fairens.postprocess.explanation.Explanation`. Print it, or read its tables.
+        """
         check_is_fitted(self)
         rows = (predictions, y_true, sensitive_features, sample_weight, proxy)
         if all(column is None for column in rows):
@@ -194,10 +202,13 @@ class PostProcessor(Options, BaseEstimator):
         return Explanation(self.rule_, arguments.to_judge(self.rule_, *rows))
 
     def save(self, path: str | os.PathLike, *, reading: Mapping[str, Any] | None = None) -> None:
-        """Write the rule as JSON, for `load_rule` and ``fairens apply``.
+        """Write the rule as JSON, for `load_rule`, ``fairens apply`` and ``fairens check``.
 
-        ``reading`` records how a table is read: ``members`` and ``groups`` list its columns, and
-        ``cuts`` maps a numeric group column to its cut points.
+        Args:
+            path: The file to write.
+            reading: How the commands are to read a table. ``members`` and ``groups`` list its
+                columns, and ``cuts`` maps a numeric group column to the edges of its bands. By
+                default it is ``reading_``.
         """
         check_is_fitted(self)
         self._follow_random_state()
@@ -258,33 +269,139 @@ class PostProcessor(Options, BaseEstimator):
         return arguments.to_apply(self.rule_, predictions, sensitive_features=groups, proxy=proxy)
 
 
-class LabelPostProcessor(PostProcessor):
-    """Repair predicted labels, of two classes or more. `PostProcessor` lists the options.
-
-    A label that the model never gave a group in fitting is left as it is, unless ``confidence``
-    is set, in which case the rule chooses for it with the same caution as for any other.
-
-    >>> rule = LabelPostProcessor("demographic_parity", tolerance=0)
-    >>> rule = rule.fit([1, 1, 0, 1, 0], [1, 1, 0, 1, 0], sensitive_features=list("aaabb"))
-    >>> rule.predict_proba([0], sensitive_features=["b"]).round(2).tolist()
-    [[0.67, 0.33]]
-    """
-
-    takes = "labels"
-
-
 class ScorePostProcessor(PostProcessor):
-    """Repair scores. `PostProcessor` lists the options.
+    """Turn a model's scores into decisions that meet a fairness constraint.
 
-    Scores of shape (n,) are the positive class's. Scores of shape (n, classes) are probabilities,
-    with a column for each class. An array's are in sorted order, and a table's go by their names.
+    Like fairlearn's ``ThresholdOptimizer``, it finds the group-specific thresholds that optimise an
+    objective subject to the constraint, and randomizes some decisions where that does better. It
+    takes the model's scores, and not the model: `FairClassifier` joins the two.
+
+    For two classes, give the positive class's scores, of shape (n,). For more, give probabilities
+    of shape (n, classes). An array's columns follow the sorted classes, and a table's are matched
+    to the classes by name.
+
+    Args:
+        criterion: The rates that must agree across groups: "demographic_parity" (selection rate),
+            "equal_opportunity" (true positive rate), "predictive_equality" (false positive rate),
+            "equalized_odds" (both of those), "average_odds" (the mean of their two gaps), or
+            "term_by_term" (every entry of the confusion matrix, as a share of its true class).
+        tolerance: The widest gap allowed between any two groups.
+        loss: The objective. "unweighted" maximises accuracy, "balanced" the balanced accuracy, and
+            "weighted" the mean true positive rate over all pairs of a group and a class.
+        confidence: The probability, such as 0.95, with which all the constraints are guaranteed to
+            hold in the population. With None, they hold on the fitted rows only.
+        random_state: A seed that makes randomized decisions repeatable. With None, each call to
+            ``predict`` draws afresh, unless it is given ``keys``. Fitting is never random.
+        pos_label: The positive one of two classes. It may be left out for 0/1, −1/1, booleans and
+            yes/no.
+        bound: How ``confidence`` is reached. "normal" is an approximation. "distribution_free" is
+            proved, but far more cautious.
+        costs: The cost of each error, if the rule is to minimise the mean cost. Give a dict such as
+            ``{"fn": 9}`` or ``{("ill", "well"): 9}``, in which case other errors cost 1, or a
+            matrix ``costs[true class][decision]`` in the order of ``classes_``.
+        min_ratio: The least ratio of the lowest group's rate to the highest group's, for each of
+            the criterion's rates. It replaces ``tolerance``. With demographic parity, 0.8 is the
+            four-fifths rule for disparate impact.
+        budget: The largest share of rows that may get the positive decision.
+        min_recall: The least true positive rate of every group. With more than two classes, it
+            applies to every class.
+        no_harm: Whether each group's true positive rate must be at least what the model gave it.
+        blind: Whether the rule is group-unaware, and so decides without a person's group. It may
+            then use a ``proxy``: see ``fit``.
+        chance: Whether decisions may be randomized. With False the rule is deterministic: for the
+            scores of two classes, it has one threshold for each group, or each band of the proxy.
+        shrink: Whether to pull each group's labels towards the calibrated scores, the more so the
+            smaller the group is. The rule then fits less noise, but its constraints are met by
+            an estimate, and not exactly on the fitted rows.
+        favourable: The class that benefits a person, if it is not the positive one. ``min_ratio``,
+            ``no_harm`` and the explanation then refer to that class.
+        threshold: The score above which the model's own decision is positive. None means 0.5. Once
+            it is given, the scores may be on any scale. For probabilities, a threshold t implies
+            that a false negative costs (1 − t) / t false positives, unless you give ``costs`` or
+            another ``loss``.
+        as_is: Whether to accept input that looks misread, such as scores that are worse than
+            guessing, and a rule that gives almost everybody one decision. Otherwise both raise
+            `InputError`.
+
+    Attributes:
+        classes_: The classes, sorted. They are the columns of ``predict_proba``.
+        groups_: The groups, sorted.
+        rule_: The fitted rule's internal form. Use ``explain`` to read its thresholds.
+        reading_: For a rule that was loaded, the columns and flags with which its audit read the
+            file. It is otherwise an empty dict.
+
+    Examples:
+        At a threshold of 0.5, this model misses half of the positives in group "b".
+
+        >>> import fairens, numpy as np
+        >>> scores = np.repeat([0.9, 0.7, 0.3, 0.1, 0.6, 0.4, 0.2, 0.1], 200)
+        >>> y = np.repeat([1, 1, 0, 0, 1, 1, 0, 0], 200)
+        >>> group = np.repeat(["a", "b"], 800)
+        >>> rule = fairens.ScorePostProcessor("equal_opportunity", tolerance=0.02)
+        >>> rule = rule.fit(scores, y, sensitive_features=group)
+        >>> rule.predict([0.3, 0.4], sensitive_features=["a", "b"]).tolist()
+        [0, 1]
+        >>> rule.predict_proba([0.3, 0.4], sensitive_features=["a", "b"]).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        >>> rule.confusion(scores, y, sensitive_features=group)[1].tolist()
+        [[400.0, 0.0], [0.0, 400.0]]
+        >>> rule.explain().summary[["gap_before", "gap_after"]].tolist()
+        [0.5, 0.0]
     """
 
     takes = "scores"
 
 
+def _with_shared_options(docstring: str) -> str:
+    """Put `ScorePostProcessor`'s arguments and attributes before a docstring's examples."""
+    shared = cleandoc(ScorePostProcessor.__doc__ or "").partition("Args:")[2].split("Examples:")[0]
+    return cleandoc(docstring).replace("Examples:", f"Args:{shared}Examples:")
+
+
+class LabelPostProcessor(PostProcessor):
+    __doc__ = _with_shared_options(
+        """Change some of a model's predicted labels, so that they meet a fairness constraint.
+
+        This is the post-processing of Hardt, Price and Srebro, which Putzel and Lee extend to more
+        than two classes. For each group and predicted label, it finds the probability of each
+        decision. It has the same methods as `ScorePostProcessor`, which usually loses less accuracy
+        and is the better choice if the model gives scores.
+
+        A label that the model never gave to a group in the fitted rows is left unchanged. With
+        ``confidence``, the rule treats that label as cautiously as any other.
+
+        Examples:
+            >>> import fairens
+            >>> rule = fairens.LabelPostProcessor("demographic_parity", tolerance=0)
+            >>> rule = rule.fit([1, 1, 0, 1, 0], [1, 1, 0, 1, 0], sensitive_features=list("aaabb"))
+            >>> rule.predict_proba([0], sensitive_features=["b"]).round(2).tolist()
+            [[0.67, 0.33]]
+        """
+    )
+
+    takes = "labels"
+
+
 def load_rule(path: str | os.PathLike) -> PostProcessor:
-    """Read a rule that ``save`` wrote. By key, it decides exactly as the fitted one did."""
+    """Read a rule that ``save`` or ``fairens audit`` wrote.
+
+    Args:
+        path: The rule's JSON file.
+
+    Returns:
+        A fitted `ScorePostProcessor` or `LabelPostProcessor`. Given the same ``keys``, it makes
+        exactly the decisions of the one that was saved.
+
+    Examples:
+        >>> import fairens, numpy as np
+        >>> scores = np.repeat([0.9, 0.7, 0.3, 0.1, 0.6, 0.4, 0.2, 0.1], 200)
+        >>> y = np.repeat([1, 1, 0, 0, 1, 1, 0, 0], 200)
+        >>> group = np.repeat(["a", "b"], 800)
+        >>> fairens.ScorePostProcessor().fit(scores, y, sensitive_features=group).save("rule.json")
+        >>> rule = fairens.load_rule("rule.json")
+        >>> rule.predict([0.4], sensitive_features=["b"], keys=["person 17"]).tolist()
+        [1]
+    """
     rule, seed, reading = rulefile.read(Path(path))
     kind = LabelPostProcessor if rule.takes == "labels" else ScorePostProcessor
     pos_label = rule.classes[1] if rule.n_classes == 2 else None

@@ -29,24 +29,45 @@ def frontier(
     proxy: Any = None,
     clusters: Any = None,
 ) -> pd.DataFrame:
-    """Fit ``rule`` at each tolerance, and measure it on its own rows and on held-out ones.
+    """Trace the trade-off between accuracy and fairness, by fitting a rule at each tolerance.
 
     Args:
         rule: A post-processor whose options are used, except its tolerance. It is not altered.
             If it has a ``min_ratio``, each tolerance stands for the ratio 1 − tolerance.
-        tolerances: By default 21, from 0 to the unadjusted gap (without 0 under ``confidence``).
-            Those that conflict with the rule's other constraints are left out, with a note.
+        predictions: The model's scores, or for a `LabelPostProcessor` its predicted labels.
+        y_true: Each row's true class.
+        sensitive_features: Each row's group. Several columns are intersected.
+        tolerances: The tolerances to try. By default there are 21, from 0 to the model's own gap,
+            and ``confidence`` drops the 0. Those that conflict with the rule's other constraints
+            are left out, with a warning.
         held_out: The share of each group and class to hold out, drawn with the rule's seed; or
             None for no rows; or other rows, as ``(predictions, y_true, sensitive_features)``,
             to which a dict of their ``sample_weight`` and ``proxy`` may be added.
-        clusters: As in ``fit``. A cluster is held out whole or not at all.
+        sample_weight: Each row's sampling weight.
+        proxy: For a group-unaware rule, columns of numbers that hint at the group.
+        clusters: Each row's person or household. A cluster is held out whole or not at all.
 
     Returns:
-        A row for each ``tolerance`` and ``split`` ("in sample", "held out"), with the expected
-        ``accuracy``, the criterion's ``gap``, the loss's ``objective``, the shares ``changed``
-        and ``randomised``, and the model's own ``accuracy_before`` and ``gap_before``. Where the
-        rule has those options, ``min_ratio``, ``ratio`` and the mean ``cost`` join them.
-        `fairens.plot_frontier` draws it.
+        A DataFrame with a row for each ``tolerance`` and ``split`` ("in sample" or "held out").
+        It gives the expected ``accuracy``, the criterion's ``gap``, the loss's ``objective``, the
+        shares ``changed`` and ``randomised``, and the model's own ``accuracy_before`` and
+        ``gap_before``. A rule with a ``min_ratio`` adds that and the ``ratio``, and one with costs
+        adds the mean ``cost``. `plot_frontier` draws the table.
+
+    Examples:
+        >>> import fairens, numpy as np
+        >>> scores = np.repeat([0.9, 0.7, 0.3, 0.1, 0.6, 0.4, 0.2, 0.1], 200)
+        >>> y = np.repeat([1, 1, 0, 0, 1, 1, 0, 0], 200)
+        >>> group = np.repeat(["a", "b"], 800)
+        >>> rule = fairens.LabelPostProcessor("equal_opportunity")
+        >>> labels = (scores > 0.5).astype(int)
+        >>> table = fairens.frontier(
+        ...     rule, labels, y, sensitive_features=group, tolerances=[0.1, 0.5], held_out=None
+        ... )
+        >>> table[["tolerance", "accuracy", "gap"]].round(3)
+           tolerance  accuracy  gap
+        0        0.1     0.775  0.1
+        1        0.5     0.875  0.5
     """
     if not isinstance(rule, PostProcessor):
         raise InputError(

@@ -22,17 +22,33 @@ def group_rates(
     sample_weight: Any = None,
     as_is: bool = False,
 ) -> pd.DataFrame:
-    """Tabulate ``n``, ``pr``, ``tpr``, ``fpr`` and ``accuracy``, with a row for each group.
+    """Tabulate each group's selection rate, true and false positive rates, and accuracy.
 
-    With two classes the rates are those of ``pos_label``, which may be left out for 0/1, −1/1,
-    booleans and yes/no. With more, there is a row for each group and class, whose rates take
-    that class against the rest; ``n`` and ``accuracy`` are still the whole group's. A rate with
-    nothing to count is NaN, with a warning. With ``sample_weight`` the rates are weighted, and
-    ``n`` still counts rows. ``as_is`` accepts labels that look like measurements or hold a code for
-    no value, and rows that look stacked.
+    This is the counterpart of fairlearn's ``MetricFrame.by_group``.
 
-    >>> group_rates([1, 0, 1, 0], [1, 0, 1, 1], sensitive_features=list("aabb"))["fpr"].tolist()
-    [0.0, 1.0]
+    Args:
+        y_true: Each row's true class.
+        y_pred: Each row's predicted class.
+        sensitive_features: Each row's group. Several columns are intersected.
+        pos_label: The positive one of two classes. It may be left out for 0/1, −1/1, booleans and
+            yes/no.
+        sample_weight: Each row's sampling weight.
+        as_is: Whether to accept input that looks misread: labels that look like measurements or
+            hold a code for a missing value, or several models' rows stacked in one table.
+
+    Returns:
+        A DataFrame with a row for each group, and the columns ``n`` (rows, never weighted), ``pr``
+        (selection rate), ``tpr``, ``fpr`` and ``accuracy``. With more than two classes, there is a
+        row for each group and class, whose rates take that class against the rest; ``n`` and
+        ``accuracy`` are still the whole group's. A rate with no rows is NaN, with a warning.
+
+    Examples:
+        >>> import fairens
+        >>> fairens.group_rates([1, 0, 1, 0], [1, 0, 1, 1], sensitive_features=list("aabb"))
+               n   pr  tpr  fpr  accuracy
+        group
+        a      2  0.5  1.0  0.0       1.0
+        b      2  1.0  1.0  1.0       0.5
     """
     rows, weighted, *names = _confusions(
         y_true, y_pred, sensitive_features, pos_label, sample_weight, as_is
@@ -49,14 +65,29 @@ def fairness_gaps(
     sample_weight: Any = None,
     as_is: bool = False,
 ) -> pd.Series:
-    """Measure ``spd``, ``eod`` and ``aod``: each the widest absolute gap over pairs of groups.
+    """Measure the widest gaps between any two groups.
 
-    With more than two classes, each is the widest over classes too. A gap is NaN, with a
-    warning, when a rate that it needs is undefined for some group. The arguments are those of
-    `group_rates`.
+    Args:
+        y_true: Each row's true class.
+        y_pred: Each row's predicted class.
+        sensitive_features: Each row's group. Several columns are intersected.
+        pos_label: The positive one of two classes. It may be left out for 0/1, −1/1, booleans and
+            yes/no.
+        sample_weight: Each row's sampling weight.
+        as_is: Whether to accept input that looks misread: labels that look like measurements or
+            hold a code for a missing value, or several models' rows stacked in one table.
 
-    >>> fairness_gaps([1, 0, 1, 0], [1, 0, 1, 1], sensitive_features=list("aabb")).to_dict()
-    {'spd': 0.5, 'eod': 0.0, 'aod': 0.5}
+    Returns:
+        A Series of three absolute differences: ``spd`` (statistical parity, in selection rate),
+        ``eod`` (equal opportunity, in true positive rate) and ``aod`` (average odds, in the true
+        and false positive rates). With more than two classes, each is the widest over the classes
+        too. A gap is NaN, with a warning, if some group has no rows for a rate that it needs.
+
+    Examples:
+        >>> import fairens
+        >>> y_true, y_pred = [1, 0, 1, 0], [1, 0, 1, 1]
+        >>> fairens.fairness_gaps(y_true, y_pred, sensitive_features=list("aabb")).to_dict()
+        {'spd': 0.5, 'eod': 0.0, 'aod': 0.5}
     """
     _, confusion, _, _ = _confusions(
         y_true, y_pred, sensitive_features, pos_label, sample_weight, as_is

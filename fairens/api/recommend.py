@@ -36,6 +36,11 @@ class Gap(NamedTuple):
     """The widest gap between two groups, and an interval for it.
 
     Under ``min_ratio`` the gap is 1 − the lowest ratio, so that less is always better.
+
+    Attributes:
+        value: The gap that was measured.
+        low: The lower end of its interval.
+        high: The upper end.
     """
 
     value: float
@@ -45,10 +50,12 @@ class Gap(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Recommendation:
-    """What to do about one attribute. Every interval is a 95% one.
+    """The result of `fairens.recommend`. Each gap is a `Gap`, with a 95% interval.
 
     Attributes:
-        outcome: "no change", "too few rows", "holds", "narrows" or "no useful rule".
+        outcome: "no change" if the model's gap is within the limit, and "too few rows" if the rows
+            cannot tell. Otherwise "holds" if the rule is guaranteed to meet the limit, "narrows"
+            if it only narrows the gap, or "no useful rule".
         rule: The fitted post-processor to deploy, or None if there is no useful one. For the first
             two outcomes it makes the model's own decisions, or else has the one threshold that
             meets the costs and the budget.
@@ -85,18 +92,37 @@ def recommend(
     fit_rows: Any = None,
     seed: int = 0,
 ) -> Recommendation:
-    """Decide whether a model's gap calls for a rule, and find one that is worth deploying.
+    """Decide whether a model's gap calls for post-processing, and find a rule worth deploying.
+
+    Rules are fitted and chosen on one part of the rows, and then tested on the rest.
 
     Args:
-        rule: A post-processor that states the goal. It is not altered. Its ``chance=False``,
-            ``confidence``, ``shrink`` and ``blind`` limit the kinds of rule that are tried. Where
-            scores are probabilities, a ``threshold`` t with no ``costs`` implies that a miss
-            costs (1 − t) / t false positives.
-        fit_rows: Marks the rows on which rules are fitted and chosen. The others are held out. By
-            default it is half of each group and class, and a cluster stays whole.
-        seed: The seed of that split.
+        rule: A post-processor whose options state the criterion, the constraints and the costs. It
+            is not altered. Its ``chance``, ``confidence``, ``shrink`` and ``blind`` limit the kinds
+            of rule that are tried.
+        predictions: The model's scores, or for a `LabelPostProcessor` its predicted labels.
+        y_true: Each row's true class.
+        sensitive_features: Each row's group. Several columns are intersected.
+        sample_weight: Each row's sampling weight.
+        proxy: For a group-unaware (``blind``) rule, one or more columns of numbers that hint at
+            the group, such as each group's estimated probability.
+        clusters: Each row's person or household, if rows are not independent.
+        fit_rows: True for each row on which rules may be fitted and chosen. The others are held
+            out. By default it is half of each group and class, and a cluster stays whole.
+        seed: The seed of that default split.
 
-    The other arguments are those of ``fit``.
+    Returns:
+        A `~fairens.api.recommend.Recommendation`, with the ``outcome`` and the fitted ``rule``.
+
+    Examples:
+        >>> import fairens, numpy as np
+        >>> scores = np.repeat([0.9, 0.7, 0.3, 0.1, 0.6, 0.4, 0.2, 0.1], 200)
+        >>> y = np.repeat([1, 1, 0, 0, 1, 1, 0, 0], 200)
+        >>> group = np.repeat(["a", "b"], 800)
+        >>> wanted = fairens.ScorePostProcessor("equal_opportunity", tolerance=0.1)
+        >>> advice = fairens.recommend(wanted, scores, y, sensitive_features=group)
+        >>> advice.outcome, round(advice.gap.value, 2), round(advice.after.value, 2)
+        ('holds', 0.5, 0.0)
     """
     if not isinstance(rule, PostProcessor):
         raise InputError(
@@ -274,7 +300,7 @@ def _unmitigated(whole: Sample, fitting: Rows) -> Rule:
     _, *floors = own.reached().values()
     if plain.costs is None and plain.loss == "unweighted" and all(each.is_met for each in floors):
         return own
-    # Predicted labels cannot be ranked, so only a lottery can fill a budget.
+    # Predicted labels cannot be ranked, so only a randomized rule can fill a budget.
     chance = whole.goal.chance and bool(floors) and not _has_thresholds(rows)
     free = replace(plain, chance=chance, criterion="demographic_parity", **_with_limit(plain, 1))
     one = Sample(replace(fitting, proxy=None, columns=rows.columns), free).fit()

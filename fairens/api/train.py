@@ -66,7 +66,20 @@ def train(
         name: What to call this work in the lines of progress.
         keep: A folder that gets every fitted member, for ``fairens.load_members``. The cache holds
             only predictions, so a member that this folder lacks is trained again.
-        as_is: Whether the labels and the members are meant, however odd they look.
+        as_is: Whether to accept labels and members that look misread.
+
+    Returns:
+        The `Predictions` of every row that was not trained on, ready for `audit`.
+
+    Examples:
+        >>> import fairens
+        >>> from sklearn.datasets import make_classification
+        >>> from sklearn.ensemble import RandomForestClassifier
+        >>> X, y = make_classification(500, random_state=0)
+        >>> def fit(X, y):
+        ...     return RandomForestClassifier(5).fit(X, y)
+        >>> fairens.train(fit, X, y, sensitive_features=X[:, 0] > 0, members=2)
+        Predictions of 'target': 1 run × 2 members × 200 rows × 2 classes
     """
     seeds, keywords = _seeds(runs, members, seed), _keywords(fit)
     rows = describe(X, y, sensitive_features, split, pos_label, as_is)
@@ -154,7 +167,7 @@ def _is_in_order(y: Any) -> bool:
 
 def _split(split: Any, labels: pd.Categorical, index: pd.Index) -> pd.Categorical:
     """Each row's part. By default, each class's rows are shuffled and dealt out in turn."""
-    if split is None:  # NumPy promises that RandomState will never change
+    if split is None:  # NumPy guarantees that RandomState will never change
         shuffled = pd.Series(labels.codes).sample(frac=1, random_state=np.random.RandomState(0))
         split = np.take(_TURNS, shuffled.groupby(shuffled).cumcount().sort_index() % len(_TURNS))
     parts = truth.categories(values.column(split, "split"), merge=False).rename_categories(str)

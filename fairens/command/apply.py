@@ -56,7 +56,7 @@ def apply(
     advice = " Give --key to tie each draw to a person's id, so that it can be repeated."
     return (
         f"Wrote {tally['rows']:,} rows to {out}, with the new columns {listed(added)}.\n"
-        f"{tally['chance']:,} of the decisions were drawn by chance."
+        f"{tally['chance']:,} of the decisions were randomized."
         f"{advice if tally['keyless'] else ''}"
         f"{'' if places is None else ' The probabilities are those before the cap on places.'}"
     )

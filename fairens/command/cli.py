@@ -19,7 +19,7 @@ PROFILES = ("smoke", "quick", "faces", "pretrained", "paper")
 
 _FILE_HELP = "CSV, TSV (also compressed), Parquet, xlsx or npz"
 _COST_HELP = "what an error costs, as in fn=9, fp=2 or TRUE:DECISION=9; the others cost 1"
-_REFERENCE_HELP = "the group that adverse impact is measured against (the most selected)"
+_REFERENCE_HELP = "the reference group for disparate impact (default: the most selected)"
 _GATE_HELP = "exit with 3 if a gap is above this, or cannot be judged"
 _SETTLED_BY_THE_RULE = ("positive", "split", "fit_on", "threshold", "favourable")
 
@@ -52,6 +52,7 @@ def parser() -> ArgumentParser:
     _add_notebook_commands(commands)
     _add_audit_commands(commands)
     _add_data_commands(commands)
+    top.set_defaults(commands=commands.choices)  # from which the site lists their flags
     return top
 
 
@@ -64,7 +65,7 @@ def _add_notebook_commands(commands: Any) -> None:
     add("names", nargs="*", metavar="NOTEBOOK", help="numbers or names, such as 01 04 lab1")
     add("-h", "--help", action="store_true", help="show this, and the notebooks' parameters")
     add("--profile", choices=PROFILES, help="which studies, at which size (default: quick)")
-    add("-p", **pair, metavar=("NAME", "VALUE"), help="a parameter")
+    add("-p", **pair, metavar=("NAME", "VALUE"), help="set a notebook's parameter")
     add("--sweep", **pair, metavar=("NAME", "A,B,C"), help="run each value; repeat for a grid")
     add("--strict", action="store_true", help="exit with 1 if a notebook's claim is false")
     add("--out", type=Path, metavar="DIR", help="where to write notebooks/ and figures/")
@@ -166,14 +167,14 @@ def _add_audit_commands(commands: Any) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="where the report is written")
     add("--tables-only", action="store_true", help="skip the page, the figures and the rules")
     add("--fail-above", type=share, metavar="GAP", help=_GATE_HELP)
-    add("--resamples", type=positive, default=1000, metavar="N", help="of the bootstrap (1000)")
-    add("--seed", type=whole, default=0, metavar="N", help="of the split and the bootstrap (0)")
+    add("--resamples", type=positive, default=1000, metavar="N", help="bootstrap draws (1000)")
+    add("--seed", type=whole, default=0, metavar="N", help="seeds the split and bootstrap (0)")
     add("--format", choices=FORMATS, action="append", default=[], help="also save in this format")
     add("--reference", action="append", metavar="COL=GROUP", help=_REFERENCE_HELP)
     Reading.add_flags(audit)
-    repair = audit.add_argument_group("the rule")
-    Goal.add_flags(repair)
-    repair.add_argument("--cost", action="append", metavar="ERROR=X", help=_COST_HELP)
+    rule = audit.add_argument_group("the rule")
+    Goal.add_flags(rule)
+    rule.add_argument("--cost", action="append", metavar="ERROR=X", help=_COST_HELP)
 
     apply = command(commands, "apply", _apply, "add a saved rule's decisions to a table")
     add = apply.add_argument

@@ -64,7 +64,7 @@ def ratio(part: np.ndarray | float, whole: np.ndarray) -> np.ndarray:
 
 
 def given_class(confusion: np.ndarray) -> np.ndarray:
-    """Pr(decision | group, true class): the multiclass paper's Z before a repair, and W after."""
+    """Pr(decision | group, true class): the multiclass paper's Z before a rule, and W after."""
     return ratio(confusion, confusion.sum(axis=-1, keepdims=True))
 
 

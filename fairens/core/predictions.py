@@ -24,13 +24,15 @@ FORMAT = 1  # of a saved file
 class Predictions:
     """Every member's class probabilities for one target, with the truth about each row.
 
-    Attributes:
+    `train` returns one, and `audit` accepts one. Each argument is also an attribute.
+
+    Args:
         probabilities: Shape (run, member, row, class). A run is one ensemble.
         labels: Each row's true class, as a position in ``classes``.
         classes: The class names. Of two classes, the second is the positive one.
         attributes: A categorical column for each protected attribute, with the index of the
             rows that they came from, or else their positions.
-        split: What each row is for. "validation" rows fit repairs, "fairness" rows weight
+        split: What each row is for. "validation" rows fit rules, "fairness" rows weight
             members, and any other value names a test set.
         target: The name of what is predicted.
         performance: "accuracy" or "auroc".
@@ -39,13 +41,28 @@ class Predictions:
         combine: How members become an ensemble: "mean", "logit" or "vote".
         weights: Each row's sampling weight, if rows do not count equally.
         clusters: Each row's person or household, numbered from 0, if rows are not independent.
-        favourable: The class that a person would wish for, if known.
+        favourable: The class that benefits a person, if known.
         has_labels: False if the true classes are unknown. ``labels`` is then all 0.
         member_names: What the members are called, run after run, if they have names.
-        randomised: True if each run is one random rule, such as a repair, and its probabilities
-            are the chances of each decision. Every measure is then an expected value.
+        randomised: True if each run is one randomized rule, and its probabilities are those of
+            each decision. Every measure is then an expected value.
         soft: True if the scores are to be averaged even where all are 0 or 1, as a forest does
             with its trees'. Otherwise those are votes, which share a tied row.
+
+    Examples:
+        >>> import fairens, numpy as np, pandas as pd
+        >>> predictions = fairens.Predictions(
+        ...     probabilities=np.array([[[[0.8, 0.2], [0.4, 0.6]], [[0.6, 0.4], [0.2, 0.8]]]]),
+        ...     labels=np.array([0, 1]),
+        ...     classes=("no", "yes"),
+        ...     attributes=pd.DataFrame({"sex": ["f", "m"]}, dtype="category"),
+        ...     split=pd.Categorical(["test", "test"]),
+        ... )
+        >>> predictions.ensemble().round(2).tolist()
+        [[[0.7, 0.3], [0.3, 0.7]]]
+        >>> predictions.save("predictions.npz")
+        >>> fairens.Predictions.load("predictions.npz")
+        Predictions of 'target': 1 run × 2 members × 2 rows × 2 classes
     """
 
     SETTINGS: ClassVar = (
@@ -91,7 +108,7 @@ class Predictions:
         as_given = (1, "mean", THRESHOLD)
         if self.randomised and (self.n_members, self.combine, self.threshold) != as_given:
             raise InputError(
-                "Randomised predictions are decisions already, so they take one member in each "
+                "Randomized predictions are decisions already, so they take one member in each "
                 'run, combine="mean" and threshold=0.5. To let random rules vote, draw their '
                 "decisions and give those as hard votes."
             )
@@ -164,7 +181,11 @@ class Predictions:
         return self.scoring.addends(probabilities)
 
     def ensemble(self) -> np.ndarray:
-        """The members combined as `combine` says, shape (run, row, class)."""
+        """Combine each run's members, as ``combine`` says.
+
+        Returns:
+            An array of shape (run, row, class).
+        """
         return self.scoring.ensemble(self.probabilities)
 
     def member_decisions(self) -> np.ndarray:
@@ -190,7 +211,14 @@ class Predictions:
         return column.cat.codes.to_numpy(np.intp), column.cat.categories.tolist()
 
     def only(self, split: str) -> Self:
-        """The rows of one split."""
+        """Select the rows of one split.
+
+        Args:
+            split: Its name, such as "test".
+
+        Returns:
+            The `Predictions` of those rows.
+        """
         rows = np.asarray(self.split == split)
         if not rows.any():
             raise unknown("split", split, self.split.unique())
@@ -217,7 +245,14 @@ class Predictions:
         return replace(self, split=split)
 
     def take(self, rows: np.ndarray) -> Self:
-        """The rows picked by a mask or by positions."""
+        """Select some rows.
+
+        Args:
+            rows: A boolean mask, or the rows' positions.
+
+        Returns:
+            The `Predictions` of those rows.
+        """
         rows = np.asarray(rows)
         return replace(
             self,
@@ -231,7 +266,14 @@ class Predictions:
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> Self:
-        """Read what `save` wrote. Nothing is unpickled."""
+        """Read what `save` wrote. Nothing is unpickled.
+
+        Args:
+            path: The ``.npz`` file.
+
+        Returns:
+            The `Predictions` that were saved.
+        """
         with np.load(path, allow_pickle=False) as arrays:
             about = dict(json.loads(arrays["fairens"].item()))
             if about["version"] > FORMAT:
@@ -262,6 +304,9 @@ class Predictions:
         """Write an ``.npz`` file, from which `fairens audit` makes a report with no other flag.
 
         Names and index labels that are neither numbers nor text, such as intervals, become text.
+
+        Args:
+            path: The file to write.
         """
         table, index = self.attributes, self.attributes.index
         about = {name: getattr(self, name) for name in (*self.SETTINGS, "classes", "member_names")}

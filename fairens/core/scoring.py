@@ -33,8 +33,8 @@ class Scoring:
             raise InputError(f"The threshold must be a number, not {self.threshold!r}.")
         if self.kind == "logits" and not 0 < self.threshold < 1:
             raise InputError(
-                f"Logits become probabilities, so the threshold must lie between 0 and 1. To cut "
-                f"the logits themselves at {self.threshold:g}, leave out {option('logits', True)}."
+                f"Logits become probabilities, so the threshold must lie between 0 and 1. To apply "
+                f"{self.threshold:g} to the logits themselves, leave out {option('logits', True)}."
             )
 
     @classmethod

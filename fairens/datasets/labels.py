@@ -54,7 +54,7 @@ def random_split(units: Any, held_out: Sequence[str]) -> np.ndarray:
     Rows with the same unit (one patient, say) stay together, and their order does not matter.
     """
     codes, distinct = pd.factorize(np.asarray(units), sort=True)
-    # RandomState, because NumPy promises that its stream will never change.
+    # RandomState, because NumPy guarantees that its stream will never change.
     places = np.random.RandomState(0).permutation(len(distinct))
     names = np.array([*held_out, *["train"] * (8 - len(held_out))], dtype=object)
     return names[places * 8 // len(distinct)][codes]

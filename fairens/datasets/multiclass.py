@@ -105,7 +105,7 @@ def marital_status(rows: int | None = None) -> Records:
 
 
 def otsu_cuts(values: np.ndarray | list[float]) -> tuple[float, float]:
-    """Otsu's method: the two cuts that leave the least variance within three bins.
+    """Otsu's method: the two thresholds that leave the least variance within three bins.
 
     The search is exact: it tries every pair of gaps between the values, not a histogram's edges.
 

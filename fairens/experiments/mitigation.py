@@ -1,4 +1,4 @@
-"""Calibration, thresholds and repair by post-processing, over a whole study. See notebook 04."""
+"""Calibration, thresholds and post-processing, over a whole study. See notebook 04."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ def ready(target: Predictions, seed: int = 0, against_rest: Hashable | None = No
     the commonest.
     """
     if not target.has_labels:
-        raise InputError("A repair is fitted to the true classes, so name their column: --label.")
+        raise InputError("A rule is fitted to the true classes, so name their column: --label.")
     if len(target.classes) > 2:
         c, names = int(np.bincount(target.labels).argmax()), list(map(str, target.classes))
         if against_rest is not None:
@@ -39,7 +39,7 @@ def ready(target: Predictions, seed: int = 0, against_rest: Hashable | None = No
         note(
             f"The target {target.target} has more than two classes, so here we set {name!r} "
             "against the rest. To choose another, give `ready` its name as `against_rest`. "
-            "Notebooks 07 and 08 repair all classes at once."
+            "Notebooks 07 and 08 post-process all classes at once."
         )
     if not target.has_scores:
         note("These members cast hard votes, so the ensemble's score is its share of the votes.")
@@ -141,7 +141,7 @@ def widest(task: Task, confusions: np.ndarray, metric: str) -> np.ndarray:
 
 
 def judge(task: Task, confusion: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    """Performance and gap. With many groups a repair can move the widest pair, so seek it anew."""
+    """Performance and gap. With many groups a rule can move the widest pair, so seek it anew."""
     is_pair = len(task.group_names) == 2
     gap = task.gaps(confusion)[metric] if is_pair else widest(task, confusion, metric)
     return decision_score(task.predictions, confusion)[()], gap[()]

@@ -1,4 +1,4 @@
-"""Repair by weighting the members (the ensembles paper's Appendix F.4). See notebook 04."""
+"""Mitigation by weighting the members (the ensembles paper's Appendix F.4). See notebook 04."""
 
 from collections.abc import Callable, Sequence
 from itertools import product

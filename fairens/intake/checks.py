@@ -156,7 +156,7 @@ def check_labels(
     if not are_classes:
         raise refusal(
             f"{labels.name!r} has {len(classes):,} different numbers, which look like "
-            f"measurements, as in a regression. Cut them and the predictions into a few classes."
+            f"measurements, as in a regression. Bin them and the predictions into a few classes."
         )
 
 

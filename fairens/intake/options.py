@@ -35,12 +35,12 @@ class Reading:
     positive: str | int = _flag(
         "", "--positive", "VALUE", "which of two classes the scores are for"
     )
-    cuts: Sequence[str] = _flag((), "--cut", "COL=X,Y", "cut a numeric attribute, as in age=30,50")
+    cuts: Sequence[str] = _flag((), "--cut", "COL=X,Y", "band a numeric attribute: age=30,50")
     logits: bool = _flag(False, "--logits", None, "the scores are logits")
     classes: str | Sequence[Hashable] = _flag(
         "", "--classes", "A,B,C", "the classes that columns 0, 1, 2... stand for"
     )
-    split: str = _flag("", "--split", "COL", "says which rows fit the repair, and which test it")
+    split: str = _flag("", "--split", "COL", "says which rows fit the rule, and which test it")
     fit_on: str = _flag(
         "", "--fit-on", "VALUE", "the value of --split that marks the rows to fit on"
     )
@@ -58,11 +58,9 @@ class Reading:
     weight: str = _flag("", "--weight", "COL", "each row's sampling weight")
     cluster: str = _flag("", "--cluster", "COL", "the person or household, if one has several rows")
     missing: Sequence[str] = _flag((), "--missing", "CODE", "a code for no value, as in NA or 999")
-    favourable: str | int = _flag(
-        "", "--favourable", "CLASS", "the class that a person would wish for"
-    )
-    proxy: Sequence[str] = _flag((), "--proxy", "COL", "for a blind rule, a group's probability")
-    as_is: bool = _flag(False, "--as-is", None, "the input is meant, though it looks misread")
+    favourable: str | int = _flag("", "--favourable", "CLASS", "the class that benefits a person")
+    proxy: Sequence[str] = _flag((), "--proxy", "COL", "with --blind, a group's probability")
+    as_is: bool = _flag(False, "--as-is", None, "accept input that looks misread")
 
     def __post_init__(self) -> None:
         for name in ("groups", "members", "cuts", "missing", "proxy"):

@@ -102,12 +102,25 @@ def is_file(study: str) -> bool:
 
 @spelling(as_flag)
 def load(path: Path | str, flags: str = "", **options: Any) -> Predictions:
-    """Read a file of predictions, given the flags of `fairens audit` or ``Reading``'s fields.
+    """Read any file of predictions that ``fairens audit`` reads.
+
+    Args:
+        path: A table of scores, or the ``.npz`` file that `fairens.Predictions.save` wrote, which
+            needs no other argument.
+        flags: The flags that ``fairens audit --help`` lists under "reading the file", as one text.
+        **options: The same flags as keywords, such as ``drop_missing=True`` for ``--drop-missing``.
+            ``--group`` and ``--cut`` become the lists ``groups`` and ``cuts``.
+
+    Returns:
+        The file's `~fairens.Predictions`.
 
     Examples:
-        load("saved.npz")
-        load("scores.csv", "--label outcome --group sex --members 'model_*'")
-        load("scores.csv", label="outcome", groups=["sex"], members="model_*")
+        >>> from fairens.intake import reader
+        >>> path = "data/example/adult_scores.csv.gz"  # in a clone of fairens
+        >>> reader.load(path, "--label over_50k --group sex --members 'model_*'")
+        Predictions of 'over_50k': 1 run × 10 members × 16,281 rows × 2 classes
+        >>> reader.load(path, label="over_50k", groups=["sex"], members="model_*").classes
+        ('no', 'yes')
     """
     return read(path, replace(Reading.from_flags(flags), **options)).predictions
 
@@ -201,7 +214,7 @@ def decode(
         index=pd.RangeIndex(len(used)) if is_file else known.index,
         target=tidy(known.target if known.has_labels else unlabelled),
     )
-    probabilities, wished = scored.probabilities, reading.favourable
+    probabilities, favoured = scored.probabilities, reading.favourable
     if not used.all():
         known, probabilities, split = known.take(used), probabilities[:, :, used], split[used]
     predictions = Predictions.of(
@@ -210,7 +223,7 @@ def decode(
         split,
         threshold=float(reading.scoring.threshold),
         combine=reading.scoring.combine,
-        favourable=None if wished == "" else truth.named("favourable", wished, classes),
+        favourable=None if favoured == "" else truth.named("favourable", favoured, classes),
         member_names=tuple(scored.names),
         soft=bool(said and said.soft),
     )

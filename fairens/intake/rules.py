@@ -72,7 +72,7 @@ def to_apply(
     proxy: Any = None,
     clusters: Any = None,
 ) -> Rows:
-    """Encode rows against a fitted rule. Labels may be left out, and groups if it is blind."""
+    """Encode rows against a fitted rule. Labels may be left out, and groups if it needs none."""
     index = _check_aligned(predictions, y_true, sensitive_features, sample_weight, proxy, clusters)
     if rule.takes == "labels":
         said = _decisions(values.column(predictions, "predictions"), rule.classes)
@@ -114,7 +114,8 @@ def goal_for(rows: Rows, goal: Goal, as_is: bool = False) -> Goal:
     """The goal, with its costs and its favourable class in terms of the rows' classes."""
     if rows.proxy is not None and not goal.blind:
         raise InputError(
-            f"Only a blind rule uses a proxy. Give {option('blind', True)}, or leave the proxy out."
+            f"Only a group-unaware rule uses a proxy. Give {option('blind', True)}, or leave the "
+            f"proxy out."
         )
     are_plain = rows.weights is None and rows.clusters is None
     if goal.confidence and goal.bound == "distribution_free" and not are_plain:

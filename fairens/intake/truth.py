@@ -60,7 +60,7 @@ def groups(column: pd.Series, absent: Collection[str] = (), *, to_audit: bool) -
     if column.dtype != "category" and checks.are_many_numbers(names := named.categories.tolist()):
         message = (
             f"{column.name!r} makes {len(names):,} groups, one for each number. Up to "
-            f"{checks.MOST_CODES} would pass for codes, but it has {len(names):,}. Cut a number "
+            f"{checks.MOST_CODES} would pass for codes, but it has {len(names):,}. Split a number "
             f"such as age into bands with pandas.cut, or make codes categorical."
         )
         if to_audit:

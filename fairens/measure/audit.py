@@ -49,7 +49,12 @@ MOST_DRAWS = 100_000_000  # resamples × groups × classes, over all tasks: 5 GB
 
 @dataclass(frozen=True, eq=False)
 class Audit:
-    """The findings about one study, as tidy tables that are computed when first read."""
+    """The result of `fairens.audit`. Each table is a DataFrame, computed when it is first read.
+
+    Every table starts with the columns ``test_set``, ``target`` and ``attribute``, where they apply.
+    PR is the selection rate, and TPR and FPR are the true and false positive rates. SPD, EOD
+    and AOD are the statistical parity, equal opportunity and average odds differences.
+    """
 
     tasks: Sequence[Task]
     resamples: int = 1000
@@ -94,7 +99,11 @@ class Audit:
         return "diversity" in self.available
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Every `available` table, by name."""
+        """Compute every `available` table.
+
+        Returns:
+            A dict from each table's name to its DataFrame.
+        """
         aside = [name for name in ("auroc", "curves", "rate_curves") if name in self.available]
         with ThreadPoolExecutor(1) as second_core:  # those three are half of the work
             for name in aside:
@@ -105,7 +114,14 @@ class Audit:
         return {name: getattr(self, name) for name in self.available}
 
     def to_latex(self, column: str = "change") -> str:
-        """The paper's Table 1 ("change"), 2 ("ensemble") or 3 ("member"), ready to paste."""
+        """Format `summary` as a table of the ensembles paper.
+
+        Args:
+            column: "change" gives its Table 1, "ensemble" its Table 2, and "member" its Table 3.
+
+        Returns:
+            The table's LaTeX source.
+        """
         return paper_latex(self.summary, column)
 
     @cached_property
@@ -146,7 +162,10 @@ class Audit:
 
     @cached_property
     def adverse_impact(self) -> pd.DataFrame:
-        """Each group's selection rate over the reference group's, and whether that is too low."""
+        """Each group's selection rate over the reference group's, and whether that is too low.
+
+        This is the test for adverse, or disparate, impact.
+        """
         make = partial(tables.impact_table, reference=self.reference, least=self.min_ratio)
         return self._table("adverse_impact", make, self.samples)
 
@@ -172,12 +191,12 @@ class Audit:
 
     @cached_property
     def forecast(self) -> pd.DataFrame:
-        """What a model, not a measurement, says that more members would do to each rate and gap."""
+        """An estimate, from a statistical model, of each rate and gap with more members."""
         return self._table("forecast", forecast.forecast_table, self.tasks)
 
     @cached_property
     def forecast_check(self) -> pd.DataFrame:
-        """That model's forecast from half of the members, beside what the other half did."""
+        """The `forecast` from half of the members, beside what the other half really did."""
         return self._table("forecast_check", forecast.forecast_check, self.tasks)
 
     @cached_property

@@ -30,6 +30,24 @@ def compare(
         second: The same, with as many runs as the first unless one of them has a single run.
         resamples: The number of bootstrap resamples.
         random_state: Their seed.
+
+    Returns:
+        A DataFrame with a row for the performance and for each gap, by attribute. ``low`` and
+        ``high`` are the ends of a paired 95% interval for ``change``.
+
+    Examples:
+        >>> import fairens, numpy as np
+        >>> rng = np.random.default_rng(0)
+        >>> y, sex = rng.integers(2, size=1000), rng.choice(["f", "m"], 1000)
+        >>> scores = 0.3 * y + rng.uniform(0, 0.7, (5, 1000))  # five members
+        >>> two = fairens.audit(scores[:2], y, sensitive_features=sex)
+        >>> five = fairens.audit(scores, y, sensitive_features=sex)
+        >>> fairens.compare(two, five)[["metric", "first", "second"]].round(2)
+             metric  first  second
+        0  accuracy   0.84    0.96
+        1       spd   0.03    0.03
+        2       eod   0.03   -0.01
+        3       aod   0.04    0.01
     """
     firsts, seconds = _tasks(first), _tasks(second)
     if len(firsts) != len(seconds):

@@ -228,7 +228,7 @@ def _members_differ(task: Task) -> np.ndarray:
 def _ensembles_differ(task: Task) -> np.ndarray:
     """The same for pairs of runs, as the mean of values whose spread is the jackknife's.
 
-    Two runs are a single pair, which has no spread. A tied vote is decided by chance.
+    Two runs are a single pair, which has no spread. A tied vote is decided at random.
     """
     n, shares = task.predictions.n_runs, task.decisions.sides[:, :, 1]
     if n == 1:

@@ -16,6 +16,24 @@ def plot_frontier(table: pd.DataFrame) -> Figure:
     """Draw the table of `fairens.frontier`: accuracy against gap, and gap against tolerance.
 
     The mean cost stands in for accuracy, and the ratio for the gap, where the table has them.
+
+    Args:
+        table: The DataFrame that `frontier` returned.
+
+    Returns:
+        A matplotlib figure with two panels.
+
+    Examples:
+        >>> import fairens, numpy as np
+        >>> scores = np.repeat([0.9, 0.7, 0.3, 0.1, 0.6, 0.4, 0.2, 0.1], 200)
+        >>> y = np.repeat([1, 1, 0, 0, 1, 1, 0, 0], 200)
+        >>> group = np.repeat(["a", "b"], 800)
+        >>> rule = fairens.LabelPostProcessor("equal_opportunity")
+        >>> labels = (scores > 0.5).astype(int)
+        >>> table = fairens.frontier(
+        ...     rule, labels, y, sensitive_features=group, tolerances=[0.1, 0.5], held_out=None
+        ... )
+        >>> fairens.plot_frontier(table).savefig("frontier.png")
     """
     x, limit = ("ratio", "min_ratio") if "ratio" in table else ("gap", "tolerance")
     y = "cost" if "cost" in table else "accuracy"

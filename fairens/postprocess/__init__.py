@@ -1,1 +1,1 @@
-"""Repairing a classifier's decisions: cells → counts → one linear program → a rule."""
+"""Post-processing a classifier's decisions: cells → counts → one linear program → a rule."""

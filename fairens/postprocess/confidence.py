@@ -39,7 +39,19 @@ NEAR_CONSTANT = 1 / 3
 
 
 class SmallSampleWarning(Note):
-    """The sample backs the confidence asked for only with a rule that nearly ignores the model."""
+    """The `Note` that there are too few rows for ``confidence``, so the rule is nearly constant.
+
+    Its message names the group that limits the rule, and says about how many rows are needed.
+
+    Examples:
+        >>> import fairens, warnings
+        >>> y, group = [0, 1, 1, 0, 1, 0, 0, 1], list("aaaabbbb")
+        >>> rule = fairens.LabelPostProcessor(confidence=0.95, as_is=True)
+        >>> with warnings.catch_warnings(action="error", category=fairens.SmallSampleWarning):
+        ...     rule.fit(y, y, sensitive_features=group)
+        Traceback (most recent call last):
+        fairens.postprocess.confidence.SmallSampleWarning: Too few rows for tolerance 0.05 ...
+    """
 
 
 @lru_cache(maxsize=32)
@@ -170,9 +182,10 @@ def warn_if_near_constant(rule: Rule) -> None:
     warnings.warn(
         f"Too few rows for {name} {getattr(goal, name):g} with confidence {goal.confidence:g}: the "
         f"rule is nearly constant for {listed(compress(rule.groups, flat))}. The limit is group "
-        f"{rule.groups[group]!r}, with {by_class.sum():,.0f} rows, {by_class[rarest]:,.0f} of them "
-        f"of class {rule.classes[rarest]!r}. About {needed:,.0f} rows in all would be needed, in "
-        f"the same proportions. Or loosen the {name}, or merge small groups.",
+        f"{rule.groups[group]!r}, with {by_class.sum():,.0f} effective rows, "
+        f"{by_class[rarest]:,.0f} of them of class {rule.classes[rarest]!r}. About {needed:,.0f} "
+        f"effective rows in all would be needed, in the same proportions. (Weights and clusters "
+        f"can make rows count for less.) Or loosen the {name}, or merge small groups.",
         SmallSampleWarning,
         stacklevel=4,
     )

@@ -230,7 +230,7 @@ def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:
             core = loosened(core, constraint)
     if not clashing:
         return InputError(
-            "The solver gave no rule that keeps its promises, however loose they are."
+            "The solver gave no rule that meets the constraints, however loose they are."
         )
     alone, rest = (
         [constraint for constraint in clashing if can_meet(loosened(goal, constraint))],
@@ -243,11 +243,13 @@ def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:
         stated(nearest(start, constraint, can_meet), constraint) for constraint in alone
     )
     named = " and ".join(stated(goal, constraint) for constraint in clashing)
-    fault = f"These wishes conflict: {named}." if clashing[1:] else f"No rule can meet {named}."
+    fault = (
+        f"These constraints conflict: {named}." if clashing[1:] else f"No rule can meet {named}."
+    )
     for name in ("confidence", "blind", "chance", "shrink"):
         plain = replace(goal, **{name: getattr(Goal, name)})
         if plain != goal and can_meet(plain):
-            rest += f" Without {stated(goal, name)}, all the wishes can be met."
+            rest += f" Without {stated(goal, name)}, all the constraints can be met."
     return InputError(f"{fault} The nearest that can be met is {ways}.{rest}")
 
 

@@ -20,8 +20,8 @@ from fairens.postprocess.grid import Rows, positions
 from fairens.postprocess.rule import Rule
 
 _LEADS = {
-    True: "Still kept as well as before, but for rounding to whole places",
-    False: "No longer promised",
+    True: "Still met as well as before, apart from rounding to whole places",
+    False: "May no longer hold",
 }
 
 

@@ -25,7 +25,9 @@ MOST_LOSERS = 3  # groups that are named for their losses
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """What a rule does to some rows. Print it, or take its tables. Counts are expected values.
+    """The result of a post-processor's ``explain``. Print it, or read its tables.
+
+    Its counts are expected values, with no random draws.
 
     A rule that was saved or pickled has only rounded counts of its fitted rows, so its figures for
     those rows are approximate.
@@ -115,7 +117,14 @@ class Explanation:
         return pd.DataFrame(columns | shares, pd.Index(rule.groups, name="group"))
 
     def losing_most(self, measure: str = "net_loss") -> pd.Series:
-        """The groups with the largest "net_loss" or "accuracy_loss", of those that have one."""
+        """Find the groups that lose most by the rule.
+
+        Args:
+            measure: "net_loss" or "accuracy_loss", which are columns of `people`.
+
+        Returns:
+            A Series of the three largest losses, by group. Groups that lose nothing are left out.
+        """
         losses = self.people[measure]
         return losses[losses >= 0.0005].nlargest(MOST_LOSERS)
 

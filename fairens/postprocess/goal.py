@@ -37,8 +37,8 @@ class Criterion:
     one_sided: bool = False
 
 
-_RECALL = "recall (the share of truly {yes} cases that get {yes})"
-_ALARMS = "false alarm rate (the share of truly {no} cases that get {yes})"
+_TPR = "true positive rate (the share of truly {yes} cases that get {yes})"
+_FPR = "false positive rate (the share of truly {no} cases that get {yes})"
 
 CRITERION = {
     "demographic_parity": Criterion(
@@ -50,34 +50,34 @@ CRITERION = {
     "equal_opportunity": Criterion(
         among=lambda decision, every: [{decision}],
         rates=("tpr",),
-        meaning="how often true cases are recognised",
-        of_two=_RECALL,
+        meaning="the true positive rate",
+        of_two=_TPR,
         one_sided=True,
     ),
     "equalized_odds": Criterion(
         among=lambda decision, every: [{decision}, every - {decision}],
         rates=("tpr", "fpr"),
-        meaning="how often true cases are recognised and how often false alarms are raised",
-        of_two=f"{_RECALL} or in {_ALARMS}",
+        meaning="the true and false positive rates",
+        of_two=f"{_TPR} or in {_FPR}",
     ),
     "term_by_term": Criterion(
         among=lambda decision, every: [{true} for true in sorted(every)],
         rates=("tpr", "fpr"),
         meaning="how often each true class gets each decision",
-        of_two=f"{_RECALL} or in {_ALARMS}",
+        of_two=f"{_TPR} or in {_FPR}",
     ),
     "average_odds": Criterion(
         among=lambda decision, every: [{decision}, every - {decision}],
         rates=("tpr", "fpr"),
         meaning="the average of the two kinds of error",
-        of_two=f"{_RECALL} and {_ALARMS}, on average",
+        of_two=f"{_TPR} and {_FPR}, on average",
         averaged=True,
     ),
     "predictive_equality": Criterion(
         among=lambda decision, every: [every - {decision}],
         rates=("fpr",),
-        meaning="how often false alarms are raised",
-        of_two=_ALARMS,
+        meaning="the false positive rate",
+        of_two=_FPR,
         one_sided=True,
     ),
 }
@@ -121,7 +121,7 @@ def _option(
 
 @dataclass(eq=False, repr=False)
 class Options:
-    """What `Goal` and the post-processors have in common. `PostProcessor` describes each."""
+    """What `Goal` and the post-processors have in common. `ScorePostProcessor` describes each."""
 
     criterion: str = _option("equalized_odds", "--criterion NAME", ", ".join(CRITERION), kind=str)
     tolerance: float = _option(
@@ -132,14 +132,14 @@ class Options:
     )
     loss: str = _option("unweighted", "--loss NAME", ", ".join(LOSSES), kind=str)
     confidence: float | None = _option(
-        None, "--confidence X", "such as 0.95: keep the promises on new data too"
+        None, "--confidence X", "such as 0.95: guarantee the constraints on new data"
     )
     _: KW_ONLY
     costs: Any = None
     min_ratio: float | None = _option(
         None,
         "--min-ratio R",
-        "of the lowest group's rate to the highest's",
+        "the least ratio of the lowest group's rate to the highest's",
         Constraint("no group is below {percent} of the highest in {rates}", loosest=0),
     )
     budget: float | None = _option(
@@ -163,7 +163,7 @@ class Options:
     no_harm: bool = _option(
         False,
         "--no-harm",
-        "no group's recall of the favourable (or else positive) class falls",
+        "lower no group's true positive rate for the favourable (or else positive) class",
         Constraint(
             "no group falls below the model's own level in {rates}",
             loosest=False,
@@ -171,8 +171,8 @@ class Options:
             relative=True,
         ),
     )
-    blind: bool = _option(False, "--blind", "decide without a person's group")
-    chance: bool = _option(True, "--no-chance", "decide by plain cut-offs, and never by lot")
+    blind: bool = _option(False, "--blind", "group-unaware: decide without a person's group")
+    chance: bool = _option(True, "--no-chance", "deterministic: never randomize a decision")
     shrink: bool = _option(False, "--shrink", "trust the scores where a group's labels are few")
     favourable: Hashable | None = None
 
@@ -261,7 +261,7 @@ class Goal(Options):
     def is_mirrored(self, constraint: str) -> bool:
         """Whether, of two classes, a constraint is on the negative one, as the favourable one.
 
-        A ratio and no harm protect people, so they follow the class that people wish for. A
+        A ratio and no harm protect people, so they follow the class that benefits them. A
         budget, a least recall and a one-sided criterion name the positive class themselves.
         """
         is_ratio = constraint == "min_ratio" and not CRITERION[self.criterion].one_sided

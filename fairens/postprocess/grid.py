@@ -294,7 +294,7 @@ def positions(rows: Rows, blind: bool, bands: Bands | None) -> list[np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Each part's cells. A group's cells are its own part's or, if blind, those of every part."""
+    """Each part's cells. A group's cells are its own part's, or under ``blind`` every part's."""
 
     cells: Sequence[Cells]
     n_groups: int

@@ -142,7 +142,7 @@ class Rule:
         )
         sums = np.zeros((2, len(self.groups), self.n_classes, grid.unadjusted.shape[1]))
         for group, place in enumerate(places):
-            np.add.at(sums[:, group], (..., place), [table[group] for table in self.tally])
+            np.add.at(sums[:, group].T, place, np.array([table[group] for table in self.tally]).T)
         coarse = replace(self, grid=grid, chances=list(chances), tally=Tally(*sums))
         return replace(coarse, shrunk=None, close_squares=None)
 

@@ -325,7 +325,7 @@ def _of_little_use(rule: Rule, useful: Rule) -> str:
     measure = "accuracy" if rule.goal.costs is None else "cost"
     own, other = (each.summary()[f"{measure}_after"] for each in (rule, useful))
     return (
-        f"Without chance, only a useless rule was found to meet the constraints: it is nearer to "
+        f"The only deterministic rule found to meet the constraints is useless: it is nearer to "
         f"one answer for everybody than to the best thresholds, and its {measure} is {own:.3f} on "
         f"the fitted rows. The nearest that gives a useful one is "
         f"{criteria.stated(useful.goal, rule.goal.constraints[0])}, where it is {other:.3f}."
@@ -401,13 +401,13 @@ def _one_answer(rule: Rule) -> str:
     deed = f"gives {nearly}everybody the decision {rule.classes[usual]!r}"
     costs, balanced = option("costs"), option("loss", "balanced")
     ways = (
-        f"give {costs} (such as fn=9, if a miss costs nine false alarms), "
+        f"give {costs} (such as fn=9, if a false negative costs nine false positives), "
         f"{option('min_recall')} or {balanced}"
     )
     if rule.n_classes == 2 and usual == 0:
         deed = f"flags {nearly}nobody"
     elif rule.n_classes == 2:
-        ways = f"give {option('budget')}, {costs} with dearer false alarms (fp), or {balanced}"
+        ways = f"give {option('budget')}, {costs} with dearer false positives (fp), or {balanced}"
     return (
         f"The rule {deed}, so its small gap means nothing. Its accuracy is "
         f"{accuracy(confusion):.3f}, and always answering {rule.classes[usual]!r} has "

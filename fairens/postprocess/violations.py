@@ -64,7 +64,8 @@ class Cases(NamedTuple):
         return self.chances if self.made is None else np.eye(self.chances.shape[1])[self.made]
 
     def take(self, chosen: np.ndarray) -> Self:
-        return self._make(None if column is None else column[chosen] for column in self)
+        columns: list[Any] = [None if column is None else column[chosen] for column in self]
+        return type(self)(*columns)
 
 
 def judge(rule: Rule, floor: criteria.Floor, cases: Cases, risk: float) -> Record:
@@ -217,8 +218,8 @@ def score_drift(rule: Rule, cases: Cases, risk: float) -> Iterator[Record]:
     samples = {"everybody": (fitted, cases)}
     if (cases.groups >= 0).all():
         samples = {
-            rule.groups[group]: tuple(rows.take(rows.groups == group) for rows in (fitted, cases))
-            for group in np.unique(cases.groups)
+            rule.groups[g]: (fitted.take(fitted.groups == g), cases.take(cases.groups == g))
+            for g in np.unique(cases.groups)
         }
     for name, (old, new) in samples.items():
         features = _features(rule, old)

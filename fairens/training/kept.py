@@ -49,9 +49,26 @@ def write_list(folder: Path, runs: list[list[str]]) -> None:
 
 
 def load_members(folder: str | os.PathLike) -> list[list[Any]]:
-    """The members of the last ``fairens.train(..., keep=folder)``, as ``[run][member]``.
+    """Load the fitted members that `train` saved with ``keep=folder``.
 
-    This unpickles them, which can run any code: load only a folder that you trust.
+    This unpickles them, which can run any code, so load only a folder that you trust.
+
+    Args:
+        folder: The folder. If it was used more than once, the last call's members are loaded.
+
+    Returns:
+        A list for each run, which holds that run's members.
+
+    Examples:
+        >>> import fairens
+        >>> from sklearn.datasets import make_classification
+        >>> from sklearn.ensemble import RandomForestClassifier
+        >>> X, y = make_classification(500, random_state=0)
+        >>> def fit(X, y):
+        ...     return RandomForestClassifier(5).fit(X, y)
+        >>> _ = fairens.train(fit, X, y, sensitive_features=X[:, 0] > 0, members=2, keep="members")
+        >>> fairens.load_members("members")[0]
+        [RandomForestClassifier(n_estimators=5), RandomForestClassifier(n_estimators=5)]
     """
     path = Path(folder).expanduser() / _LIST
     try:

@@ -1,8 +1,11 @@
 """The static site, built from a small project of the same shape as ours."""
 
 import base64
+import inspect
 import re
 import runpy
+import shutil
+from pathlib import Path
 
 import browser
 import miniatures
@@ -10,9 +13,16 @@ import pytest
 from nbformat import v4
 from PIL import Image
 
-from fairens import InputError, pairs
+from fairens import InputError, audit, pairs
 from fairens.command.run import student
 
+SEARCHES = {  # and the page that each should find first
+    "changelog": "changelog",
+    "threshold optimizer": "from-fairlearn",
+    "MetricFrame": "from-fairlearn",
+    "randomized": "postprocessing",
+    "disparate impact": "report",
+}
 LAB = b"""# %% [markdown]
 # # A lab
 
@@ -87,7 +97,14 @@ def test_pages_are_linked_described_and_offered_and_give_nothing_away(build, pro
 
     assert links(home)[0] == "notebooks/01_a.html"
     assert links(labs) == ["../notebooks/01_a.html", "../notebooks/labs/lab1_b.html"]
-    assert links(lesson) == ["01_a.ipynb", "labs/lab1_b.html", "../docs/data.html"]
+    assert links(lesson) == [
+        "01_a.ipynb",
+        "../docs/installing.html",
+        "labs/lab1_b.html",
+        "../docs/data.html",
+    ]
+    assert links(lab) == ["lab1_b.ipynb", "../../docs/installing.html"]
+    assert "pip install ." in lesson and "jupyter lab 01_a.ipynb" in lesson
     assert 'alt="A grey square"' in lesson
     assert '"final"' in index and not re.search('okapi|towel|giraff|becaus|"42"', index)
     assert "answer = ..." in download and not re.search("towel|Because|= 42", download)
@@ -169,6 +186,37 @@ def test_a_phone_can_navigate_and_search_and_only_wide_things_scroll(build, proj
         page.keyboard.press("Enter")
         page.locator("#search-results li a").first.wait_for()
         assert page.locator("#search-results li > a").all_inner_texts() == ["Wide"]
+
+
+@pytest.mark.browser
+@pytest.mark.skipif(not browser.CHROMIUM, reason=browser.NO_CHROMIUM)
+def test_the_real_site_has_a_reference_and_finds_the_fields_words(build, root, tmp_path):
+    for folder in ("docs", "data", "figures", "notebooks"):
+        shutil.copytree(root / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.ipynb"))
+    for path in filter(Path.is_file, root.iterdir()):
+        shutil.copy(path, tmp_path)
+    for script in (tmp_path / "notebooks").glob("*.py"):  # as if run, with nothing to show
+        notebook = pairs.read(script)
+        for cell in notebook.cells:
+            if cell.cell_type == "code":
+                cell.execution_count = 1
+        pairs.save_pair(notebook, script.with_suffix(".ipynb"))
+    assert build(tmp_path) == 0
+    site, firsts = (tmp_path / "site").as_uri(), {}
+    with browser.open_page() as page:
+        page.goto(f"{site}/docs/api.html")
+        page.locator("article").get_by_role("link", name="audit", exact=True).click()
+        entry = page.locator("dl.function:has([id='fairens.audit'])")
+        assert "resamples=1000" in entry.locator("dt").first.inner_text()
+        arguments = entry.locator(".field-list li strong").all_inner_texts()
+        assert sorted(arguments) == sorted(inspect.signature(audit).parameters)
+        page.goto(f"{site}/docs/reference/flags.html")
+        assert "--min-ratio" in page.locator("#fairens-audit").inner_text()
+        for words in SEARCHES:
+            page.goto(f"{site}/search.html?q={words}")
+            first = page.locator("#search-results li > a").first.get_attribute("href")
+            firsts[words] = Path(first.partition("#")[0]).stem
+    assert firsts == SEARCHES
 
 
 def test_each_real_check_has_a_hint_that_the_site_can_find(root):

@@ -124,7 +124,7 @@ def test_a_blind_classifier_learns_its_own_proxy(rows, prefit):
 
 def test_features_that_hold_the_attribute_are_not_blind(rows):
     X, y, g = rows
-    with pytest.warns(Note, match="blind only in name"):
+    with pytest.warns(Note, match="not truly group-unaware"):
         FairClassifier(LogisticRegression(), PARITY, blind=True).fit(X, y, sensitive_features=g)
 
 

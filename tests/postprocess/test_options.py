@@ -190,7 +190,7 @@ def test_a_conflict_worked_by_hand():
     with pytest.raises(InputError) as caught:
         program.solve(counts, budget=0.2, min_recall=0.9)
     assert str(caught.value) == (
-        "These wishes conflict: budget=0.2 and min_recall=0.9. The nearest that can be met is "
+        "These constraints conflict: budget=0.2 and min_recall=0.9. The nearest that can be met is "
         "budget=0.36, or min_recall=0.5."
     )
 

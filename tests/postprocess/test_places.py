@@ -20,7 +20,7 @@ def test_a_case_worked_by_hand():
     with pytest.warns(Note, match="chose 9 rows for 4 places") as heard:
         decided = rule.predict(scores, sensitive_features=g, places=4)
     assert scores[decided == 1].tolist() == [0.9, 0.8, 0.95, 0.6]
-    kept, lost = str(heard[0].message).split("No longer promised")
+    kept, lost = str(heard[0].message).split("May no longer hold")
     assert "differ by more than 0.2" in kept and "at most 90%" in kept and "recall" in lost
     with warnings.catch_warnings(action="error"):
         assert np.array_equal(rule.predict(scores, sensitive_features=g, places=9), y)
@@ -39,7 +39,7 @@ def test_shares_are_kept_and_ties_go_by_key(draw, kind):
     rule = make("demographic_parity", 0.1, blind=kind == "blind")
     free = rule.fit(x, y, sensitive_features=g, proxy=columns.get("proxy")).predict(x, **columns)
     for places in (1, 37, 200):
-        with pytest.warns(Note, match="No longer" if kind == "blind" else "Still kept"):
+        with pytest.warns(Note, match="May no longer" if kind == "blind" else "Still met"):
             capped = rule.predict(x, **columns, places=places)
         assert capped.sum() == places and (capped <= free).all()
         due = np.bincount(part, free) / free.sum() * places

@@ -111,7 +111,7 @@ def test_a_useless_rule_says_so_and_names_a_tolerance_that_helps(root):
         rule = ScorePostProcessor("equal_opportunity", tolerance, as_is=True, **options)
         return rule.fit(*rows, sensitive_features=table["sex"]).explain()
 
-    with pytest.warns(Note, match="only a useless rule") as heard:
+    with pytest.warns(Note, match="meet the constraints is useless") as heard:
         assert fit(0, chance=False).summary.accuracy_after == pytest.approx(0.765, abs=1e-3)
     nearest = float(re.search(r"tolerance=([\d.]+),", str(heard[0].message))[1])
     assert nearest <= 0.002 and fit(nearest, chance=False).summary.accuracy_after > 0.81

@@ -38,7 +38,7 @@ class Options:
     def __post_init__(self) -> None:
         goal = self.goal  # which checks its options
         if self.reading.proxy and not goal.blind:
-            raise InputError("--proxy stands in for the group in a blind rule. Give --blind too.")
+            raise InputError("--proxy is only for a group-unaware rule. Give --blind too.")
 
     @property
     def goal(self) -> Goal:

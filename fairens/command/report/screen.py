@@ -88,7 +88,7 @@ def advice(finding: Finding, facts: Facts) -> str:
 def remedy(facts: Facts) -> str:
     """The flags that would raise a selection ratio which the actions leave too low.
 
-    They are not offered where both the welcome class and the impact are in doubt.
+    They are not offered where both the welcome class and the impact are uncertain.
     """
     goal, least = facts.options.goal, facts.report.min_ratio
     is_asked = goal.criterion == "demographic_parity" and goal.min_ratio is not None
