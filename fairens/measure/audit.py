@@ -51,7 +51,7 @@ MOST_DRAWS = 100_000_000  # resamples × groups × classes, over all tasks: 5 GB
 class Audit:
     """The result of `fairens.audit`. Each table is a DataFrame, computed when it is first read.
 
-    Every table starts with the columns ``test_set``, ``target`` and ``attribute``, where they apply.
+    A table starts with the columns ``test_set``, ``target`` and ``attribute``, where they apply.
     PR is the selection rate, and TPR and FPR are the true and false positive rates. SPD, EOD
     and AOD are the statistical parity, equal opportunity and average odds differences.
     """

@@ -71,7 +71,7 @@ def best(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray |
     if n_classes > 2 and gain.size > MOST_UNKNOWNS:
         raise InputError(
             f"{grid.n_groups} groups of {n_classes} classes are too many for "
-            f"{option('chance', False)}. Allow randomized decisions, or merge some groups or classes."
+            f"{option('chance', False)}. Allow randomization, or merge some groups or classes."
         )
     limits = criteria.limits(goal, n_classes)
     is_separable = grid.run and not grid.bands and sum(limit.pooled for limit in limits) <= 1

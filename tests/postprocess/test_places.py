@@ -21,7 +21,8 @@ def test_a_case_worked_by_hand():
         decided = rule.predict(scores, sensitive_features=g, places=4)
     assert scores[decided == 1].tolist() == [0.9, 0.8, 0.95, 0.6]
     kept, lost = str(heard[0].message).split("May no longer hold")
-    assert "differ by more than 0.2" in kept and "at most 90%" in kept and "recall" in lost
+    assert "differ by more than 0.2" in kept and "at most 90%" in kept
+    assert "true positive rate" in lost
     with warnings.catch_warnings(action="error"):
         assert np.array_equal(rule.predict(scores, sensitive_features=g, places=9), y)
     assert not rule.predict(scores, sensitive_features=g, places=0).any()
