@@ -102,7 +102,9 @@ def test_the_warning_names_the_limit_and_enough_rows(draw):
         SmallSampleWarning, match=f"group 'b'.* {scarce} of them of class 0"
     ) as caught:
         rule.fit(*rows[:2], sensitive_features=rows[2])
-    needed = int(re.search(r"About ([\d,]+) effective rows", str(caught[0].message))[1].replace(",", ""))
+    needed = int(
+        re.search(r"About ([\d,]+) effective rows", str(caught[0].message))[1].replace(",", "")
+    )
     scores, y, g = (np.repeat(column, needed // keep.sum()) for column in rows)
     with warnings.catch_warnings(action="error", category=SmallSampleWarning):
         summary = rule.fit(scores, y, sensitive_features=g).explain().summary
