@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fairens import pickles
+from fairens.api.export import export
 from fairens.core.counts import THRESHOLD, decide
 from fairens.core.names import sort_key
 from fairens.errors import InputError, note, option
@@ -215,6 +216,38 @@ class PostProcessor(Options, BaseEstimator):
         reading = self.reading_ if reading is None else reading
         rule = replace(self.rule_, seed_is_given=self.random_state is not None)
         rulefile.write(Path(path), rule, self._seed, reading)
+
+    def export(self, to: str) -> str:
+        """Write a two-class rule as source code that runs without fairens.
+
+        A comment at the top of the code says what ``score`` must be.
+
+        Args:
+            to: "sql" gives one ``CASE`` expression over a column ``score`` and the rule's group
+                columns (one column ``group``, unless ``sensitive_features`` was a DataFrame). Its
+                value is the probability of the positive decision, or NULL for an unknown group or
+                a missing score. "python" gives a module that imports only the standard library. Its
+                ``decide(score, group, key=None)`` makes the decision that `predict` makes for the
+                same key, and draws afresh if it is given no key.
+
+        Returns:
+            The source code. Save it as UTF-8.
+
+        Raises:
+            InputError: If the rule has more than two classes, or needs a proxy.
+
+        Examples:
+            >>> rule = ScorePostProcessor("demographic_parity", tolerance=0).fit(
+            ...     [0.1, 0.4, 0.6, 0.9], [0, 1, 0, 1], sensitive_features=["a", "a", "b", "b"]
+            ... )
+            >>> module = {}
+            >>> exec(rule.export("python"), module)
+            >>> module["decide"](0.4, "a"), module["decide"](0.6, "b")
+            (1, 0)
+        """
+        check_is_fitted(self)
+        self._follow_random_state()
+        return export(self.rule_, to, self._seed, self.reading_)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the rule as JSON, so that the pickle names none of the classes that make it up."""

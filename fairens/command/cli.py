@@ -195,6 +195,12 @@ def _add_audit_commands(commands: Any) -> None:
     add("--strict", action="store_true", help="exit with 4 if a group or batch is not judged")
     Reading.add_flags(check, without=_SETTLED_BY_THE_RULE)
 
+    text = "write a two-class rule as SQL or Python that runs without fairens"
+    add = command(commands, "export", _export, text).add_argument
+    add("rule", type=Path, metavar="RULE", help="a rule's JSON file")
+    add("--to", choices=("sql", "python"), required=True, help="a CASE expression, or a module")
+    add("--out", type=Path, required=True, metavar="FILE", help="where the code is written")
+
 
 def share(text: str) -> float:
     """A number from 0 to 1, for argparse."""
@@ -235,6 +241,18 @@ def _apply(arguments: Namespace) -> None:
     flags = Reading.from_flags(arguments)
     options = arguments.seed, arguments.places
     print(apply(arguments.rule, arguments.file, arguments.out, flags, *options))
+
+
+def _export(arguments: Namespace) -> None:
+    from fairens.api.estimators import load_rule
+    from fairens.files import atomic
+
+    code, out = load_rule(arguments.rule).export(arguments.to), arguments.out
+    if out.exists() and out.samefile(arguments.rule):
+        raise InputError(f"--out would overwrite {arguments.rule}. Choose another name.")
+    with atomic(out) as scratch:
+        scratch.write_text(code, encoding="utf-8", newline="")
+    print(f"Wrote {out}. The comment at its top says what the score must be.")
 
 
 def _check(arguments: Namespace) -> int:

@@ -407,7 +407,7 @@ def _groups(
         numbers = as_numbers(column, absent)
         if not reading.as_is:
             checks.check_codes(column, numbers)
-        return _bands(numbers, points)
+        return cut_into_bands(numbers, points)
     if len(set(map(value_key, known))) < len(known):  # a rule that tells "a" from "A"
         return categories(as_text(column), absent, merge=False)
     if known:
@@ -433,7 +433,7 @@ def _groups(
     return groups
 
 
-def _bands(numbers: np.ndarray, points: Sequence[float]) -> pd.Categorical:
+def cut_into_bands(numbers: np.ndarray, points: Sequence[float]) -> pd.Categorical:
     """Cut numbers into named bands. A value on a cut point belongs to the band above."""
     edges = [f"{point:.12g}" for point in points]
     between = [f"{low} to under {high}" for low, high in pairwise(edges)]

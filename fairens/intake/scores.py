@@ -19,7 +19,7 @@ from fairens.intake.columns import as_number, as_numbers, written
 from fairens.intake.layouts import Columns, Slot
 from fairens.intake.options import Reading
 
-_SLACK = 1e-6  # float32 arithmetic can overshoot 0 and 1
+SLACK = 1e-6  # float32 arithmetic can overshoot 0 and 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +146,7 @@ def checked(given: np.ndarray, scoring: Scoring, subject: str, index: pd.Index) 
     if (rounded := float(np.float32(threshold))) != threshold:  # 0.3 in float32 is not above 0.3
         given = np.where(given == rounded, threshold, given)
     if not (given.min() >= 0 and given.max() <= 1):
-        if not (outside := (given < -_SLACK) | (given > 1 + _SLACK)).any():
+        if not (outside := (given < -SLACK) | (given > 1 + SLACK)).any():
             given = given.clip(0, 1) if 0 < threshold < 1 else given
         elif scoring.kind != "points" or given.ndim > 1:
             first, more = index[np.nonzero(outside)[0][0]], outside.sum() - 1
@@ -271,7 +271,7 @@ def _scores(
     if is_lone:
         return [scores, 1 - scores] if own[0].of_class == keys[0] else [1 - scores, scores]
     total = scores.sum(axis=1)
-    return scores.T / np.where(np.abs(total - 1) < _SLACK, 1, total)
+    return scores.T / np.where(np.abs(total - 1) < SLACK, 1, total)
 
 
 def _likely_cause(given: np.ndarray, strays: np.ndarray) -> str:
