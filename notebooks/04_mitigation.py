@@ -243,11 +243,11 @@ def with_tolerance(tolerance: float) -> Figure:
 explore(with_tolerance, tolerance=(0.0, 1.0, 0.01, tolerance))
 
 # %% [markdown]
-# A loose tolerance, such as 0.9, can leave a gap several times as wide as a tight one does. The
-# tolerance is only an upper limit. Once it is above the gap of the most accurate rule, it
-# constrains nothing, and the picture stops changing. Each group then gets the threshold that is
-# most accurate for it. If the groups' base rates differ, that gap can be even wider than the
-# unrepaired ensemble's.
+# At a loose tolerance, such as 0.9, the gap can be far *wider* than it was before the repair. The
+# tolerance is only an upper limit. Once it is too loose to constrain anything, the program just
+# gives each group its most accurate threshold. That can mean a lower threshold for the group with
+# the higher base rate, and a higher one for the other, which pulls their positive rates apart. So
+# choose a tolerance below the gap that you start with.
 #
 # The program maximises accuracy, wherever the model's own threshold stood. If you chose your
 # threshold because one mistake costs more than the other, notebook 09 shows how to tell the rule.
