@@ -159,7 +159,7 @@ def _student(arguments: Namespace) -> None:
 
 
 def _add_audit_commands(commands: Any) -> None:
-    """The commands on a user's own predictions: `fairens audit`, `apply` and `check`."""
+    """The commands on users' predictions: `fairens audit`, `apply`, `check` and `export`."""
     text = "audit your own ensemble, from a file of its predictions"
     audit = command(commands, "audit", _audit, text)
     add = audit.add_argument
