@@ -14,7 +14,8 @@ from fairens.core.predictions import Predictions
 from fairens.datasets import adult, catalog, chexpert, fairface, utkface
 from fairens.datasets.dataset import Dataset
 from fairens.errors import InputError, listed, unknown
-from fairens.training.recipes import Network, Recipe, fit_for
+from fairens.training.recipes import Network, Recipe
+from fairens.training.study import fit_for
 
 Names = str | Sequence[str] | None
 

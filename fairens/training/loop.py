@@ -17,7 +17,8 @@ from torch.optim.sgd import sgd
 
 from fairens import cache
 from fairens.training import MOST_MEMBERS, Seed, TrainingError
-from fairens.training.recipes import Fit, Network, Recipe
+from fairens.training.members import Place
+from fairens.training.recipes import Network, Recipe
 
 CHECKPOINT_SECONDS = 30.0  # an epoch is saved if this much work would otherwise be at risk
 MOMENTUM = 0.9
@@ -78,27 +79,37 @@ def build(network: Network, shape: tuple[int, ...], classes: int) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(width, classes))
 
 
-def fit(study: Fit, X: np.ndarray, y: np.ndarray, seed: int) -> SimpleNamespace:
+def fit(
+    X: np.ndarray,
+    y: np.ndarray,
+    seed: int,
+    *,
+    network: Network,
+    recipe: Recipe,
+    classes: int,
+    files: tuple[Path, ...],
+    place: Place,
+) -> SimpleNamespace:
     """One member: from its stored weights if it has any, or else trained, and then stored."""
-    if absent := [file for file in study.files if not file.exists()]:
+    if absent := [file for file in files if not file.exists()]:
         raise TrainingError(f"its worker cannot see {absent[0]}. All must share FAIRENS_CACHE")
-    arrays = [np.asarray(np.load(file, mmap_mode="r")) for file in study.files]
+    arrays = [np.asarray(np.load(file, mmap_mode="r")) for file in files]
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    model: Any = build(study.network, arrays[0].shape[1:], study.classes)
+    model: Any = build(network, arrays[0].shape[1:], classes)
     model.to(device, memory_format=torch.channels_last)
-    file = partial(study.place.file, Seed(*divmod(seed, MOST_MEMBERS)))
+    file = partial(place.file, Seed(*divmod(seed, MOST_MEMBERS)))
 
     if stored := cache.read(file("weights")):
         _restore(_weights(model), stored)
     else:
-        _learn(model, study.recipe, arrays[0], X[:, 1], y, seed, file("checkpoint"))
-        notes = {"network": asdict(study.network), "recipe": asdict(study.recipe)}
+        _learn(model, recipe, arrays[0], X[:, 1], y, seed, file("checkpoint"))
+        notes = {"network": asdict(network), "recipe": asdict(recipe)}
         notes |= {"made with": {"device": device.type, "torch": str(torch.__version__)}}
-        for outdated in study.place.folder.glob(file("on-*").name):  # of weights that were lost
+        for outdated in place.folder.glob(file("on-*").name):  # of weights that were lost
             outdated.unlink(missing_ok=True)
         cache.write(file("weights"), _record(_weights(model), notes))
         file("checkpoint").unlink(missing_ok=True)
-    return SimpleNamespace(predict_proba=partial(_predict, model, arrays, study.recipe.batch_size))
+    return SimpleNamespace(predict_proba=partial(_predict, model, arrays, recipe.batch_size))
 
 
 def _learn(

@@ -13,7 +13,8 @@ from torch import nn
 from fairens import cache, studies
 from fairens.training import TrainingError, loop
 from fairens.training.loop import learning_rate, orthogonalise
-from fairens.training.recipes import Network, Recipe, fit_for
+from fairens.training.recipes import Network, Recipe
+from fairens.training.study import fit_for
 
 MLP = Network("mlp", hidden=(16,))
 CNN = Network("cnn", (8,), ((4, 4, 2), (8, 2, 2)), normalise=True)
