@@ -191,7 +191,7 @@ def test_a_phone_can_navigate_and_search_and_only_wide_things_scroll(build, proj
 @pytest.mark.browser
 @pytest.mark.skipif(not browser.CHROMIUM, reason=browser.NO_CHROMIUM)
 def test_the_real_site_has_a_reference_and_finds_the_fields_words(build, root, tmp_path):
-    for folder in ("docs", "data", "figures", "notebooks"):
+    for folder in ("docs", "data", "figures", "notebooks", "tests/benchmarks"):
         shutil.copytree(root / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.ipynb"))
     for path in filter(Path.is_file, root.iterdir()):
         shutil.copy(path, tmp_path)
