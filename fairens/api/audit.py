@@ -39,16 +39,17 @@ def audit(
     For an ensemble, it also tests whether averaging the members helped one group more than another.
 
     Args:
-        scores: The members' scores or votes, as any of these:
-            an array or tensor of shape (members, rows), (members, rows, classes),
-            (runs, members, rows) or (runs, members, rows, classes), or with the rows first;
-            a pandas, polars or Arrow table with a column for each member;
-            a list of fitted scikit-learn classifiers, with ``X``, which decide as their
-            own ``predict`` does unless a ``threshold`` is given;
-            a list of torch modules, with ``X``, which predict in eval mode as in `train`;
-            a list of such lists, with one for each run, as `load_members` gives;
-            or a `Predictions`, a list of them, or the file that one saved. These need no other
-            argument, and those from ``threshold`` on replace their own setting.
+        scores: The members' scores or votes, in any of these forms.
+
+            - An array or tensor of shape (members, rows), (members, rows, classes),
+              (runs, members, rows) or (runs, members, rows, classes), or with the rows first.
+            - A pandas, polars or Arrow table with a column for each member.
+            - A list of fitted scikit-learn classifiers, with ``X``. They decide as their own
+              ``predict`` does, unless a ``threshold`` is given.
+            - A list of torch modules, with ``X``. They predict in eval mode.
+            - A list of such lists, with one for each run, as `load_members` gives.
+            - A `Predictions`, a list of them, or the file that one saved. These need no other
+              argument. Any argument from ``threshold`` on replaces their own setting.
         y_true: The true labels, or their column's name in the table. Without them, only
             selection rates, SPD and ratios are measured.
         sensitive_features: The protected attributes, or their columns' names. Each column is

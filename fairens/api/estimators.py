@@ -237,6 +237,7 @@ class PostProcessor(Options, BaseEstimator):
             InputError: If the rule has more than two classes, or needs a proxy.
 
         Examples:
+            >>> from fairens import ScorePostProcessor
             >>> rule = ScorePostProcessor("demographic_parity", tolerance=0).fit(
             ...     [0.1, 0.4, 0.6, 0.9], [0, 1, 0, 1], sensitive_features=["a", "a", "b", "b"]
             ... )
