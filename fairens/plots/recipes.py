@@ -21,7 +21,7 @@ def draw_moves(axes: Sequence[Axes], table: pd.DataFrame, averaged: Sequence[str
     for ax, (metric, part) in zip(axes, table.groupby("metric", sort=False), strict=True):
         is_average = part["recipe"].isin(averaged)
         colours = np.where(is_average, style.ENSEMBLE, style.CONTRAST)
-        ax.hlines(part["recipe"], part["low"], part["high"], colors=colours)
+        ax.hlines(part["recipe"], part["low"], part["high"], colors=colours.tolist())
         for kind, marker, label in [(True, "o", "averaged answers"), (False, "D", "one model")]:
             rows = is_average == kind
             marks = {"color": colours[rows][0], "marker": marker, "label": label}
