@@ -578,7 +578,7 @@ lesson.claim(
 # | What costs the most mean TDR? | High bias and rare classes | The same |
 # | Do small minorities matter? | To accuracy, hardly to mean TDR | The same |
 # | Which loss gives trivial rules? | Mostly the unweighted | The same |
-# | Is equalized odds the weaker constraint? | Presented as weaker | Only if class shares are equal |
+# | Is equalized odds the weaker constraint? | Presented as weaker | Only with equal class shares |
 # | Who pays? | Not examined | The best-served most (parity aside), but the worst-served too |
 #
 # ### Limits
