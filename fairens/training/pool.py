@@ -12,14 +12,15 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import BrokenExecutor
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import joblib
-import numpy as np
 from filelock import FileLock
+from joblib.externals.loky import ProcessPoolExecutor
 from tqdm import tqdm
 
 from fairens.errors import InputError, counted, note
@@ -35,6 +36,8 @@ _ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
+_THREAD_LIMITS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA")]
+_EXECUTORS: dict[tuple[int, tuple[str, ...]], ProcessPoolExecutor] = {}  # one, at most
 _ONE_CALLER = threading.RLock()
 _GPU_CLAIMS: list[Any] = []
 
@@ -58,9 +61,7 @@ def _local(most: int) -> Iterator[Workers]:
     if not chosen.isdecimal() or int(chosen) < 1:
         raise InputError(f"FAIRENS_WORKERS must be a whole number from 1 up, not {chosen!r}.")
     count = min(int(chosen), most)
-    with _ONE_CALLER, joblib.parallel_config("loky", inner_max_num_threads=1):
-        added = _ENVIRONMENT.keys() - os.environ.keys()
-        os.environ.update({name: _ENVIRONMENT[name] for name in added})
+    with _ONE_CALLER:
         try:
             yield Workers(count, functools.partial(_run_here, count, gpus))
         except BrokenExecutor as error:
@@ -68,47 +69,67 @@ def _local(most: int) -> Iterator[Workers]:
                 "A training process died, perhaps for lack of memory. Run again to carry on; "
                 f"FAIRENS_WORKERS sets how many run at once (now {count})."
             ) from error
-        finally:
-            for name in added:
-                del os.environ[name]
 
 
 def _run_here(
     count: int, gpus: list[str], task: Callable, shared: bytes, calls: Iterable[tuple]
 ) -> Generator:
-    """Calls under way always finish, since joblib would stop them by killing the warm workers."""
+    """After a failure, or when no more is wanted, the calls under way still finish."""
     warnings.filterwarnings("ignore", "A worker stopped while")  # one whose memory had grown
-    parallel = joblib.Parallel(
-        max(count, 2),  # given 1, joblib would run the tasks in this process
-        return_as="generator_unordered",
-        pre_dispatch=count,
-        batch_size=1,
+    executor, waiting = _executor(count, gpus), iter(calls)
+    with tempfile.TemporaryDirectory(prefix="fairens-") as folder:
+        (file := Path(folder, "job")).write_bytes(shared)  # written once, and read by each call
+        submit = functools.partial(executor.submit, _attempt, os.getcwd(), sys.path, task, file)
+        running: set[Future] = set()
+        try:
+            running = {submit(*call) for call in islice(waiting, count)}
+            failure = None
+            while running:
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                for result in map(Future.result, done):
+                    if isinstance(result, TrainingError):
+                        failure = failure or result
+                        continue
+                    yield result
+                    if not failure:
+                        running |= {submit(*call) for call in islice(waiting, 1)}
+        except GeneratorExit:
+            wait(running)
+            raise
+        except BaseException:  # Ctrl-C, say, or a worker that died
+            _EXECUTORS.clear()
+            executor.shutdown(kill_workers=True)
+            raise
+    if failure:
+        raise failure
+
+
+def _executor(count: int, gpus: list[str]) -> ProcessPoolExecutor:
+    """At least so many workers. They are kept between calls, since importing torch takes seconds.
+
+    `joblib.Parallel` would not do: given one worker, it runs the calls in this process.
+    """
+    for (size, its_gpus), executor in [*_EXECUTORS.items()]:
+        if size >= count and its_gpus == tuple(gpus):
+            return executor
+        _EXECUTORS.pop((size, its_gpus)).shutdown()
+    _EXECUTORS[count, tuple(gpus)] = executor = ProcessPoolExecutor(
+        count,
+        timeout=IDLE_SECONDS,
         initializer=_start_worker,
         initargs=(os.getpid(), gpus),
-        idle_worker_timeout=IDLE_SECONDS,
+        env={name: os.environ.get(name, value) for name, value in _ENVIRONMENT.items()}
+        | dict.fromkeys(_THREAD_LIMITS, "1"),
     )
-    stops: list[BaseException] = []
-    content = np.frombuffer(shared, np.uint8)  # joblib writes a large array once, and maps it
-    attempt = functools.partial(joblib.delayed(_attempt), os.getcwd(), sys.path, task, content)
-    with closing(parallel(attempt(*call) for call in calls if not stops)) as results:
-        for result in results:
-            if isinstance(result, TrainingError):
-                stops.append(result)
-            elif not any(isinstance(stop, GeneratorExit) for stop in stops):
-                try:
-                    yield result
-                except GeneratorExit as stop:
-                    stops.insert(0, stop)
-    if stops:
-        raise stops[0]
+    return executor
 
 
-def _attempt(folder: str, path: list[str], task: Callable, *arguments: Any) -> Any:
+def _attempt(folder: str, path: list[str], task: Callable, file: Path, *arguments: Any) -> Any:
     os.chdir(folder)  # the caller's, which need not be where this worker started
     sys.path[:] = path
     imported = len(sys.modules)
     try:
-        return task(*arguments)
+        return task(file.read_bytes(), *arguments)
     except TrainingError as error:
         return error
     finally:

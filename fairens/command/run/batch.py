@@ -4,6 +4,7 @@ With ``--sweep`` there is a run for each point of a grid, and their tables are j
 """
 
 import csv
+import os
 import platform
 import re
 import shutil
@@ -16,12 +17,13 @@ from importlib.metadata import distributions
 from itertools import product
 from pathlib import Path
 
+import joblib
 import pandas as pd
 from nbformat import NotebookNode
 
 from fairens import pairs
 from fairens.command.run import parameters
-from fairens.command.run.kernels import Job, execute, outcomes
+from fairens.command.run.kernels import MOST_KERNELS, Job, execute, outcomes
 from fairens.errors import InputError, note
 from fairens.files import atomic, safe_name, write_csv
 
@@ -32,9 +34,8 @@ DEFAULT_NOTEBOOKS = {
     "pretrained": ("10b",),
     "paper": ("01", "02", "04"),
 }
-# The order of starting. Beside 01 run those that train nothing, so that its figure comes early.
-# Then come the longest, so that no core idles at the end.
-_FIRST = ("01", "05", "06", "08", "09", "10b", "01b", "03", "04b", "10", "07", "04", "02")
+# These start first: 01, and then the longest, so that no core idles at the end.
+_FIRST = ("01", "01b", "03", "04b", "10", "07", "02", "04")
 MOST_POINTS = 10_000
 
 
@@ -101,7 +102,8 @@ def run(request: Request) -> tuple[Path, list[str]]:
 
     jobs = [Job(name, notebook, values[name]) for name, notebook in sources.items()]
     with tempfile.TemporaryDirectory(prefix="fairens-figures-") as stage:
-        executed = execute(jobs, request.environment | {"FAIRENS_FIGURES": stage}, request.at_once)
+        variables = _share_of_cores(request) | request.environment | {"FAIRENS_FIGURES": stage}
+        executed = execute(jobs, variables, request.at_once)
         publish_figures(Path(stage), out)
 
     false_claims = []
@@ -112,6 +114,14 @@ def run(request: Request) -> tuple[Path, list[str]]:
             pairs.save(notebook, out / LOCAL / f"{job.name}.ipynb")
         false_claims += review(job.name, notebook)
     return out, false_claims
+
+
+def _share_of_cores(request: Request) -> dict[str, str]:
+    """In a run of every quick lesson all the kernels train, so they divide the cores among them."""
+    if request.names or request.profile in DEFAULT_NOTEBOOKS or os.environ.get("FAIRENS_WORKERS"):
+        return {}
+    cores = joblib.cpu_count()
+    return {"FAIRENS_WORKERS": str(max(1, cores // (request.at_once or min(cores, MOST_KERNELS))))}
 
 
 def publish_figures(stage: Path, out: Path) -> None:
