@@ -68,8 +68,9 @@ bench: env
 	$(BIN)/python -m pip install --quiet --no-deps oxonfair==0.3 error-parity==0.3.12 ecos ucimlrepo
 	for script in tests/benchmarks/bench_*.py; do echo "== $$script"; $(BIN)/python $$script || exit; done
 
-site: env
+site: slides
 	$(BIN)/python docs/build_site.py
+	cp -R slides site/
 
 slides: env
 	$(BIN)/python docs/build_slides.py

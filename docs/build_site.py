@@ -144,6 +144,10 @@ def _adapt(root: Path, pages: dict[str, list[Path]], name: str, text: list[str])
     text[0] = _linked(text[0], root, root / f"{name}.md")
     if name == "docs/api":
         text[0] = _leading_to_the_reference(text[0])
+    if name == "docs/teaching":  # `make site` puts them there
+        text[0] = text[0].replace(
+            "The slides come", '<a href="../slides/index.html">The slides</a> come'
+        )
     if name == "README":
         first = pages["Notebooks"][0].relative_to(root).as_posix()
         start = f"**New here? [Start with notebook 01]({first}).** There is nothing to install."

@@ -38,7 +38,7 @@ def test_the_columns_for_fairlearn_and_fairens_agree(root):
     pytest.importorskip("fairlearn")
     page = (root / "docs" / "from-fairlearn.md").read_text("utf-8")
     names = run_examples(page)
-    for heading, tolerance in {"Equal results": 1e-12, "Equal to within 0.002": 0.002}.items():
+    for heading, tolerance in {"Equal results": 1e-12, "Expected value": 0.002}.items():
         rows = page.split(f"| {heading} |")[1].split("\n\n")[0].splitlines()[2:]
         assert rows
         for row in rows:

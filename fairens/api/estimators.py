@@ -350,9 +350,9 @@ class ScorePostProcessor(PostProcessor):
         favourable: The class that benefits a person, if it is not the positive one. ``min_ratio``,
             ``no_harm`` and the explanation then refer to that class.
         threshold: The score above which the model's own decision is positive. None means 0.5. Once
-            it is given, the scores may be on any scale. For probabilities, a threshold t implies
-            that a false negative costs (1 − t) / t false positives, unless you give ``costs`` or
-            another ``loss``.
+            it is given, the scores may be on any scale. For probabilities, giving a threshold t
+            also changes the objective: a false negative then costs (1 − t) / t false positives,
+            unless you give ``costs`` or another ``loss``.
         as_is: Whether to accept input that looks misread, such as scores that are worse than
             guessing, and a rule that gives almost everybody one decision. Otherwise both raise
             `InputError`.

@@ -15,7 +15,7 @@ from sklearn.base import clone
 
 from fairens.api.estimators import PostProcessor, sample_for, with_implied_costs
 from fairens.core.counts import ratio
-from fairens.errors import InputError, listed, option
+from fairens.errors import InputError, listed
 from fairens.measure.bootstrap import LEVEL
 from fairens.measure.task import FEW_ROWS
 from fairens.postprocess import criteria
@@ -340,10 +340,8 @@ def _why_no_rule(fitting: Sample, rows_needed: int | None) -> str:
     sizes = np.zeros((len(rows.groups), len(rows.classes)))
     np.add.at(sizes, (rows.codes, rows.labels), 1)
     small = [group for group, n in zip(rows.groups, sizes, strict=True) if n.min() < FEW_ROWS / 2]
-    if small and len(rows.groups) - len(small) >= 2:
-        flags = [*(option("missing", str(group)) for group in small), option("drop_missing", True)]
-        how = f" (an audit takes {' '.join(flags)})" if len(small) <= 3 else ""
-        ways.insert(0, f"leaving out {listed(small)} as too small{how}")
+    if small and len(rows.groups) > 2:
+        ways.insert(0, f"recoding the small groups ({listed(small)}) as part of a larger one")
     elif rows_needed:
         ways.insert(0, "more rows")
     if goal.costs is None:

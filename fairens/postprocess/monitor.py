@@ -155,7 +155,7 @@ def _headline(history: list[Record], tests: list[Record], unjudged: dict[str, st
         return f"ALARM: a constraint is violated, {where}.{left}"
     if alarms := _having(history, alarm=True):
         moved = " and ".join(dict.fromkeys(test["test"] for test in alarms))
-        return f"ALARM: {moved} have drifted, and a constraint is not shown to hold, {where}.{left}"
+        return f"ALARM: {moved} have drifted, and a violation cannot be ruled out, {where}.{left}"
     missed = _having(tests, verdict="within noise")
     reservations = [f"{test['test']} is missed, within noise" for test in missed]
     if suspects := dict.fromkeys(test["name"] for test in _having(history, verdict="suspect")):

@@ -208,7 +208,7 @@ def test_the_saved_rule_is_pythons_recommendation_judged_on_other_rows(flags, un
     assert judged.accuracy_after == pytest.approx(np.where(truth, yes, 1 - yes)[held].mean())
     groups = unfair["sex"][held]
     gap = equalized_odds_difference(truth[held], score[held] > 0.5, sensitive_features=groups)
-    assert f"the gap from {100 * gap:.1f} to" in top()
+    assert f"in any rate from {100 * gap:.1f} to" in top()
 
     men = held & (unfair["sex"] == "male")
     assert (
@@ -226,7 +226,7 @@ def test_a_model_with_no_clear_gap_keeps_its_own_decisions(rows, tolerance, acti
     table = unfair.assign(sex=np.resize(["a", "b"], 4000))[:rows]
     assert audit(table, f"--group sex --tolerance {tolerance}") == 0
     assert first_row()[-1] == action and "Deploy" not in top() and "Who pays" not in whole_page()
-    assert bool(re.search(r"about [\d,]+ more", top())) == (action == "get more rows")
+    assert bool(re.search(r"About [\d,]+ more", top())) == (action == "get more rows")
     score = table.filter(like="model").mean(axis=1)
     decided = fairens.load_rule(OUT / "rule_sex.json").predict(score)
     assert ((decided == "yes") == (score > 0.5)).all()

@@ -177,10 +177,10 @@ def test_a_row_of_no_weight_keeps_its_place_and_a_bad_mask_is_refused():
             advise(rows, given={"fit_rows": mask})
 
 
-def test_a_tiny_group_that_blocks_every_rule_is_named_and_can_be_left_out():
+def test_a_tiny_group_that_blocks_every_rule_is_named_and_can_be_merged():
     scores, y, group = people(8000, [0, 1.5])
     group[np.flatnonzero(y == 1)[:2]] = group[np.flatnonzero(y == 0)[:2]] = 2
     blocked = advise((scores, y, group))
-    assert blocked.rule is None and "leaving out 2 as too small" in blocked.reason
-    rest = advise([column[group < 2] for column in (scores, y, group)])
+    assert blocked.rule is None and "recoding the small groups (2)" in blocked.reason
+    rest = advise((scores, y, group % 2))
     assert rest.after.value < rest.gap.value / 2

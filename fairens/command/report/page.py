@@ -63,7 +63,7 @@ def impact(finding: Finding, facts: Facts) -> pd.DataFrame:
         cells = ratios["ratio"] + " (" + ratios["low"] + "–" + ratios["high"] + ")"
         cells = cells.where(rows.index.isin(finding.compared.index), cells + ", too few rows")
         cells = cells.where(rows["ratio"].notna(), "–").mask(rows["unknown"], "group unknown")
-        table["Selected"] = rows["rate"].map(_percent)
+        table[f"Gets {screen.outcome(facts, facts.selected)}"] = rows["rate"].map(_percent)
         table["Selection ratio"] = cells.where(rows.index != rows["reference"], "reference")
     return table.reset_index(names="Group")
 

@@ -69,8 +69,12 @@ def assumption(facts: Facts) -> str:
 def advice(finding: Finding, facts: Facts) -> str:
     """What to do about one finding, and every group whose selection ratio is too low."""
     sentences = [f"Not judged: {finding.unjudged}."] if finding.unjudged else []
+    if not finding.unjudged and len(compared := finding.gaps[0].groups.index) > 2:
+        sentences.append(f"The table compares “{compared[0]}” with “{compared[-1]}”.")
     if finding.action:
         sentences.append(_instruction(finding.action, facts))
+        if finding.action.mitigates and facts.options.reading.missing:
+            sentences.append("It cannot decide for any group that you left out as missing.")
     elif finding.no_rule:
         sentences.append(f"No rule is saved. {finding.no_rule}")
     low = finding.compared.query("below_ratio")
@@ -78,6 +82,8 @@ def advice(finding: Finding, facts: Facts) -> str:
         groups = joined(f"“{g}” {ratio_text(ratio, facts)}" for g, ratio in low["ratio"].items())
         kind = "Adverse" if _has_clear_impact(finding, facts) else "Possible adverse"
         sentences.append(f"{kind} impact (ratio below {facts.report.min_ratio:g}): {groups}.")
+        if len(finding.compared) > 2:
+            sentences.append(f"The reference group is “{low['reference'].iloc[0]}”.")
     before, after = held_out_ratios(finding, facts)
     if after < facts.report.min_ratio or (len(low) and after >= 0):
         moved = f"from {ratio_text(before, facts)} to {ratio_text(after, facts)}"
@@ -223,18 +229,24 @@ def _instruction(action: "Action", facts: Facts) -> str:
     advice, by_ratio = action.advice, facts.goal.min_ratio is not None
     if action.mitigates and advice.after:
         before, after = (held_out(gap.value, facts) for gap in (advice.before, advice.after))
-        moved = f"the {'ratio' if by_ratio else 'gap'} from {before} to about {after}"
-        claim = "but is not shown to meet the limit"
+        what = "lowest ratio among all groups" if by_ratio else "widest gap in any rate"
+        moved = f"the {what} from {before} to about {after}"
+        goal = action.effects.goal
+        watched = goal.tolerance if goal.min_ratio is None else 1 - goal.min_ratio
+        claim = (
+            "but is not shown to meet your limit. So fairens check will monitor it against "
+            f"{held_out(watched, facts)}"
+        )
         if confidence := action.effects.goal.confidence:
             claim = f"and meets the limit on new data, with {100 * confidence:g}% confidence"
         return f"Deploy {action.file}. On held-out rows it takes {moved}, {claim}."
     state = "The gap needs no change."
     if advice.outcome == "too few rows":
-        more = f": about {advice.rows_needed:,} more might" if advice.rows_needed else ""
-        state = f"Counting every group, the rows are too few to show if a change is needed{more}."
+        state = "There are too few rows to show whether a change is needed."
+        state += f" About {advice.rows_needed:,} more might do." if advice.rows_needed else ""
     if action.changes_decisions:
         return f"{state} Deploy {action.file}, which follows your costs or budget, for all alike."
-    return f"{state} Keep the model; {action.file} makes its own decisions, for fairens check."
+    return f"{state} Keep the model. {action.file} repeats its decisions, for monitoring."
 
 
 def _aligned(cells: pd.DataFrame) -> str:

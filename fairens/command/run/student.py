@@ -67,6 +67,9 @@ With no Jupyter yet, run these in this folder, with Python 3.11 or newer:
 
     python -m pip install -r requirements.txt
     python -m jupyterlab
+
+If the folder has trained networks, use the minor version of Python that your teacher names, such
+as 3.12. Under another version the notebooks work, but train their networks again.
 """
 
 _BUNDLED = "fairens/_bundled"
