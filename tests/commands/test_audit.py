@@ -212,7 +212,7 @@ def test_the_saved_rule_is_pythons_recommendation_judged_on_other_rows(flags, un
 
     men = held & (unfair["sex"] == "male")
     assert (
-        f"takes “outcome = yes” from {((score > 0.5) - yes)[men].mean():.1%} of “male”"
+        f"a net {((score > 0.5) - yes)[men].mean():.1%} of “male” no longer get “outcome = yes”"
         in whole_page()
     )
     before, after = truth[men & (score > 0.5)].mean(), np.average(truth[men], weights=yes[men])
