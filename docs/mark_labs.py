@@ -115,8 +115,10 @@ def _graded(
         cells.append(v4.new_code_cell(cell.source))
     if not copies:
         return {"note": "has none of this lab's checks"}
-    for number, places in copies.items():
-        cells[places[-1]] = deepcopy(tests[number])  # the last attempt is the one that counts
+    for number, (*earlier, last) in copies.items():
+        cells[last] = deepcopy(tests[number])  # the last attempt is the one that counts
+        for place in earlier:
+            cells[place].source = ""
     pairs.save(v4.new_notebook(cells=cells), course / "submitted" / name / "lab/lab.ipynb")
     if not grader.autograde("lab", name)["success"]:
         return {"note": "could not be run to its end"}

@@ -52,6 +52,9 @@ lesson = start(
 )  # fmt: skip
 on_adult = lesson.saving_to("adult")  # for what we train here, whichever study is named
 
+# An audit refuses a model that gives everybody one answer. A barely trained network may well do so.
+audit_as_is = partial(fairens.audit, as_is=True)
+
 # %% [markdown]
 # ## Overfitted networks on census data
 #
@@ -155,7 +158,7 @@ style.finish(figure, "Dashed: the average member. Bands: ± one standard deviati
 on_adult.figure("growth_overfitted", figure, grown)
 
 # %% jupyter={"source_hidden": true}
-audited = fairens.audit(overfitted).summary.query("metric == 'spd'")
+audited = audit_as_is(overfitted).summary.query("metric == 'spd'")
 ends = grown.groupby("size").mean().filter(like="SPD").iloc[[0, -1]]
 on_adult.claim(
     "Each SPD is the lead of the group ahead, so it starts above zero. The curves start and end "
@@ -181,7 +184,7 @@ on_adult.claim(
 by_epochs, disputed = [], []
 for n in epochs:
     trained = ensembles(partial(fit, epochs=n), name=f"Adult, {n} epochs")
-    by_epochs.append(fairens.audit(trained).summary.assign(epochs=n))
+    by_epochs.append(audit_as_is(trained).summary.assign(epochs=n))
     opinions = trained.probabilities[..., 1] > 0.5
     disputed.append((opinions.any(axis=1) & ~opinions.all(axis=1)).mean())
 overfitting = pd.concat(by_epochs, ignore_index=True)
@@ -268,7 +271,7 @@ for size, sample in product([n_train, 2 * n_train], [1, 2]):
     samples[name] = ensembles(partial(fit, epochs=epochs[-1]), split=rows, runs=1, name=name)
 
 parts = [
-    fairens.audit(replace(sample, threshold=threshold)).summary.assign(
+    audit_as_is(replace(sample, threshold=threshold)).summary.assign(
         training_set=name, threshold=threshold
     )
     for threshold, (name, sample) in product([0.5, 0.1], samples.items())
@@ -346,7 +349,7 @@ say(
 
 # %%
 predictions = lesson.load(runs=3) if lesson.study == "adult" else lesson.predictions
-report = fairens.audit(predictions)
+report = audit_as_is(predictions)
 lesson.describe(predictions)
 
 # %% [markdown]
@@ -447,13 +450,11 @@ def mix(*sizes: fairens.Predictions) -> fairens.Predictions:
 few_runs = {"runs": 1} if lesson.study in ("adult", "faces") else {}  # to keep the wait short
 variants = lesson.networks(**few_runs)
 by_size = sorted(variants.items(), key=lambda item: item[1].parameters)
-networks = {
-    f"{name} ({v.parameters:,} weights)": fairens.audit(v.predictions) for name, v in by_size
-}
+networks = {f"{name} ({v.parameters:,} weights)": audit_as_is(v.predictions) for name, v in by_size}
 kinds = list(variants.values())  # the study's own network comes first
 family = [kind.predictions for kind in kinds if kind.family == kinds[0].family]
 if len(family) > 1:
-    networks["mixed sizes"] = fairens.audit(list(map(mix, *family)))
+    networks["mixed sizes"] = audit_as_is(list(map(mix, *family)))
 
 # %% jupyter={"source_hidden": true}
 if len(networks) > 1:
@@ -512,8 +513,8 @@ def members_differ(fit: Callable) -> bool:
 
 
 def try_out() -> None:
-    trees = fairens.audit(ensembles(answer, runs=1, name="Adult, boosted trees")).summary
-    both = [fairens.audit(overfitted).summary.assign(kind="networks"), trees.assign(kind="trees")]
+    trees = audit_as_is(ensembles(answer, runs=1, name="Adult, boosted trees")).summary
+    both = [audit_as_is(overfitted).summary.assign(kind="networks"), trees.assign(kind="trees")]
     show(findings.compare_networks(pd.concat(both), "kind"))
 
 

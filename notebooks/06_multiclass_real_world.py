@@ -324,7 +324,7 @@ sns.scatterplot(
 middle.axhline(1 / 3, color="black", ls=":", lw=1)
 left.set(xlabel="The forest's seed", ylabel="Accuracy", xticks=repaired["seed"])
 middle.set(xlabel="The forest's seed", ylabel="Mean TDR", xticks=repaired["seed"], ylim=(0.25, 0.5))
-right.set(xlabel="Predicted passes overruled at random", ylabel="Accuracy", ylim=left.get_ylim())
+right.set(xlabel="Predicted passes\noverruled at random", ylabel="Accuracy", ylim=left.get_ylim())
 style.finish(figure, "From stored counts. Dotted: any rule that ignores the forest.", legend=left)
 lesson.figure("bar_by_seed", figure, by_seed)
 

@@ -134,7 +134,7 @@ def test_each_architecture_of_the_paper_trains_predicts_and_is_analysed(miniatur
         "EfficientNetV2-S": 21_458_488 - 998 * 1281,
     }
     for variant in found.values():
-        summary = fairens.audit(variant.predictions, resamples=20).summary
+        summary = fairens.audit(variant.predictions, as_is=True, resamples=20).summary
         assert len(summary) == 8 and summary["ensemble"].notna().all()
 
 
@@ -155,7 +155,7 @@ def test_chexpert_runs_without_the_faces_and_is_measured_by_auroc(tmp_path, monk
     assert tasks(found) == {("chexpert", "no_finding", name) for name in ("age", "gender", "race")}
     patients = pd.Series(found[0].split).groupby(found[0].clusters)
     assert patients.ngroups == 75 and patients.size().max() == 3 and patients.nunique().max() == 1
-    report = fairens.audit(found, resamples=20)
+    report = fairens.audit(found, as_is=True, resamples=20)
     assert set(report.summary["metric"]) == {"auroc", "spd", "eod", "aod"}
     assert report.has_scores
 
