@@ -8,7 +8,6 @@ import io
 import math
 import os
 import tarfile
-import unicodedata
 import uuid
 import zipfile
 import zlib
@@ -76,29 +75,21 @@ def scan(place: Path) -> list[Entry]:
 def match(names: Iterable[str], entries: Sequence[Entry], place: Path) -> list[Entry]:
     """Find each name among the entries, however deep it lies: ``val/1.jpg`` in ``x/val/1.jpg``.
 
-    A name that is a file's whole path within ``place`` means that file. Otherwise it may fit
-    several files only if they are copies of each other.
+    The names all have as many parts. One may fit several files, if those are copies of each other.
     """
-    wanted = [(name, "/".join(_parts(name))) for name in names]
-    depths = {key.count("/") + 1 for _, key in wanted}
-    whole: dict[str, list[Entry]] = defaultdict(list)
-    partial: dict[str, list[Entry]] = defaultdict(list)
+    wanted = ["/".join(_parts(name)) for name in names]
+    copies, depth = defaultdict(list), wanted[0].count("/") + 1
     for entry in entries:
-        parts = entry.parts
-        for depth in (depth for depth in depths if depth <= len(parts)):
-            # A loose file's name starts with the name of `place`.
-            index = whole if depth == len(parts) - (entry.member is None) else partial
-            index["/".join(parts[-depth:])].append(entry)
-    fits = [whole.get(key) or partial.get(key, []) for _, key in wanted]
-    if missing := [name for (name, _), fit in zip(wanted, fits, strict=True) if not fit]:
+        copies["/".join(entry.parts[-depth:])].append(entry)
+    if missing := [name for name in wanted if name not in copies]:
         nested = [entry for entry in entries if entry.name.lower().endswith(_ARCHIVES)]
         advice = f" Unpack {nested[0].container}: it holds other archives." if nested else ""
         raise InputError(
             f"{place} lacks {len(missing):,} of the {len(wanted):,} files that are needed: "
             f"{listed(missing, 4)}.{advice}"
         )
-    _check_copies([(fit[0], copy) for fit in fits for copy in fit[1:]])
-    return [fit[0] for fit in fits]
+    _check_copies([(copies[name][0], copy) for name in wanted for copy in copies[name][1:]])
+    return [copies[name][0] for name in wanted]
 
 
 def read(entries: Sequence[Entry]) -> Iterator[tuple[int, bytes]]:
@@ -136,7 +127,6 @@ def _check_copies(pairs: list[tuple[Entry, Entry]]) -> None:
 
 
 def _parts(name: str) -> list[str]:
-    name = unicodedata.normalize("NFC", name)  # macOS spells accents in another way
     return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
@@ -277,25 +267,15 @@ def _write(path: Path, name: str, entries: Sequence[Entry], shape: tuple[int, ..
 def _decode_all(
     entries: Sequence[Entry], size: int, grey: bool
 ) -> Iterator[tuple[int, np.ndarray]]:
-    def attempt(item: tuple[int, bytes]) -> np.ndarray | str:
+    def pixels(file: tuple[int, bytes]) -> tuple[int, np.ndarray]:
+        row, content = file
         try:
-            return decode(item[1], size, grey)
-        except Image.UnidentifiedImageError:
-            return f"{entries[item[0]]} (not an image)"
+            return row, decode(content, size, grey)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            return f"{entries[item[0]]} ({error})"
+            raise InputError(f"{entries[row]} cannot be read as an image: {error}") from error
 
-    faults = []
     files = read(entries)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         while batch := list(islice(files, 32)):
             # Threads repay their cost only on large files.
-            each = pool.map if len(batch[0][1]) > 20_000 else map
-            for (row, _), pixels in zip(batch, each(attempt, batch), strict=True):
-                if isinstance(pixels, str):
-                    faults.append(pixels)
-                else:
-                    yield row, pixels
-    if faults:
-        shown = "\n  ".join(faults[:20])
-        raise InputError(f"{len(faults):,} of {len(entries):,} images cannot be read:\n  {shown}")
+            yield from (pool.map if len(batch[0][1]) > 20_000 else map)(pixels, batch)
