@@ -187,18 +187,20 @@ def ask(
     columns = [own.index(name) for name in ordered]
     lone = 1 if of_dataset else columns[1]
 
-    by_margins = threshold is not None and _cuts_margins(models, threshold)
     answers = []
     for number, model in enumerate(models):
         try:
-            if by_margins:
-                answer = _margins(model, X, own, numbered, columns[1])
-            else:
-                answer = outputs(model, X, own, numbered=numbered, logits=logits, lone=lone)
+            answer = outputs(model, X, own, numbered=numbered, logits=logits, lone=lone)
         except (RuntimeError, TypeError, ValueError) as error:
             way = f" {_UNPACK}" if len(models) > 1 and "is expecting" in str(error) else ""
             raise InputError(f"Model {number} cannot be read: {error}{way}") from error
         answers.append(answer.reordered(columns))
+    are_votes = not unpack and any(answer.only_votes for answer in answers)
+    if threshold is not None and (are_votes or not 0 <= threshold <= 1):
+        raise InputError(
+            "A threshold for models lies from 0 to 1, and needs predict_proba. To apply one to a "
+            "decision_function, give its values as the scores."
+        )
 
     if unpack:
         scores = _unpacked(models, answers, X, own, numbered, columns)
@@ -227,17 +229,6 @@ def _runs(given: Any) -> list[Sequence[Any]]:
     parts = list(given.values()) if isinstance(given, Mapping) else given
     parts = parts if networks.is_list(parts) else [parts]
     return list(parts) if len(parts) and all(map(networks.is_list, parts)) else [parts]
-
-
-def _cuts_margins(models: Sequence[Any], threshold: float) -> bool:
-    """Whether a given threshold is for ``decision_function``, as no model has probabilities."""
-    are_scored = [hasattr(model, "predict_proba") or networks.is_module(model) for model in models]
-    if any(are_scored) and not (all(are_scored) and 0 <= threshold <= 1):
-        raise InputError(
-            "These models need predict_proba, and a threshold from 0 to 1. If all have only a "
-            "decision_function, the threshold is on that scale."
-        )
-    return not any(are_scored)
 
 
 def _are_drawn_trees(models: Sequence[Any], kind: type) -> bool:
@@ -330,16 +321,6 @@ def _check(scores: np.ndarray, rows: int, width: int) -> None:
         )
     if scores.min() < -1e-6 or not np.allclose(scores.sum(axis=1), 1, atol=0.01):
         raise InputError("predict_proba gave rows that are negative, or do not add up to 1.")
-
-
-def _margins(model: Any, X: Any, classes: list[Hashable], numbered: bool, positive: int) -> Outputs:
-    """The positive class's ``decision_function``, beside 1 − it, as `Predictions` holds points."""
-    if len(classes) > 2 or not hasattr(model, "decision_function"):
-        raise InputError("a threshold needs two classes, and predict_proba or decision_function.")
-    margins = values.as_array(model.decision_function(X)).ravel()
-    margins = margins if _columns(model, classes, numbered)[1] == positive else -margins
-    pair = np.column_stack([1 - margins, margins])
-    return Outputs(pair if positive else pair[:, ::-1])
 
 
 def _unpacked(

@@ -241,13 +241,12 @@ def test_modules_and_other_models_may_share_a_list():
     np.testing.assert_allclose(audited(models, Y).probabilities[0, ..., 1], expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("positive", "sign"), [(1, 1), (0, -1)])
-def test_a_threshold_without_probabilities_is_on_the_margin(positive, sign):
+def test_a_threshold_without_probabilities_is_refused_and_the_advice_works():
     model = LinearSVC().fit(X, Y)
-    expected = np.where(sign * model.decision_function(X) > 1, positive, 1 - positive)
-    assert decisions(audited([model], Y, threshold=1, pos_label=positive)) == expected.tolist()
-    with pytest.raises(InputError, match="decision_function"):
-        audited([model, LogisticRegression().fit(X, Y)], Y, threshold=1)
+    with pytest.raises(InputError, match="decision_function, give its values as the scores"):
+        audited([model], Y, threshold=1)
+    margins = model.decision_function(X)
+    assert decisions(audited(margins, Y, None, threshold=1)) == (margins > 1).tolist()
 
 
 class Sentiment(torch.nn.Module):
