@@ -62,11 +62,6 @@ def joined(words: Iterable[object]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
-def points(share: float) -> str:
-    """Write a difference between two shares as a number of percentage points."""
-    return f"{round(100 * share, 1) + 0:.1f}".replace("-", "−")
-
-
 def verdict(report: Audit, task: Task) -> tuple[str, list[str]]:
     """What averaging did on one task: a one-line answer, and the sentences that support it.
 
@@ -115,23 +110,6 @@ def gap_name(row: dict[Any, Any]) -> str:
     return f"gap between {groups} in {_MEANINGS[row['metric']].format_map(row)}"
 
 
-def moved_gaps(report: Audit, task: Task) -> list[dict[Any, Any]]:
-    """The summary's rows for the gaps that moved by more than noise, each with its ``verb``."""
-    rows = rows_of(report.summary, task)
-    rows = rows[rows["significant"] & rows["metric"].isin(GAPS)]
-    verbs = np.select(
-        [rows["change"] > 0, rows["ensemble"] < 0], ["widened", "reversed"], "narrowed"
-    )
-    return rows.assign(verb=verbs).to_dict("records")
-
-
-def group_changes(report: Audit, task: Task) -> list[dict[Any, Any]]:
-    """Of the large groups' accuracies (or else positive rates), the most and least raised."""
-    rates, rate = rows_of(report.rates, task), "accuracy" if task.predictions.has_labels else "pr"
-    large = rates[(rates["rate"] == rate) & ~rates["group"].isin(task.left_out("spd"))]
-    return large.sort_values("change").iloc[[-1, 0]].to_dict("records")
-
-
 def for_paper(table: pd.DataFrame) -> pd.DataFrame:
     """Any tidy table, narrowed: an estimate shares a cell with its interval, and a rate with its
     change. Labels that never vary go, and so do spreads and the p-values that are not adjusted.
@@ -168,7 +146,9 @@ def repair_layout(repairs: pd.DataFrame) -> pd.DataFrame:
 
 def _headline(report: Audit, task: Task) -> str:
     findings: dict[str, list[str]] = {}
-    for row in moved_gaps(report, task):
+    summary = rows_of(report.summary, task)
+    for row in summary[summary["significant"] & summary["metric"].isin(GAPS)].to_dict("records"):
+        verb = "widened" if row["change"] > 0 else "reversed" if row["ensemble"] < 0 else "narrowed"
         higher, lower = f"“{row['advantaged']}”", f"“{row['other']}”"
         if row["metric"] not in SIGNED:
             gap = f"the difference in errors between {joined(sorted([higher, lower]))}"
@@ -179,14 +159,16 @@ def _headline(report: Audit, task: Task) -> str:
             gap = f"the gap by which {rate} is higher in {higher} than in {lower}"
         else:
             gap = f"the gap by which {higher} is predicted “{row['class']}” more often than {lower}"
-        findings.setdefault(f"{row['verb']} {gap}", []).append(metric_name(row["metric"]))
+        findings.setdefault(f"{verb} {gap}", []).append(metric_name(row["metric"]))
     if not findings:
         return "This sample cannot tell whether averaging favoured any group."
     return f"Averaging {joined(f'{what} ({joined(where)})' for what, where in findings.items())}."
 
 
 def _gains_sentence(report: Audit, task: Task) -> str:
-    most, least = group_changes(report, task)
+    rates = rows_of(report.rates, task)
+    large = rates[(rates["rate"] == "accuracy") & ~rates["group"].isin(task.left_out("spd"))]
+    most, least = large.sort_values("change").iloc[[-1, 0]].to_dict("records")
     ends = [f"by {_with_interval(row)} for “{row['group']}”" for row in (most, least)]
     others = "; the other large groups lie between" if task.judged("spd").any(1).sum() > 2 else ""
     return f"Accuracy changed {ends[0]}, and {ends[1]}{others}."

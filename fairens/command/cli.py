@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import fairens
+from fairens.datasets import catalog
 from fairens.errors import InputError, NotebookFailed, as_flag, spelling
 from fairens.intake import Reading
 from fairens.postprocess.goal import Goal
@@ -110,9 +111,7 @@ def _run(parser: ArgumentParser, arguments: Namespace) -> int:
     )
     failures: list[str] = []
     if arguments.sweep:
-        from fairens.command.run.batch import sweep
-
-        failures, false = sweep(request, arguments.sweep)
+        failures, false = batch.sweep(request, arguments.sweep)
         print(f"The finished points' tables are joined in {request.elsewhere / 'sweep'}.")
     else:
         out, false = batch.run(request)
@@ -272,24 +271,11 @@ def _add_data_commands(commands: Any) -> None:
     """`fairens data`."""
     data = command(commands, "data", None, "list or download data sets")
     actions = data.add_subparsers(required=True, metavar="ACTION")
-    actions.add_parser("list", help="what is present, and how to get the rest").set_defaults(
-        command=_list
-    )
+    listing = actions.add_parser("list", help="what is present, and how to get the rest")
+    listing.set_defaults(command=lambda _: print(catalog.describe()))
     download = actions.add_parser("download", help="fetch one data set into FAIRENS_DATA")
     download.add_argument("name", metavar="NAME")
-    download.set_defaults(command=_download)
-
-
-def _list(arguments: Namespace) -> None:
-    from fairens.datasets import catalog
-
-    print(catalog.describe())
-
-
-def _download(arguments: Namespace) -> None:
-    from fairens.datasets import catalog
-
-    print(*catalog.download(arguments.name), sep="\n")
+    download.set_defaults(command=lambda given: print(*catalog.download(given.name), sep="\n"))
 
 
 def command(
