@@ -28,6 +28,7 @@ def audit(
     clusters: Any = None,
     missing: Any = (),
     drop_missing: bool = False,
+    abstain: Any = None,
     favourable: Hashable | None = None,
     reference: Mapping[str, Hashable] | None = None,
     resamples: int = 1000,
@@ -49,7 +50,7 @@ def audit(
             - A list of torch modules, with ``X``. They predict in eval mode.
             - A list of such lists, with one for each run, as `load_members` gives.
             - A `Predictions`, a list of them, or the file that one saved. These need no other
-              argument. Any argument from ``threshold`` on replaces their own setting.
+              argument. Any from ``threshold`` on, except ``abstain``, replaces their own setting.
         y_true: The true labels, or their column's name in the table. Without them, only
             selection rates, SPD and ratios are measured.
         sensitive_features: The protected attributes, or their columns' names. Each column is
@@ -71,6 +72,10 @@ def audit(
         clusters: Each row's person or household, or its column's name. These are resampled whole.
         missing: Codes that mark a missing value, such as "NA" or −1.
         drop_missing: Whether to leave out rows with a missing value, instead of refusing them.
+            A note says how many each group loses.
+        abstain: The vote that means "no answer", or a list of them, such as "refused" or NaN. A
+            member that abstains is wrong on that row, and is left out of the vote. A row on which
+            all abstain is a mistake.
         favourable: The class that benefits a person, such as getting a loan. Selection ratios
             refer to it.
         reference: The group that ``adverse_impact`` compares the others with, as in
@@ -99,7 +104,7 @@ def audit(
     form = _given(
         y_true=y_true, sensitive_features=sensitive_features, pos_label=pos_label, members=members,
         X=X, classes=classes, logits=logits or None, intersect=intersect or None,
-        unpack=unpack or None,
+        unpack=unpack or None, abstain=abstain,
     )  # fmt: skip
     setting = _given(
         threshold=threshold, combine=combine, sample_weight=sample_weight, clusters=clusters,

@@ -18,7 +18,7 @@ from fairens import pickles
 from fairens.api.export import export
 from fairens.core.counts import THRESHOLD, decide
 from fairens.core.names import sort_key
-from fairens.errors import InputError, note, option
+from fairens.errors import InputError, counted, note, option
 from fairens.intake import rules as arguments
 from fairens.intake.values import check_aligned
 from fairens.postprocess import draws, rulefile
@@ -470,6 +470,11 @@ def with_implied_costs(sample: Sample) -> Goal:
 
 def rule_input(rule: PostProcessor, ensemble: np.ndarray, classes: Sequence[Hashable]) -> Any:
     """An ensemble's probabilities (row, class), as the labels or scores that a rule takes."""
+    if unanswered := (~ensemble.any(axis=1)).sum():
+        raise InputError(
+            f"Every member abstains on {counted(unanswered, 'row')}, and a rule needs an answer to "
+            f"start from. Give those rows the decision that they get in practice, or remove them."
+        )
     if rule.takes == "scores":
         return ensemble[:, 1] if len(classes) == 2 else pd.DataFrame(ensemble, columns=[*classes])
     return pd.Categorical.from_codes(decide(ensemble, threshold_of(rule)), classes)

@@ -18,7 +18,7 @@ from fairens.intake.layouts import Roles, Slot
 from fairens.intake.options import LONG, Reading
 
 # The options that a rule keeps. Those of the layout do not hold for other members than its own.
-_LAYOUT = ("logits", "member_column", "run_column", "class_column")
+_LAYOUT = ("logits", "abstain", "member_column", "run_column", "class_column")
 _SETTING = ("key", "threshold", "combine", "weight", "cluster", "missing", "proxy", "as_is")
 
 

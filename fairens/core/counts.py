@@ -2,6 +2,8 @@
 
 A *confusion* array has the axes (..., group, true class, decision). Its entries may be expected
 counts, so the same functions serve classifiers, randomised rules and bootstrap resamples.
+Where members abstain, "no answer" is one more decision, after the classes. It is never right, it
+selects nobody, and it counts in every denominator.
 """
 
 from typing import NamedTuple
@@ -52,10 +54,19 @@ def one_hot(decisions: np.ndarray, n_classes: int) -> np.ndarray:
 
 
 def shared_votes(votes: np.ndarray) -> np.ndarray:
-    """From votes by (..., class), each class's share of the decision. Classes that tie split it."""
+    """From votes by (..., class), each class's share of the decision. Classes that tie split it.
+
+    Where no vote was cast, no class has a share.
+    """
     by_class = np.ascontiguousarray(np.moveaxis(votes, -1, 0))
-    leads = by_class == by_class.max(axis=0)
-    return np.moveaxis(leads / leads.sum(axis=0), 0, -1)
+    most = by_class.max(axis=0)
+    leads = by_class == most
+    return np.moveaxis(leads * ((most > 0) / leads.sum(axis=0)), 0, -1)
+
+
+def with_no_answer(decisions: np.ndarray) -> np.ndarray:
+    """Extend shares by (..., class) with one for "no answer": 1 where all the others are 0."""
+    return np.concatenate([decisions, ~decisions.any(axis=-1, keepdims=True)], axis=-1)
 
 
 def ratio(part: np.ndarray | float, whole: np.ndarray) -> np.ndarray:
@@ -70,15 +81,17 @@ def given_class(confusion: np.ndarray) -> np.ndarray:
 
 def rates(confusion: np.ndarray) -> Rates:
     """The positive, true positive and false positive rate of every group and class."""
-    hits = np.einsum("...cc->...c", confusion)
-    decided, true = confusion.sum(axis=-2), confusion.sum(axis=-1)
+    answered = confusion[..., : confusion.shape[-2]]
+    hits = np.einsum("...cc->...c", answered)
+    decided, true = answered.sum(axis=-2), confusion.sum(axis=-1)
     size = true.sum(axis=-1, keepdims=True)
     return Rates(ratio(decided, size), ratio(hits, true), ratio(decided - hits, size - true))
 
 
 def accuracy(confusion: np.ndarray) -> np.ndarray:
     """The share of all rows decided correctly."""
-    return ratio(np.einsum("...gcc->...", confusion), confusion.sum(axis=(-3, -2, -1)))
+    hits = np.einsum("...gcc->...", confusion[..., : confusion.shape[-2]])
+    return ratio(hits, confusion.sum(axis=(-3, -2, -1)))
 
 
 def balanced_accuracy(confusion: np.ndarray) -> np.ndarray:

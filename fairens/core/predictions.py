@@ -17,7 +17,7 @@ from fairens.errors import InputError, counted, unknown
 from fairens.files import atomic
 
 TUNING_SPLITS = ("validation", "fairness")
-FORMAT = 1  # of a saved file
+FORMAT = 2  # of a saved file. It adds abstentions to 1, which is still written if there are none.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +27,8 @@ class Predictions:
     `train` returns one, and `audit` accepts one. Each argument is also an attribute.
 
     Args:
-        probabilities: Shape (run, member, row, class). A run is one ensemble.
+        probabilities: Shape (run, member, row, class). A run is one ensemble. A hard vote is 1
+            for one class and 0 for the rest, and a voter who abstains has 0 for all.
         labels: Each row's true class, as a position in ``classes``.
         classes: The class names. Of two classes, the second is the positive one.
         attributes: A categorical column for each protected attribute, with the index of the
@@ -161,6 +162,11 @@ class Predictions:
         return self.has_scores and self.probabilities.min() >= 0 and self.probabilities.max() <= 1
 
     @property
+    def abstains(self) -> bool:
+        """Whether some member casts no vote on some row."""
+        return not (self.has_scores or self.probabilities.any(axis=-1).all())
+
+    @property
     def scoring(self) -> Scoring:
         """How these scores become decisions."""
         kind = "points" if self.randomised or self.has_scores else "votes"
@@ -192,7 +198,7 @@ class Predictions:
         """Each row's share in each decision, shape (run, member, row, class)."""
         if self.randomised:
             return self.probabilities
-        return one_hot(decide(self.probabilities, self.threshold), len(self.classes))
+        return self.scoring.decisions(self.probabilities)
 
     def ensemble_decisions(self) -> np.ndarray:
         """The same for the ensemble, shape (run, row, class). Classes that tie share the row."""
@@ -310,7 +316,8 @@ class Predictions:
         """
         table, index = self.attributes, self.attributes.index
         about = {name: getattr(self, name) for name in (*self.SETTINGS, "classes", "member_names")}
-        about |= {"version": FORMAT, "index": index.names, "splits": self.split.categories.tolist()}
+        about["version"] = FORMAT if self.abstains else 1
+        about |= {"index": index.names, "splits": self.split.categories.tolist()}
         about["attributes"] = [(name, c.cat.categories.tolist()) for name, c in table.items()]
         text = json.dumps(
             about, default=lambda v: v.item() if isinstance(v, np.number | np.bool) else str(v)

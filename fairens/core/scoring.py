@@ -56,10 +56,17 @@ class Scoring:
         """Whether the ensemble decides by a majority of its members' decisions."""
         return self.combine == "vote" or self.kind == "votes"
 
+    def decisions(self, scores: np.ndarray) -> np.ndarray:
+        """True at each decision, by (..., class). A voter whose scores are all 0 makes none."""
+        decided = one_hot(decide(scores, self.threshold), scores.shape[-1])
+        if self.kind == "votes":
+            decided &= scores.any(axis=-1, keepdims=True)
+        return decided
+
     def addends(self, scores: np.ndarray) -> np.ndarray:
         """What is averaged in place of scores by (..., class): themselves, votes or logs."""
         if self.by_votes:
-            return one_hot(decide(scores, self.threshold), scores.shape[-1])
+            return self.decisions(scores)
         if self.combine == "mean":
             return scores
         if scores.min() < 0 or scores.max() > 1:
@@ -74,11 +81,12 @@ class Scoring:
         """Scores by (run, member, row, class), combined into (run, row, class).
 
         That is their average (Eq. 1 of the ensembles paper), the softmax of their average logits,
-        or each class's share of their votes.
+        or each class's share of the votes that they cast.
         """
-        scores = self.addends(members).mean(axis=1, dtype=np.float64)
         if self.by_votes:
-            return scores
+            votes = self.addends(members).sum(axis=1, dtype=np.float64)
+            return votes / np.maximum(votes.sum(axis=-1, keepdims=True), 1)
+        scores = self.addends(members).mean(axis=1, dtype=np.float64)
         if self.combine == "logit":
             scores = np.exp(scores)
             scores /= scores.sum(axis=-1, keepdims=True)

@@ -79,7 +79,11 @@ def check_groups(attribute: str, groups: list[Hashable], most: float = np.inf) -
             f"{listed(groups)}: at least two groups are needed."
         )
     if len(groups) > most:
-        raise InputError(f"{attribute!r} has {len(groups):,} groups, and may have at most {most}.")
+        advice = " Give its parts as separate attributes: the table of slices combines them."
+        raise InputError(
+            f"{attribute!r} has {len(groups):,} groups, and may have at most {most}."
+            f"{advice * (GROUP_SEPARATOR in attribute)}"
+        )
 
 
 def intersection(parts: Mapping[str, pd.Categorical]) -> pd.Categorical:

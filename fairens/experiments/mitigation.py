@@ -27,6 +27,8 @@ def ready(target: Predictions, seed: int = 0, against_rest: Hashable | None = No
     """
     if not target.has_labels:
         raise InputError("A rule is fitted to the true classes, so name their column: --label.")
+    if target.abstains:
+        raise InputError("Each member is repaired too, so each needs an answer for every row.")
     if len(target.classes) > 2:
         c, names = int(np.bincount(target.labels).argmax()), list(map(str, target.classes))
         if against_rest is not None:

@@ -108,11 +108,12 @@ def with_setting(
         checks.check_decisions(predictions)
     if not ((reading := Reading(missing=missing)).missing or drop_missing):
         return predictions
-    lacking = {
-        str(name): truth.categories(column, reading.codes(name)).isna()
+    attributes = {
+        str(name): truth.categories(column, reading.codes(name))
         for name, column in predictions.attributes.items()
     }
-    whole = truth.complete(lacking, predictions.attributes.index, drop_missing)
+    lacking = {name: groups.isna() for name, groups in attributes.items()}
+    whole = truth.complete(lacking, predictions.attributes.index, drop_missing, attributes)
     if not whole.any():
         raise InputError("Every row has a missing group, so none is left to audit.")
     if reading.missing and whole.all():

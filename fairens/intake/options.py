@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, NoReturn, Self
 
+from pandas.api.types import is_list_like
+
 from fairens.core.names import name_key, value_key
 from fairens.core.scoring import Scoring
 from fairens.errors import InputError, option
@@ -58,6 +60,7 @@ class Reading:
     weight: str = _flag("", "--weight", "COL", "each row's sampling weight")
     cluster: str = _flag("", "--cluster", "COL", "the person or household, if one has several rows")
     missing: Sequence[str] = _flag((), "--missing", "CODE", "a code for no value, as in NA or 999")
+    abstain: Sequence[str] = _flag((), "--abstain", "VALUE", "a vote that means no answer")
     favourable: str | int = _flag("", "--favourable", "CLASS", "the class that benefits a person")
     proxy: Sequence[str] = _flag((), "--proxy", "COL", "with --blind, a group's probability")
     as_is: bool = _flag(False, "--as-is", None, "accept input that looks misread")
@@ -67,6 +70,8 @@ class Reading:
             value = getattr(self, name)
             values = [value] if isinstance(value, str | Real) else () if value is None else value
             object.__setattr__(self, name, tuple(dict.fromkeys(str(v) for v in values if v != "")))
+        votes = self.abstain if is_list_like(self.abstain) else [self.abstain]
+        object.__setattr__(self, "abstain", tuple("" if v is None else str(v) for v in votes))
         if self.threshold is not None:
             try:
                 threshold = float(self.threshold)

@@ -27,7 +27,7 @@ from fairens.core.predictions import TUNING_SPLITS, Predictions
 from fairens.core.scoring import are_hard
 from fairens.core.truth import MOST_GROUPS, Truth, intersection
 from fairens.errors import InputError, as_flag, listed, note, option, rows, spelling
-from fairens.intake import checks, layouts, scores, truth
+from fairens.intake import abstentions, checks, layouts, scores, truth
 from fairens.intake.cells import as_text
 from fairens.intake.columns import as_number, as_numbers, categories, distinct, written
 from fairens.intake.files import MOST_ROWS, Table, explained, open_table
@@ -186,6 +186,8 @@ def decode(
     true = _labels(wide, reading, is_file)
     parts = {name: _groups(column, reading, is_file) for name, column in wide.groups.items()}
     attributes = {n: intersection({p: parts[p] for p in each}) for n, each in roles.groups.items()}
+    if ask and reading.abstain:
+        raise abstentions.not_votes()
     if said := ask(true) if ask else None:
         classes, slots = said.classes, wide.slots
         scored = scores.Scored(said.probabilities, said.member_names)
@@ -205,7 +207,9 @@ def decode(
     split, proxy = _split(wide, reading), _proxy(wide, reading)
     gaps = {reading.split: split.isna(), **{name: np.isnan(c.array) for name, c in proxy.items()}}
     lacking = known.lacking() | scored.lacking() | gaps
-    used = truth.complete(lacking, wide.index, reading.drop_missing) & np.asarray(split != _UNUSED)
+    voters = scored.names if are_hard(np.nan_to_num(scored.probabilities[:, :, :100])) else ()
+    used = truth.complete(lacking, wide.index, reading.drop_missing, attributes, voters)
+    used &= np.asarray(split != _UNUSED)
     if not used.any():
         raise InputError("Every row lacks a value, so there is nothing to audit.")
     unlabelled = scored.names[0] if len(scored.names) == 1 else "decision"
@@ -254,7 +258,9 @@ def new_rows(
         ids: Whose row each one is, in a long table that has no key.
     """
     wide, person = layouts.of_table(table, roles, reading, by_order=True, ids=ids)
+    wide, silent = abstentions.blanked(wide, reading.abstain)
     classes, index = rule.classes, wide.index
+    abstentions.check_classes(reading.abstain, classes)
     if like:
         slots, votes = like.layout
     else:
@@ -262,6 +268,7 @@ def new_rows(
         slots = slots or scores.arrange(wide.scores, wide.slots, classes, reading, is_file=True)
         votes = rule.takes == "labels" and scores.are_votes(wide.scores, slots, classes, reading)
     scored = scores.read(wide.scores, slots, classes, reading, votes)
+    scored = abstentions.marked(scored, slots, silent)
 
     def classes_in(column: pd.Series) -> pd.Categorical:
         absent = (NOT_AVAILABLE | reading.codes(column.name)).difference(map(value_key, classes))
@@ -271,6 +278,8 @@ def new_rows(
     known = _with_setting(truth.of(index, None, classes, {}), wide, reading)
     proxy, others = _proxy(wide, reading), wide.others
     lacking = known.lacking() | scored.lacking() | {n: np.isnan(c.array) for n, c in proxy.items()}
+    if silent:
+        lacking["any member's answer"] = ~scored.probabilities[0].any(axis=(0, 2))
     joint = decided = None
     # Up to version 3, an audit cut a code such as 999 like any other number.
     grouping = replace(reading, as_is=True) if rule.version <= 3 else reading
@@ -282,10 +291,10 @@ def new_rows(
         lacking[str(others["decisions"].name)] = decided.isna()
     if "key" in others:
         lacking[reading.key] = (as_text(others["key"]).str.strip() == "").to_numpy(bool)
-    whole = truth.complete(lacking, index, reading.drop_missing)
+    whole = truth.complete(lacking, index, reading.drop_missing, parts)
 
     first_run, scoring = scored.probabilities[:1, :, whole], reading.scoring
-    if rule.takes == "labels" and are_hard(first_run):
+    if (rule.takes == "labels" or silent) and are_hard(first_run):
         scoring = replace(scoring, kind="votes")
     codes = None if joint is None else truth.positions(joint[whole], rule.groups, "group")
     return NewRows(
@@ -328,7 +337,9 @@ def _scored(
     wide: Wide, true: pd.Series | None, reading: Reading, is_file: bool
 ) -> tuple[list[Hashable], list[Slot], scores.Scored]:
     """The classes in their final order, the arranged slots, and the members' scores."""
+    wide, silent = abstentions.blanked(wide, reading.abstain)
     classes = _classes(wide, true, reading, is_file)
+    abstentions.check_classes(reading.abstain, classes)
     slots = scores.arrange(wide.scores, wide.slots, classes, reading, is_file)
     classes = truth.ordered(classes, None if reading.positive == "" else reading.positive)
     if is_file:
@@ -336,7 +347,8 @@ def _scored(
     votes = scores.are_votes(wide.scores, slots, classes, reading)
     if true is not None and len(classes) > 2:
         _check_labels(wide, true, slots, votes, reading)
-    return classes, slots, scores.read(wide.scores, slots, classes, reading, votes)
+    scored = scores.read(wide.scores, slots, classes, reading, votes)
+    return classes, slots, abstentions.marked(scored, slots, silent)
 
 
 def _classes(wide: Wide, true: pd.Series | None, reading: Reading, is_file: bool) -> list[Hashable]:

@@ -243,7 +243,10 @@ def _votes(column: pd.Series, classes: Sequence[Hashable], reading: Reading) -> 
     """A member's predicted classes as probabilities of 0 and 1, by (class, row)."""
     absent = (NOT_AVAILABLE | reading.codes(column.name)).difference(map(value_key, classes))
     named = pd.Series(written(column, absent), column.index, name=column.name)
-    chosen = truth.positions(named, classes)
+    try:
+        chosen = truth.positions(named, classes)
+    except InputError as error:
+        raise InputError(f"{error} If it means no answer, give {option('abstain')}.") from None
     return np.c_[np.eye(len(classes)), np.full(len(classes), np.nan)][:, chosen]
 
 
@@ -283,6 +286,8 @@ def _likely_cause(given: np.ndarray, strays: np.ndarray) -> str:
     causes = [f"If these are logits, an audit takes {option('logits', True)}."] * int(strays[0] < 0)
     if len(strays) == 1:
         causes.append(f"If that row is a total, or {strays[0]:g} means no value, leave it out.")
+        if np.isin(given, [0, 1, strays[0]]).all():
+            causes.append(f"If these are votes, and it means no answer, give {option('abstain')}.")
     if given.ndim > 1:
         return " ".join([*causes, "The softmax of logits gives probabilities."])
     return " ".join(causes) + (

@@ -205,18 +205,40 @@ def refuse_gaps(lacking: Mapping[str, np.ndarray], index: pd.Index) -> None:
             raise InputError(f"{name} is missing in {rows(index, faulty)}.")
 
 
-def complete(lacking: Mapping[str, np.ndarray], index: pd.Index, drop_missing: bool) -> np.ndarray:
-    """The rows that lack no value. The others are located, and refused or else left out."""
+def complete(
+    lacking: Mapping[str, np.ndarray],
+    index: pd.Index,
+    drop_missing: bool,
+    attributes: Mapping[str, pd.Categorical],
+    voters: Collection[str] = (),
+) -> np.ndarray:
+    """The rows that lack no value. The others are located, and refused or else left out.
+
+    Leaving out the rows on which ``voters`` gave no answer would distort what their vote gains.
+    """
     faulty = np.logical_or.reduce([np.zeros(len(index), dtype=bool), *lacking.values()])
     if places := [f"{n!r} in {rows(index, gaps)}" for n, gaps in lacking.items() if gaps.any()]:
         where = "; ".join(places[:6] + ["and others"] * (len(places) > 6)) + "."
         if any(gaps.mean() >= 0.5 and not gaps[0] for gaps in lacking.values()):
             where += " If cells were merged in a sheet, unmerge them and fill each value down."
+        if any(lacking[name].any() for name in voters):
+            where += f" If members gave no answer, {option('abstain', '')} keeps those rows."
         count = counted(faulty.sum(), "row")
         if not drop_missing:
             raise InputError(
                 f"Values are NaN or missing in {count}: {where} "
                 f"{option('drop_missing', True)} leaves such rows out."
             )
-        note(f"Left out {count}, for missing values: {where}")
+        losses = (_losses(name, groups, faulty) for name, groups in attributes.items())
+        note(" ".join([f"Left out {count}, for missing values: {where}", *filter(None, losses)]))
     return ~faulty
+
+
+def _losses(attribute: str, groups: pd.Categorical, faulty: np.ndarray) -> str:
+    """How many rows each group loses, the hardest hit first."""
+    tally = pd.Series(faulty).groupby(groups, observed=True).agg(["sum", "size", "mean"])
+    hit = tally[tally["sum"] > 0].sort_values("mean", ascending=False, kind="stable")
+    parts = [f"{lost:,} of {n:,} from {group!r}" for group, lost, n, _ in hit.itertuples()]
+    if spared := tally.index[tally["sum"] == 0].tolist():
+        parts.append(f"none from {listed(spared)}")
+    return f"By {attribute!r}, that is {', '.join(parts)}." if len(hit) else ""

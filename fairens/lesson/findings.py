@@ -90,6 +90,8 @@ def with_probabilities(rows: Predictions) -> Predictions:
     """The same decisions, with stand-ins for probabilities if the members gave none."""
     if not rows.has_labels:
         raise InputError("Diversity needs the true labels. Notebooks 01 and 08 can do without.")
+    if rows.abstains:
+        raise InputError("Diversity needs an answer from every member. Notebooks 01 and 08 do not.")
     if rows.has_scores and rows.has_probabilities:
         return rows
     note(

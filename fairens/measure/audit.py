@@ -16,11 +16,19 @@ from fairens.errors import InputError, listed, note, option, unknown
 from fairens.measure import forecast, tables
 from fairens.measure.bootstrap import Bootstrap
 from fairens.measure.curves import size_curves, threshold_curves
-from fairens.measure.scores import calibration_tables, diversity_table, row_diversity
+from fairens.measure.scores import (
+    calibration_tables,
+    diversity_table,
+    group_calibration,
+    row_diversity,
+)
+from fairens.measure.slices import is_searchable, slices_table
 from fairens.measure.task import FEW_ROWS, KEYS, Task, tasks_of
 from fairens.publication import paper_latex
 
 _LABELS, _SCORES, _PROBABILITIES = "true labels", "scores, not hard votes", "scores from 0 to 1"
+_ANSWERS = "members that never abstain"
+_SMALLER = "fewer attributes or rows: see the limits in docs/measures.md"
 _TABLES = {  # each table, and what it needs
     "summary": [],
     "groups": [],
@@ -29,6 +37,7 @@ _TABLES = {  # each table, and what it needs
     "rate_curves": [],
     "diversity": [_LABELS, _SCORES, _PROBABILITIES],
     "calibration": [_LABELS, _SCORES, _PROBABILITIES],
+    "calibration_by_group": [_LABELS, _SCORES, _PROBABILITIES],
     "reliability": [_LABELS, _SCORES, _PROBABILITIES],
     "widest": [],
     "threshold_curves": [_SCORES, "two classes"],
@@ -36,10 +45,11 @@ _TABLES = {  # each table, and what it needs
     "adverse_impact": ["two classes, or a favourable one"],
     "precision": [_LABELS],
     "auroc": [_LABELS, _SCORES],
+    "slices": [_LABELS, _SMALLER],
     "members": [],
     "instability": ["two members or two runs"],
-    "forecast": ["two members"],
-    "forecast_check": ["four members"],
+    "forecast": ["two members", _ANSWERS],
+    "forecast_check": ["four members", _ANSWERS],
 }
 
 MOST_RESAMPLES = 10_000
@@ -142,7 +152,10 @@ class Audit:
 
     @cached_property
     def rates(self) -> pd.DataFrame:
-        """Each group's accuracy, PR, TPR and FPR, with the columns of `summary`."""
+        """Each group's accuracy, PR, TPR and FPR, with the columns of `summary`.
+
+        If members abstain, the rate ``no_answer`` is the share of rows that get none.
+        """
         return self._table("rates", tables.rates_table, self.samples)
 
     @cached_property
@@ -178,6 +191,19 @@ class Audit:
     def auroc(self) -> pd.DataFrame:
         """Each group's AUROC."""
         return self._table("auroc", tables.auroc_table, self.samples)
+
+    @cached_property
+    def slices(self) -> pd.DataFrame:
+        """Each combination of up to three attributes against all the other rows, the worst first.
+
+        A ``slice`` such as "sex=male & age=under 30" has a row for each ``rate``: the ensemble's
+        accuracy, tpr and fpr, and its gain in accuracy over the average member. The rate is
+        ``value`` on the slice's ``rows``, and ``rest`` on the others. ``low`` and ``high`` bound
+        ``value − rest``, with 95% confidence for the whole table at once. ``significant`` says that
+        they exclude zero, in either direction.
+        """
+        self._require("slices")
+        return slices_table(list(dict.fromkeys(task.decisions for task in self.tasks)))
 
     @cached_property
     def members(self) -> pd.DataFrame:
@@ -222,6 +248,11 @@ class Audit:
         return self._calibration[0]
 
     @cached_property
+    def calibration_by_group(self) -> pd.DataFrame:
+        """The same for each group. Perfectly calibrated scores would show about ``noise``."""
+        return self._table("calibration_by_group", group_calibration, self.tasks)
+
+    @cached_property
     def reliability(self) -> pd.DataFrame:
         """The mean score and the observed frequency in each bin of scores."""
         return self._calibration[1]
@@ -256,6 +287,8 @@ class Audit:
             _LABELS: all(rows.has_labels for rows in study),
             _SCORES: all(rows.has_scores and not rows.randomised for rows in study),
             _PROBABILITIES: all(rows.has_probabilities for rows in study),
+            _ANSWERS: not any(task.decisions.abstains for task in self.tasks),
+            _SMALLER: all(map(is_searchable, study)),
             "two classes": all(len(rows.classes) == 2 for rows in study),
             "two classes, or a favourable one": all(
                 len(rows.classes) == 2 or rows.favourable is not None for rows in study

@@ -79,9 +79,12 @@ def _sums(
 
 
 def _addends(predictions: Predictions, members: np.ndarray) -> tuple[np.ndarray, float]:
-    """What the members add up. Of two classes, one number each, with the threshold for its mean."""
+    """What the members add up. Of two classes, one number each, with the threshold for its mean.
+
+    One number will not do for members that may abstain.
+    """
     addends, threshold = predictions.addends(members), predictions.ensemble_threshold
-    if len(predictions.classes) > 2:
+    if len(predictions.classes) > 2 or predictions.abstains:
         return addends, np.nan
     if predictions.combine == "logit" and not predictions.votes:
         return addends[..., 1] - addends[..., 0], logit(threshold)
@@ -123,7 +126,7 @@ def _subset_confusions(
             counts = np.stack([whole - positive, positive], axis=-1)
         else:
             shares = shared_votes(total) if votes else one_hot(total.argmax(-1), total.shape[1])
-            counts = counted(shares.T)
+            counts = counted(task.decisions.completed(shares).T)
         by_size[size].append(agreed + counts)
     return by_size
 

@@ -91,8 +91,13 @@ def auroc_versions(sample: Bootstrap, groups: np.ndarray, c: int) -> np.ndarray:
     return positives + negatives
 
 
-def binned(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Rows, summed scores and hits in each of ten equal bins, for one model: shape (3, bin).
+def binned(
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray | None,
+    groups: np.ndarray | int = 0,
+) -> np.ndarray:
+    """Rows, summed scores and hits in each of ten equal bins, for one model: (3, group, bin).
 
     With two classes the score is the positive class's. With more, it is the likeliest class's.
     A score on an edge is in the bin below, and so is one that is only `ROUNDING` above it.
@@ -102,10 +107,39 @@ def binned(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray | 
     else:
         scores, hits = probabilities.max(axis=-1), labels == probabilities.argmax(axis=-1)
     scaled = np.subtract(scores, ROUNDING, dtype=float) * BINS
-    bins = np.clip(np.ceil(scaled).astype(np.intp) - 1, 0, BINS - 1)
-    misses, hits = np.bincount(bins + BINS * hits, weights, 2 * BINS).reshape(2, BINS)
-    summed = np.bincount(bins, scores if weights is None else scores * weights, BINS)
-    return np.array([misses + hits, summed, hits])
+    bins = np.clip(np.ceil(scaled).astype(np.intp) - 1, 0, BINS - 1) + BINS * groups
+    size = BINS * (np.max(groups) + 1)
+    misses, hits = np.bincount(bins + size * hits, weights, 2 * size).reshape(2, size)
+    summed = np.bincount(bins, scores if weights is None else scores * weights, size)
+    return np.reshape([misses + hits, summed, hits], (3, -1, BINS))
+
+
+def calibration_error(bins: np.ndarray) -> np.ndarray:
+    """The expected calibration error by (..., group), from `binned` sums with any leading axes."""
+    n, scores, hits = np.moveaxis(bins, -3, 0)
+    return ratio(np.abs(scores - hits).sum(axis=-1), n.sum(axis=-1))
+
+
+def group_calibration(task: Task) -> pd.DataFrame:
+    """Each group's calibration error: the average member's, and the ensemble's.
+
+    Luck alone gives a small group a large error. So ``noise`` is the error to expect on as many
+    effective rows if the ensemble's scores were exactly right, by the normal approximation.
+    """
+    known = task.predictions.labels, task.predictions.weights, task.groups
+    members, ensembles = (
+        np.array([binned(model, *known) for run in side for model in run])
+        for side in task.decisions.scores()
+    )
+    member, ensemble = (calibration_error(bins).mean(axis=0) for bins in (members, ensembles))
+    n, scores, _ = ensembles.mean(axis=0)
+    share, score = ratio(n, n.sum(axis=-1, keepdims=True)), ratio(scores, n)
+    variances = ratio(share * score * (1 - score), task.effective_rows["pr"][:, :1]).clip(0)
+    return pd.DataFrame({"group": task.group_names, "member": member, "ensemble": ensemble}).assign(
+        change=ensemble - member,
+        rows=task.sizes.sum(axis=1),
+        noise=np.nansum(np.sqrt(2 / np.pi * variances), axis=-1),
+    )
 
 
 def calibration_tables(
@@ -126,8 +160,8 @@ def calibration_tables(
         for name, probabilities in models[target.target].items():
             each = np.ndindex(probabilities.shape[:-2])
             tables = np.array([binned(probabilities[i][rows], *known) for i in each])
-            n, scores, hits = tables.mean(axis=0)
-            ece = pd.Series(np.abs(tables[:, 1] - tables[:, 2]).sum(axis=1) / n.sum())
+            n, scores, hits = tables.mean(axis=0)[:, 0]
+            ece = pd.Series(calibration_error(tables)[:, 0])
             errors.append({"model": name, "ece": ece.mean(), "std": ece.std(), **key})
             curve = {"n": n, "score": ratio(scores, n), "observed": ratio(hits, n)}
             diagrams.append(pd.DataFrame({"model": name, **curve, **key}).dropna())

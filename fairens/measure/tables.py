@@ -83,13 +83,16 @@ def columns(sample: Bootstrap, versions: np.ndarray, *how: Any) -> dict[str, np.
 
 
 def rates_table(sample: Bootstrap) -> pd.DataFrame:
-    """Each group's accuracy, PR, TPR and FPR."""
+    """Each group's accuracy, PR, TPR and FPR and, if members abstain, its share with no answer."""
     task, tables = sample.task, []
     classes, judged = task.predictions.classes, task.judged_classes
-    if task.predictions.has_labels:
-        right = sample.means(task.decisions.correct, task.groups, len(task.group_names))
+    of_all_rows = {"accuracy": task.decisions.correct} if task.predictions.has_labels else {}
+    if task.decisions.abstains:
+        of_all_rows["no_answer"] = task.decisions.sides[-1]
+    for name, shares in of_all_rows.items():
+        versions = sample.means(shares, task.groups, len(task.group_names))
         rows = task.effective_rows["pr"][:, :1]
-        tables.append(by_group(sample, right[..., None], rows, [None], rate="accuracy"))
+        tables.append(by_group(sample, versions[..., None], rows, [None], rate=name))
     for name in task.rate_names:
         versions, rows = getattr(sample.rates, name)[..., judged], task.effective_rows[name]
         names = [classes[c] for c in judged]
@@ -170,7 +173,7 @@ def ratios_table(sample: Bootstrap) -> pd.DataFrame:
     classes, names = task.predictions.classes, task.group_names
     selected = {classes[c]: sample.rates.pr[..., c] for c in task.judged_classes}
     if len(classes) == 2 and task.predictions.favourable == classes[0]:
-        selected[classes[0]] = 1 - selected[classes[1]]
+        selected[classes[0]] = sample.means(task.decisions.sides[0], task.groups, len(names))
     tables = []
     contrasts = len(names) * (len(names) - 1) // 2 * len(task.judged_classes)
     for name, rate in selected.items():

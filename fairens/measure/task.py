@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fairens.core.counts import Rates, accuracy, count, rates, ratio
+from fairens.core.counts import Rates, accuracy, count, rates, ratio, with_no_answer
 from fairens.core.predictions import Predictions
 
 GAPS = ("spd", "eod", "aod")
@@ -31,7 +31,7 @@ def judged_classes(n_classes: int) -> list[int]:
 
 def widest_gaps(confusion: np.ndarray) -> dict[str, np.ndarray]:
     """The three gaps of a confusion array. Of two classes, the second is the positive one."""
-    pr, tpr, fpr = (rate[..., judged_classes(confusion.shape[-1])] for rate in rates(confusion))
+    pr, tpr, fpr = (rate[..., judged_classes(confusion.shape[-2])] for rate in rates(confusion))
 
     def widest(rate: np.ndarray) -> np.ndarray:
         return np.ptp(rate, axis=-2).max(axis=-1)
@@ -62,23 +62,28 @@ class Decisions:
     """The members' decisions and then their ensemble's, or a ``baseline`` ensemble's and then its.
 
     A decision is the row's share in each class. It is a fraction where votes tie, or where a rule
-    is randomized, so those cases need no code of their own in any measure.
+    is randomized, so those cases need no code of their own in any measure. If any model
+    abstains, the classes are followed by a share for "no answer".
     """
 
     predictions: Predictions
     baseline: Predictions | None = None
 
     @cached_property
+    def abstains(self) -> bool:
+        return any(rows.abstains for rows in (self.predictions, self.baseline) if rows)
+
+    @cached_property
     def before(self) -> np.ndarray:
         """Shape (run, model, row, class)."""
         if self.baseline is None:
-            return self.predictions.member_decisions()
-        return self.baseline.ensemble_decisions()[:, None]
+            return self.completed(self.predictions.member_decisions())
+        return self.completed(self.baseline.ensemble_decisions()[:, None])
 
     @cached_property
     def after(self) -> np.ndarray:
         """Shape (run, row, class)."""
-        return self.predictions.ensemble_decisions()
+        return self.completed(self.predictions.ensemble_decisions())
 
     @cached_property
     def sides(self) -> np.ndarray:
@@ -101,6 +106,10 @@ class Decisions:
                 for shares in model.T[1:]:
                     total += rng.random() * shares
         return total
+
+    def completed(self, shares: np.ndarray) -> np.ndarray:
+        """Shares by (..., class), with the one for "no answer" if these decisions have it."""
+        return with_no_answer(shares) if self.abstains else shares
 
     def models(self) -> list[list[np.ndarray]]:
         """Every model's decisions by run, those before and then the one after."""
@@ -183,7 +192,7 @@ class Task:
     def confusions(self) -> np.ndarray:
         """Weighted counts by (run, model, group, class, decision). The ensemble comes last."""
         runs, strata, weights = self.decisions.models(), self.strata, self.weights
-        counts = np.empty((len(runs), len(runs[0]), self.sizes.size, self.sizes.shape[1]))
+        counts = np.empty((len(runs), len(runs[0]), self.sizes.size, runs[0][0].shape[1]))
         for run, model, c in np.ndindex(*counts.shape[:2], counts.shape[3]):
             shares = runs[run][model][:, c] * weights
             counts[run, model, :, c] = np.bincount(strata, shares, self.sizes.size)

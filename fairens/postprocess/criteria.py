@@ -59,7 +59,7 @@ def terms_of(goal: Goal, n_classes: int, constraint: str | None = None) -> Terms
 
 def compared_rates(confusion: np.ndarray, criterion: str, mirrored: bool = False) -> np.ndarray:
     """The rates of a criterion, (..., group, rate). NaN where a group has no rows for one."""
-    among, decision, _ = terms(criterion, confusion.shape[-1], mirrored)
+    among, decision, _ = terms(criterion, confusion.shape[-2], mirrored)
     decided = among @ confusion
     return measure.ratio(decided[..., np.arange(len(decision)), decision], decided.sum(axis=-1))
 
@@ -102,7 +102,7 @@ def gap(confusion: np.ndarray, criterion: str) -> np.ndarray:
     """
     if criterion not in CRITERION:
         raise unknown("criterion", criterion, CRITERION)
-    compared = compared_rates(confusion, criterion) @ terms(criterion, confusion.shape[-1]).mix
+    compared = compared_rates(confusion, criterion) @ terms(criterion, confusion.shape[-2]).mix
     return np.ptp(compared, axis=-2).max(axis=-1)
 
 

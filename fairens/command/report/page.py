@@ -19,12 +19,14 @@ from fairens import wording
 from fairens.command.report import screen
 from fairens.command.report.action import Action
 from fairens.command.report.facts import Facts, Finding
+from fairens.measure.slices import searched_attributes, shortfall
 from fairens.measure.task import FEW_ROWS
 from fairens.plots import benefits, style
 from fairens.postprocess import explanation
 
 MOST_DRAWN = 10  # groups in one panel
 MOST_NAMED = 3  # groups, among those that pay
+MOST_SLICES = 5  # for each rate
 _FLAG = re.compile(r"(?<![^ (])--[a-z-]{2,20}\b( \w+_\w+| [\d.]*\d\b)?")  # and a plain value
 _TITLES = {rate: style.NAMES[rate] for rate in ("pr", "tpr", "fpr", "accuracy")}
 _TITLES["precision"] = "Precision"
@@ -46,6 +48,8 @@ def write(facts: Facts, folder: Path) -> None:
     templates.filters.update(percent=_percent, joined=wording.joined)
     templates.globals.update(screen=screen, wording=wording, explanation=explanation, FEW=FEW_ROWS)
     templates.globals.update(impact=impact, rates=rates, effects=effects, payers=payers)
+    templates.globals.update(calibration=calibration, left_behind=left_behind)
+    templates.globals.update(searched_attributes=searched_attributes, shortfall=shortfall)
     page = templates.get_template("page.html")
     text = page.render(facts=facts, pictures=pictures, version=fairens.__version__)
     (folder / "report.html").write_text(text, encoding="utf-8")
@@ -58,6 +62,11 @@ def impact(finding: Finding, facts: Facts) -> pd.DataFrame:
     if task.predictions.weights is not None or task.predictions.clusters is not None:
         table["Effective rows"] = task.effective_rows["pr"][:, 0]
     table = table.map("{:,.0f}".format)
+    if task.decisions.abstains:
+        silent = wording.rows_of(facts.report.rates, task).query("rate == 'no_answer'")
+        if task.predictions.n_members > 1:
+            table["No answer from a member"] = silent["member"].map(_percent).array
+        table["No answer at all"] = silent["ensemble"].map(_percent).array
     if rows is not None:
         ratios = rows[["ratio", "low", "high"]].map(screen.ratio_text, facts=facts)
         cells = ratios["ratio"] + " (" + ratios["low"] + "–" + ratios["high"] + ")"
@@ -78,6 +87,38 @@ def rates(finding: Finding, facts: Facts) -> pd.DataFrame:
     keys = ["group", "class"] if len(finding.task.judged_classes) > 1 else ["group"]
     table = rows.pivot_table("cell", keys, "rate", "first", sort=False).rename_axis(columns=None)
     return table.rename(columns=_TITLES).reset_index(names=[key.title() for key in keys])
+
+
+def calibration(finding: Finding, facts: Facts) -> pd.DataFrame:
+    """The calibration error of each group, and of all of them together, in points."""
+    report, is_ensemble = facts.report, finding.task.predictions.n_members > 1
+    groups = wording.rows_of(report.calibration_by_group, finding.task)
+    pooled = report.calibration[report.calibration["test_set"] == finding.task.key["test_set"]]
+    everyone = dict(zip(pooled["model"], pooled["ece"], strict=True), group="(everyone)")
+    rows = pd.DataFrame([*groups.to_dict("records"), everyone]).set_index("group")
+    titles = {"ensemble": "Calibration error", "noise": "Expected by chance"}
+    titles |= {"member": "Average member's error"} if is_ensemble else {}
+    cells = rows[list(titles)].map(wording.points, na_action="ignore").fillna("–")
+    return cells.rename(columns=titles).reset_index(names="Group")
+
+
+def left_behind(facts: Facts) -> pd.DataFrame:
+    """For each rate, the worst of the slices that are significantly behind the other rows."""
+    whole, slices = facts.contents.predictions, facts.report.slices
+    rows = slices[shortfall(slices) > 0].groupby("rate").head(MOST_SLICES)
+    rate = rows["rate"].map(_TITLES | {"gain": "Gain from averaging"}).astype(object)
+    if len(whole.classes) > 2:
+        rate += rows["class"].map(" for “{}”".format, na_action="ignore").fillna("").astype(object)
+    differences = rows.assign(difference=rows["value"] - rows["rest"])[
+        ["difference", "low", "high"]
+    ]
+    table = {"Slice": rows["slice"], "Test set": rows["test_set"], "Rate": rate}
+    table |= {"Rows": rows["rows"].map("{:,}".format), "In the slice": rows["value"].map(_percent)}
+    table["Elsewhere"] = rows["rest"].map(_percent)
+    table["Difference, in points"] = [
+        "{} ({} to {})".format(*map(wording.points, row)) for row in differences.to_numpy()
+    ]
+    return pd.DataFrame(table).drop(columns=[] if whole.test_sets[1:] else "Test set")
 
 
 def effects(action: Action) -> pd.DataFrame:
@@ -141,7 +182,7 @@ def _rates_figure(facts: Facts) -> Figure:
 
 
 def _percent(share: float) -> str:
-    return "–" if np.isnan(share) else f"{share:.1%}"
+    return "–" if np.isnan(share) else f"{share:z.1%}".replace("-", "−")
 
 
 def _prose(text: str) -> Markup:
