@@ -177,18 +177,18 @@ show(figure, "Sixteen eigenfaces: blurred patterns of light and shade, shaped li
 # %% [markdown]
 # **The network** has two hidden layers, and gives a *logit* for each class. A softmax turns
 # logits into probabilities. We fixed it, and everything else in this experiment, before we
-# measured any gap on these rows. Notebooks 02, 04 and 10 go on with the ensemble that this page
-# defines, so an edit that you save here reaches them too.
+# measured any gap on these rows. Notebooks 02, 04, 10 and 11 go on with what this page defines,
+# so an edit that you save here reaches them too.
 
 
 # %%
-def network(n_features: int) -> nn.Module:
+def network(n_features: int, n_classes: int = 2) -> nn.Module:
     return nn.Sequential(
         nn.Linear(n_features, 128),
         nn.ReLU(),
         nn.Linear(128, 128),
         nn.ReLU(),
-        nn.Linear(128, 2),
+        nn.Linear(128, n_classes),
     )
 
 
@@ -211,7 +211,7 @@ def learn(model: nn.Module, X: np.ndarray, y: np.ndarray, epochs: int = 10) -> n
 
 
 def fit(X: np.ndarray, y: np.ndarray) -> nn.Module:
-    return learn(network(X.shape[1]), X, y)
+    return learn(network(X.shape[1], n_classes=y.max() + 1), X, y)
 
 
 # %% [markdown]

@@ -29,6 +29,12 @@ def features(old_from: int = 30) -> tuple[pd.DataFrame, pd.DataFrame]:
     return inputs.rename(columns=lambda position: f"eigenface {position + 1}"), table
 
 
+def youngest_ages() -> pd.Series:
+    """For each row of `features`, the age at which its band starts: 0, 3, 10, 20, ... or 70."""
+    with np.load(EMBEDDED) as stored:
+        return pd.Series(np.take(fairface.BAND_STARTS, stored["age_band"]), name="age")
+
+
 def components() -> np.ndarray:
     """The eigenfaces themselves, as pictures of shape (96, 32, 32)."""
     with np.load(EMBEDDED) as stored:

@@ -37,7 +37,7 @@ LEVELS = {
         "Southeast Asian",
     ],
 }
-_BAND_STARTS = [0, 3, 10, 20, 30, 40, 50, 60, 70]
+BAND_STARTS = [0, 3, 10, 20, 30, 40, 50, 60, 70]
 
 
 def load(
@@ -76,12 +76,12 @@ def load(
 
 def first_old_band(old_from: int) -> int:
     """The position of the band of ages that starts at ``old_from``."""
-    if old_from not in _BAND_STARTS[1:]:
+    if old_from not in BAND_STARTS[1:]:
         raise InputError(
-            f"FairFace gives ages in bands, so old_from must be one of {listed(_BAND_STARTS[1:])}, "
+            f"FairFace gives ages in bands, so old_from must be one of {listed(BAND_STARTS[1:])}, "
             f"not {old_from!r}."
         )
-    return _BAND_STARTS.index(old_from)
+    return BAND_STARTS.index(old_from)
 
 
 def _has_wide_margin(entry: Entry) -> bool:

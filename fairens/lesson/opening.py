@@ -52,9 +52,14 @@ class Lesson:
             runs, members = min(runs, SMOKE_RUNS), min(members, SMOKE_MEMBERS)
         return {"runs": self.runs or runs, "members": self.members or members, "seed": self.seed}
 
-    def notebook_01(self) -> SimpleNamespace:
-        """What notebook 01 defines, as it was last saved, down to its ensemble of faces."""
-        return _run_notebook_01(profile=self.profile, study="eigenfaces", **self._chosen_size)
+    def notebook_01(self, *, trained: bool = True) -> SimpleNamespace:
+        """What notebook 01 defines, as it was last saved, down to its ensemble of faces.
+
+        With ``trained=False``, it stops just short of the cell that trains that ensemble.
+        """
+        return _run_notebook_01(
+            trained, profile=self.profile, study="eigenfaces", **self._chosen_size
+        )
 
     @property
     def study(self) -> str:
@@ -224,7 +229,7 @@ def _in_words(figure: Any) -> str:
     return " ".join(" ".join(parts).split())
 
 
-def _run_notebook_01(**parameters: Any) -> SimpleNamespace:
+def _run_notebook_01(trained: bool, **parameters: Any) -> SimpleNamespace:
     """Run notebook 01 with these parameters, as far as its cell tagged "ensemble".
 
     Every cell on the way runs, so that one which a reader has added counts too. Only those tagged
@@ -232,7 +237,7 @@ def _run_notebook_01(**parameters: Any) -> SimpleNamespace:
     """
     path = _find_notebook_01()
     names: dict[str, Any] = {"__name__": "__main__"}
-    for number, cell in enumerate(_cells_to_ensemble(path), start=1):
+    for number, cell in enumerate(_cells_to_ensemble(path)[: None if trained else -1], start=1):
         tags = cell.metadata.get("tags", [])
         if cell.cell_type != "code" or {"illustration", "injected-parameters"} & set(tags):
             continue
