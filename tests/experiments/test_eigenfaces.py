@@ -63,8 +63,10 @@ def edit(notebook):
     layer = "class Leaning(nn.Module):\n    def forward(self, x):\n"
     layer += "        return x if self.training else x + torch.tensor([0.0, 1.5])"
     cell = notebook.cells[place]
-    assert "nn.Linear(128, 2)," in cell.source
-    cell.source = cell.source.replace("nn.Linear(128, 2),", "nn.Linear(128, 2), Leaning(),")
+    assert "nn.Linear(128, n_classes)," in cell.source
+    cell.source = cell.source.replace(
+        "nn.Linear(128, n_classes),", "nn.Linear(128, n_classes), Leaning(),"
+    )
     notebook.cells.insert(place, v4.new_code_cell(f"%%time\n{layer}"))
     return notebook
 
