@@ -1,6 +1,5 @@
 """`check`: a deployed rule against new rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from fairens.api.estimators import PostProcessor
 from fairens.errors import InputError
 from fairens.intake import truth, values
 from fairens.intake.rules import to_apply
-from fairens.postprocess.grid import Grid, Rows, positions
 from fairens.postprocess.monitor import Check, examine
 from fairens.postprocess.violations import Cases
 
@@ -74,9 +72,8 @@ def check(
     groups = None if rule.blind else sensitive_features
     rows = to_apply(fitted, predictions, None, groups, sample_weight, proxy, clusters)
 
-    chances, eye = fitted.probabilities(rows), np.eye(fitted.n_classes)
-    unmitigated = replace(fitted, chances=[eye[cells.unadjusted] for cells in fitted.grid.cells])
-    own, unknown = unmitigated.probabilities(rows).argmax(axis=1), np.full(len(index), -1)
+    cells, weights, unknown = fitted.grid.locate(rows), rows.mass, np.full(len(index), -1)
+    chances, own = fitted.table[rows.codes, cells], fitted.grid.unadjusted[rows.codes, cells]
     labels = unknown if y_true is None else truth.positions(given["y_true"], fitted.classes)
     codes = _known_groups(rule, predictions, unknown, **about) if rule.blind else rows.codes
     made = drawn = None
@@ -88,18 +85,8 @@ def check(
             drawn = truth.positions(pd.Series(again), fitted.classes)
     batch, names = pd.factorize(given.get("batches", pd.Series("the batch", index)))
     truth.refuse_gaps({"batches": batch < 0}, index)
-    cells, weights = _cells(fitted.grid, rows), rows.mass
     cases = Cases(codes, labels, cells, chances, own, weights, weights**2, rows.clusters, made)
     return examine(fitted, cases, batch, names.tolist(), drawn)
-
-
-def _cells(grid: Grid, rows: Rows) -> np.ndarray:
-    """Each row's cell, as `Grid.by_group` lays them out."""
-    cells = np.zeros(len(rows.codes), int)
-    for part, at in enumerate(positions(rows, grid.blind, grid.bands)):
-        start = part * grid.width if grid.blind else 0
-        cells[at] = start + grid.cells[part].locate(rows.predictions[at])
-    return cells
 
 
 def _known_groups(

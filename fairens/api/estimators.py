@@ -449,6 +449,8 @@ def load_rule(path: str | os.PathLike) -> PostProcessor:
 
 def sample_for(rule: PostProcessor, *columns: Any, **changes: Any) -> Sample:
     """What a post-processor would be fitted to: `fit`'s columns, in order, and its own options."""
+    if not isinstance(rule, PostProcessor):
+        raise InputError("The first argument is a post-processor, such as ScorePostProcessor().")
     options: dict[str, Any] = _options(rule) | {"threshold": threshold_of(rule)}
     goal = Goal(**options | changes)
     rows = arguments.rows_to_fit(
@@ -459,11 +461,10 @@ def sample_for(rule: PostProcessor, *columns: Any, **changes: Any) -> Sample:
 
 def with_implied_costs(sample: Sample) -> Goal:
     """If nothing else says what to aim for, the costs under which the model's threshold is best."""
-    goal, scores, threshold = sample.goal, sample.rows.predictions, sample.goal.threshold
+    goal, rows, threshold = sample.goal, sample.rows, sample.goal.threshold
     if goal.costs is not None or goal.loss != "unweighted" or threshold == THRESHOLD:
         return goal
-    are_scores = scores.dtype.kind == "f" and scores.ndim == 1
-    if not (are_scores and 0 <= scores.min() <= scores.max() <= 1 and 0 < threshold < 1):
+    if not (rows.has_thresholds and 0 < threshold < 1) or rows.are_on_any_scale(threshold):
         return goal
     return replace(goal, costs=((0.0, 1.0), (float((1 - threshold) / threshold), 0.0)))
 

@@ -14,7 +14,7 @@ from fairens.intake import rules as arguments
 from fairens.postprocess import criteria
 from fairens.postprocess.grid import Grid, Rows, Tally
 from fairens.postprocess.rule import Rule
-from fairens.postprocess.sample import Sample, hold_out
+from fairens.postprocess.sample import Sample, hold_out_rows
 
 
 def frontier(
@@ -69,11 +69,7 @@ def frontier(
         0        0.1     0.775  0.1
         1        0.5     0.875  0.5
     """
-    if not isinstance(rule, PostProcessor):
-        raise InputError(
-            "frontier's first argument is a post-processor, such as LabelPostProcessor()."
-        )
-    by_ratio = rule.min_ratio is not None
+    by_ratio = getattr(rule, "min_ratio", None) is not None
 
     def limit(tolerance: float) -> dict[str, Any]:
         return {"tolerance": tolerance} | ({"min_ratio": 1 - tolerance} if by_ratio else {})
@@ -83,10 +79,7 @@ def frontier(
     sample = Sample(sample.rows, with_implied_costs(sample))
     test: Rows | None = None
     if held_out is not None and not isinstance(held_out, tuple | list):
-        out = hold_out(sample.rows.codes, sample.rows.labels, held_out, rule.random_state)
-        if (cluster := sample.rows.clusters) is not None:  # each goes where its first row does
-            _, first, cluster = np.unique(cluster, return_index=True, return_inverse=True)
-            out = out[first][cluster]
+        out = hold_out_rows(sample.rows, held_out, rule.random_state)
         sample, test = Sample(sample.rows.take(~out), sample.goal), sample.rows.take(out)
     unconstrained = sample.fit(confidence=None)
     if isinstance(held_out, tuple | list):

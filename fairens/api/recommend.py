@@ -22,7 +22,7 @@ from fairens.postprocess import criteria
 from fairens.postprocess.goal import CRITERION, Goal
 from fairens.postprocess.grid import Cells, Grid, Labels, Ranges, Rows, Tilts
 from fairens.postprocess.rule import Rule
-from fairens.postprocess.sample import RECORDED_QUANTILES, Sample, hold_out
+from fairens.postprocess.sample import RECORDED_QUANTILES, Sample, hold_out_rows
 
 USEFUL = 0.75  # of the model's `informedness`, which a rule must keep
 # The shares of a rule's `worth` that we give up for a guarantee, and for a deterministic rule.
@@ -124,13 +124,9 @@ def recommend(
         >>> advice.outcome, round(advice.gap.value, 2), round(advice.after.value, 2)
         ('holds', 0.5, 0.0)
     """
-    if not isinstance(rule, PostProcessor):
-        raise InputError(
-            "recommend's first argument is a post-processor, such as ScorePostProcessor()."
-        )
     columns = (predictions, y_true, sensitive_features, sample_weight, proxy, clusters)
     whole = sample_for(rule, *columns)
-    rows, goal, limit = whole.rows, whole.goal, _limit(whole.goal)
+    rows, goal, limit = whole.rows, whole.goal, whole.goal.limit
     # A row of no weight is not among the sample's rows.
     counted = np.ones(len(y_true), bool) if sample_weight is None else np.ravel(sample_weight) > 0
     held_out = _held_out(rows, counted, fit_rows, seed)
@@ -158,7 +154,7 @@ def recommend(
 
 def choose(model: Rule, rows: Rows, fitting: Sample) -> tuple[str, Rule | None]:
     """The policy. All the ``rows`` judge the model, but only the ``fitting`` ones choose a rule."""
-    gap, limit = measure(model, rows), _limit(model.goal)
+    gap, limit = measure(model, rows), model.goal.limit
     if gap.high <= limit:
         return "no change", model
     if gap.low <= limit:
@@ -203,9 +199,8 @@ def measure(rule: Rule, rows: Rows, level: float = LEVEL) -> Gap:
     A group that has no rows for a rate is left out of the value, and could have any gap.
     """
     goal, n_groups = rule.goal, len(rule.groups)
-    compared = criteria.compared(goal, rule.n_classes)
-    mix = criteria.terms(goal.criterion, rule.n_classes).mix
-    decided = rule.probabilities(rows)
+    compared = criteria.limits(goal, rule.n_classes)[0]
+    mix, decided = compared.mix, rule.probabilities(rows)
     by_rate = [
         _group_means(rows, decided[:, decision], among[rows.labels] * rows.mass)
         for among, decision in zip(compared.among, compared.decision, strict=True)
@@ -264,7 +259,7 @@ def _rules(fitting: Sample, limit: float, confidence: float | None = None) -> li
     if goal.confidence and not confidence:
         return []
     chances = [goal.chance]
-    is_quick = _has_thresholds(rows) and rows.proxy is None
+    is_quick = rows.has_thresholds and rows.proxy is None
     if goal.chance and is_quick and len(rows.groups) <= MOST_GROUPS_SEARCHED:
         chances.append(False)
     rules = []
@@ -278,7 +273,7 @@ def _rules(fitting: Sample, limit: float, confidence: float | None = None) -> li
 
 def _claim(rule: Rule, asked: Goal, gap: Gap, after: Gap) -> tuple[str, Rule | None]:
     """Let the held-out rows veto a rule, and make its goal say no more than they show."""
-    limit = _limit(asked)
+    limit = asked.limit
     if after.value >= gap.value:
         return "no useful rule", None
     if rule.goal.confidence and after.low <= limit:
@@ -301,7 +296,7 @@ def _unmitigated(whole: Sample, fitting: Rows) -> Rule:
     if plain.costs is None and plain.loss == "unweighted" and all(each.is_met for each in floors):
         return own
     # Predicted labels cannot be ranked, so only a randomized rule can fill a budget.
-    chance = whole.goal.chance and bool(floors) and not _has_thresholds(rows)
+    chance = whole.goal.chance and bool(floors) and not rows.has_thresholds
     free = replace(plain, chance=chance, criterion="demographic_parity", **_with_limit(plain, 1))
     one = Sample(replace(fitting, proxy=None, columns=rows.columns), free).fit()
     return replace(one, goal=replace(plain, chance=chance))
@@ -309,16 +304,15 @@ def _unmitigated(whole: Sample, fitting: Rows) -> Rule:
 
 def _own_decisions(rows: Rows, goal: Goal) -> Rule:
     """The model's decisions as a group-unaware rule."""
-    said, n_classes, any_scale = rows.predictions, len(rows.classes), False
+    said, n_classes = rows.predictions, len(rows.classes)
     cells: Cells = Labels(n_classes)
     if said.ndim == 2:
         cells = Tilts(1.0, np.eye(n_classes), pairs=np.empty((0, 2), int))
-    elif _has_thresholds(rows):
+    elif rows.has_thresholds:
         cells = Ranges.of_quantiles(np.sort(said), RECORDED_QUANTILES, goal.threshold)
-        any_scale = bool(min(said.min(), goal.threshold) < 0 or max(said.max(), goal.threshold) > 1)
     grid, chances = Grid([cells], len(rows.groups), blind=True), np.eye(n_classes)[cells.unadjusted]
     parts = (goal, rows.classes, rows.groups, grid, [chances], grid.count(rows))
-    return Rule(*parts, any_scale, rows.columns).recounted(rows)
+    return Rule(*parts, rows.are_on_any_scale(goal.threshold), rows.columns).recounted(rows)
 
 
 def _deployable(rule: Rule, asked: PostProcessor) -> PostProcessor:
@@ -356,12 +350,8 @@ def _why_no_rule(fitting: Sample, rows_needed: int | None) -> str:
 
 def _held_out(rows: Rows, counted: np.ndarray, fit_rows: Any, seed: int) -> np.ndarray:
     if fit_rows is None:
-        out = hold_out(rows.codes, rows.labels, 0.5, seed)
-        if rows.clusters is not None:  # each goes where its first row does
-            _, first, cluster = np.unique(rows.clusters, return_index=True, return_inverse=True)
-            out = out[first][cluster]
         mask = np.zeros(len(counted), bool)
-        mask[counted] = out
+        mask[counted] = hold_out_rows(rows, 0.5, seed)
     elif (given := np.asarray(fit_rows)).dtype == bool and given.shape == counted.shape:
         mask = ~given
     else:
@@ -378,13 +368,5 @@ def _more_rows(rows: int, margin: float, room: float) -> int | None:
     return math.ceil(float(f"{rows * ((margin / room) ** 2 - 1):.2g}"))
 
 
-def _limit(goal: Goal) -> float:
-    return goal.tolerance if goal.min_ratio is None else round(1 - goal.min_ratio, 12)
-
-
 def _with_limit(goal: Goal, limit: float) -> dict[str, Any]:
     return {"tolerance": limit} if goal.min_ratio is None else {"min_ratio": round(1 - limit, 12)}
-
-
-def _has_thresholds(rows: Rows) -> bool:
-    return rows.predictions.dtype.kind == "f" and rows.predictions.ndim == 1

@@ -93,7 +93,8 @@ def _program(shape: program.Shape, bound: str) -> program.Program:
 def solve(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray | None:
     """Maximise ``gain`` under constraints that hold in the population; or return None."""
     counts, n_classes = tally.counts, tally.counts.shape[1]
-    share, sizes = program.shares(counts, goal)[0], _sizes(tally, goal)
+    compared, *floors = criteria.limits(goal, n_classes)
+    share, sizes = compared.shares(counts), compared.sizes(tally)
     # A fraction of a row breaks ties.
     keep = 1e-3 * tally.row_weight / counts.sum() * np.eye(n_classes)[grid.unadjusted]
     data = {"gain": 100 * (gain + keep), "share": share, "tolerance": goal.band[1]}
@@ -101,22 +102,22 @@ def solve(gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> np.ndarray 
         z = _critical_values(sizes, goal, grid, n_classes)[0]
         # Where few rows disagree, the plain standard error is too small. So add imaginary rows, z²
         # to each gap (Agresti and Caffo), and never go below the error Wilson gives a rate of 0.
-        extra = z.min() ** 2 * criteria.terms_of(goal, n_classes).mix.max() / 2
-        imaginary, padded = extra * _extremes(counts, goal, grid), sizes[:, None] + extra
-        both = np.array([share, program.shares(tally.squares, goal)[0]]) * sizes[:, None]
+        extra = z.min() ** 2 * compared.mix.max() / 2
+        imaginary, padded = extra * _extremes(counts, compared, grid), sizes[:, None] + extra
+        both = np.array([share, compared.shares(tally.squares)]) * sizes[:, None]
         share, scatter = (both + imaginary) / (both + imaginary).sum(axis=2, keepdims=True)
         data |= {"1/z": 1 / z, "share": share, "weight": np.sqrt(scatter / padded)}
         data["radius"] = z.min() / (sizes + z.min() ** 2)
     else:
         data["radius"] = np.minimum(_radius(sizes, goal, n_classes), 1)
     stated, further = _program(program.Shape.of(counts, goal, grid.run), goal.bound), []
-    for floor in criteria.floors(goal, n_classes):
+    for floor in floors:
         further += _above(floor, stated.rule, tally, goal, grid)
     # Of Clarabel's factorisations, this one is single-threaded, and much the quickest here.
     rule = program.execute(stated, further, data, solver=cp.CLARABEL, direct_solve_method="qdldl")
     if rule is None:
         return None
-    return program.tidy(rule.reshape(gain.shape).round(6), crumb=min(1e-4, _slack(goal) / 1000))
+    return program.tidy(rule.reshape(gain.shape).round(6), crumb=min(1e-4, goal.limit / 1000))
 
 
 def margin(floor: criteria.Floor, rule: np.ndarray, tally: Tally, goal: Goal, grid: Grid) -> Any:
@@ -142,8 +143,7 @@ def margin_for(
 
     A gap's margin is split between its two groups, in proportion to their standard errors.
     """
-    n_classes = tally.counts.shape[1]
-    sizes = floor.rows(tally.counts).sum(axis=1) ** 2 / floor.rows(tally.squares).sum(axis=1)
+    sizes, n_classes = floor.sizes(tally), tally.counts.shape[1]
     if goal.bound == "distribution_free":
         return _radius(sizes, goal, n_classes) * spread
     z = _floor_critical_values(sizes, goal, grid, n_classes)
@@ -160,12 +160,13 @@ def margin_for(
 def warn_if_near_constant(rule: Rule) -> None:
     """Warn if some group's rule follows its predictions far less than the plain rule does."""
     goal, grid, counts = rule.goal, rule.grid, rule.tally.counts
-    sizes = _sizes(rule.tally, goal)
+    compared = criteria.limits(goal, rule.n_classes)[0]
+    sizes = compared.sizes(rule.tally)
     if goal.bound == "normal":
         widest = np.multiply(*_critical_values(sizes, goal, grid, rule.n_classes)).max()
     else:
         widest = np.sort(_radius(sizes, goal, rule.n_classes), axis=0)[-2:].sum(axis=0).max()
-    if widest <= _slack(goal):
+    if widest <= goal.limit:
         return
     plain = program.optimum(criteria.gains(counts, goal), counts, goal, grid.unadjusted, grid.run)
     expected = 0 if plain is None else _response(plain, counts)
@@ -175,10 +176,10 @@ def warn_if_near_constant(rule: Rule) -> None:
     group, rate = divmod(int(sizes.argmin()), sizes.shape[1])
     rows = counts / rule.tally.row_weight
     by_class = rows[group].sum(axis=1)
-    among = np.flatnonzero(criteria.terms_of(goal, rule.n_classes).among[rate])
+    among = np.flatnonzero(compared.among[rate])
     rarest = int(among[by_class[among].argmin()])
-    needed = float(f"{rows.sum() * (widest / _slack(goal)) ** 2:.2g}")
-    name = goal.constraints[0]
+    needed = float(f"{rows.sum() * (widest / goal.limit) ** 2:.2g}")
+    name = compared.name
     warnings.warn(
         f"Too few rows for {name} {getattr(goal, name):g} with confidence {goal.confidence:g}: the "
         f"rule is nearly constant for {listed(compress(rule.groups, flat))}. The limit is group "
@@ -195,17 +196,15 @@ def _above(
     floor: criteria.Floor, rule: cp.Expression, tally: Tally, goal: Goal, grid: Grid
 ) -> list[cp.Constraint]:
     """Keep the lower end of each share's interval, which is close to Wilson's, above its floor."""
-    rows, squares = floor.rows(tally.counts), floor.rows(tally.squares)
-    values, totals = floor.values(rule, grid.unadjusted), rows.sum(axis=1, keepdims=True)
-    sizes = totals[:, 0] ** 2 / squares.sum(axis=1)
+    values, sizes = floor.values(rule, grid.unadjusted), floor.sizes(tally)
     z = _floor_critical_values(sizes, goal, grid, rule.shape[1])
 
     mean = cp.Variable(sizes.shape)
     averages = program.averages_of(floor, rule, tally.counts, grid.unadjusted)
     constraints: list[cp.Constraint] = [mean == averages]
-    weight = (np.sqrt(squares) / totals).reshape(values.shape)
+    weight = np.sqrt(floor.shares(tally.squares) / sizes[:, None]).reshape(values.shape)
     error = _standard_error(values, mean, weight, constraints)
-    skew = cp.multiply(z / (sizes + z**2) / 2, _spread(values, len(rows), constraints))
+    skew = cp.multiply(z / (sizes + z**2) / 2, _spread(values, len(sizes), constraints))
     return [*constraints, error >= skew, mean - cp.multiply(z, error + skew) >= floor.level]
 
 
@@ -231,16 +230,6 @@ def _standard_error(
 def _pairs(n_groups: int, ratio: float) -> tuple[np.ndarray, ...]:
     """The pairs of groups. A gap is alike both ways round, and a ratio is not."""
     return np.triu_indices(n_groups, 1) if ratio == 1 else np.nonzero(1 - np.eye(n_groups))
-
-
-def _slack(goal: Goal) -> float:
-    """The widest gap that the goal can allow."""
-    return 1 - goal.band[0] + goal.band[1]
-
-
-def _sizes(tally: Tally, goal: Goal) -> np.ndarray:
-    """The effective number of rows behind each (group, rate): Kish's, if they are weighted."""
-    return program.shares(tally.counts, goal)[1] ** 2 / program.shares(tally.squares, goal)[1]
 
 
 def _risk(goal: Goal) -> float:
@@ -293,7 +282,7 @@ def _response(rule: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return (share * np.abs(rule - average)).sum(axis=(1, 2))
 
 
-def _extremes(counts: np.ndarray, goal: Goal, grid: Grid) -> np.ndarray:
+def _extremes(counts: np.ndarray, compared: criteria.Floor, grid: Grid) -> np.ndarray:
     """Where imaginary rows go, by (group, cell, rate): half for each decision, half against it."""
     _, n_classes, n_cells = counts.shape
     seen, cell = np.expand_dims(counts.any(axis=1), -1), np.arange(n_cells)[:, None] % grid.width
@@ -301,7 +290,7 @@ def _extremes(counts: np.ndarray, goal: Goal, grid: Grid) -> np.ndarray:
         against = seen & (cell == np.where(seen, cell, n_cells).min(axis=1, keepdims=True))
         towards = seen & (cell == np.where(seen, cell, 0).max(axis=1, keepdims=True))
     else:
-        towards = seen & (cell == criteria.terms_of(goal, n_classes).decision)
+        towards = seen & (cell == compared.decision)
         against = seen & (cell < n_classes) & ~towards
     sides = np.array([towards, against])
     return (sides / np.maximum(sides.sum(axis=2, keepdims=True), 1)).mean(axis=0)

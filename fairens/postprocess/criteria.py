@@ -17,6 +17,7 @@ from fairens.core import counts as measure
 from fairens.errors import InputError, option, unknown
 from fairens.measure.task import judged_classes
 from fairens.postprocess.goal import CONSTRAINT, CRITERION, LOSSES, Goal
+from fairens.postprocess.grid import Tally
 
 STEPS = 10_000  # the nearest value that can be met is found to four decimals
 ROUNDING = 1e-6  # how far a rate may miss its constraint
@@ -141,19 +142,30 @@ class Floor(NamedTuple):
     """A least ``level`` for the share of rows given ``decision[r]``, of the classes ``among[r]``.
 
     It holds in each group, unless ``pooled``. A ``relative`` share has the model's own taken off.
+    The constraint that compares groups has this form too, with `Terms`'s ``mix`` and no level.
     """
 
     name: str
     among: np.ndarray
     decision: np.ndarray
+    mix: np.ndarray
     level: float
-    pooled: bool = False
-    relative: bool = False
+    pooled: bool
+    relative: bool
 
     def rows(self, counts: np.ndarray) -> np.ndarray:
         """The counts behind each share, by (group, cell, rate). Pooled groups are as one."""
         rows = (self.among @ counts).transpose(0, 2, 1)
         return rows.reshape(1, -1, len(self.decision)) if self.pooled else rows
+
+    def shares(self, counts: np.ndarray) -> np.ndarray:
+        """Each cell's part of those rows."""
+        rows = self.rows(counts)
+        return rows / rows.sum(axis=1, keepdims=True)
+
+    def sizes(self, tally: Tally) -> np.ndarray:
+        """The effective number of rows behind each (group, rate): Kish's, if they are weighted."""
+        return self.rows(tally.counts).sum(axis=1) ** 2 / self.rows(tally.squares).sum(axis=1)
 
     def values(self, rule: Any, unadjusted: np.ndarray) -> Any:
         """What is averaged. ``rule``, of numbers or unknowns, has a row for each (group, cell)."""
@@ -168,28 +180,16 @@ class Reached(NamedTuple):
     is_met: bool
 
 
-def compared(goal: Goal, n_classes: int) -> Floor:
-    """The rates that the first constraint compares between groups, in the form of a floor."""
-    among, decision, _ = terms_of(goal, n_classes)
-    return Floor(goal.constraints[0], among, decision, 0)
-
-
-def floors(goal: Goal, n_classes: int) -> list[Floor]:
-    """Spell out a goal's other constraints."""
-    spelt = []
-    for name in goal.constraints[1:]:
-        constraint = CONSTRAINT[name]
-        among, decision, _ = terms_of(goal, n_classes, name)
-        level = 0 if constraint.relative else getattr(goal, name)
-        if constraint.at_most:  # a floor under the other decision
-            decision, level = 1 - decision, 0 if constraint.relative else 1 - level
-        spelt.append(Floor(name, among, decision, level, constraint.pooled, constraint.relative))
-    return spelt
-
-
 def limits(goal: Goal, n_classes: int) -> list[Floor]:
-    """Every constraint of a goal, with the one that compares groups first."""
-    return [compared(goal, n_classes), *floors(goal, n_classes)]
+    """Spell out every constraint of a goal. The first is the one that compares groups."""
+    spelt = []
+    for name in goal.constraints:
+        kind, (among, decision, mix) = CONSTRAINT[name], terms_of(goal, n_classes, name)
+        level = getattr(goal, name) if kind.limits and not kind.relative else 0
+        if kind.at_most:  # a floor under the other decision
+            decision, level = 1 - decision, 0 if kind.relative else 1 - level
+        spelt.append(Floor(name, among, decision, mix, level, kind.pooled, kind.relative))
+    return spelt
 
 
 def reached(goal: Goal, before: np.ndarray, after: np.ndarray) -> dict[str, Reached]:
@@ -223,59 +223,44 @@ def are_met(goal: Goal, counts: np.ndarray, rule: np.ndarray, unadjusted: np.nda
 def conflict(goal: Goal, can_meet: Callable[[Goal], bool]) -> InputError:
     """The error for a goal that no rule meets: the fewest constraints at fault, and ways out."""
     core, clashing = goal, []
-    for constraint in goal.constraints:
-        if can_meet(loosened(core, constraint)):
-            clashing.append(constraint)
+    for name in goal.constraints:
+        if can_meet(loosened(core, name)):
+            clashing.append(name)
         else:
-            core = loosened(core, constraint)
+            core = loosened(core, name)
     if not clashing:
-        return InputError(
-            "The solver gave no rule that meets the constraints, however loose they are."
-        )
-    alone, rest = (
-        [constraint for constraint in clashing if can_meet(loosened(goal, constraint))],
-        "",
-    )
-    start = goal
-    if not alone:
+        return InputError("The solver gave no rule that meets the constraints, however loose.")
+    start, rest = goal, ""
+    if not (alone := [name for name in clashing if can_meet(loosened(goal, name))]):
         start, alone, rest = core, clashing, " The remaining constraints will need loosening too."
-    ways = ", or ".join(
-        stated(nearest(start, constraint, can_meet), constraint) for constraint in alone
-    )
-    named = " and ".join(stated(goal, constraint) for constraint in clashing)
-    fault = (
-        f"These constraints conflict: {named}." if clashing[1:] else f"No rule can meet {named}."
-    )
+    ways = ", or ".join(stated(nearest(start, name, can_meet), name) for name in alone)
+    named = " and ".join(stated(goal, name) for name in clashing)
+    fault = f"These constraints conflict: {named}" if clashing[1:] else f"No rule can meet {named}"
     for name in ("confidence", "blind", "chance", "shrink"):
         plain = replace(goal, **{name: getattr(Goal, name)})
         if plain != goal and can_meet(plain):
             rest += f" Without {stated(goal, name)}, all the constraints can be met."
-    return InputError(f"{fault} The nearest that can be met is {ways}.{rest}")
+    return InputError(f"{fault}. The nearest that can be met is {ways}.{rest}")
 
 
-def loosened(goal: Goal, constraint: str, value: Any = None) -> Goal:
+def loosened(goal: Goal, name: str, value: Any = None) -> Goal:
     """The goal with a constraint at another value: by default, the one that asks for the least."""
-    changes: dict[str, Any] = {
-        constraint: CONSTRAINT[constraint].loosest if value is None else value
-    }
+    changes: dict[str, Any] = {name: CONSTRAINT[name].loosest if value is None else value}
     return replace(goal, **changes)
 
 
-def nearest(goal: Goal, constraint: str, will_do: Callable[[Goal], bool]) -> Goal:
+def nearest(goal: Goal, name: str, will_do: Callable[[Goal], bool]) -> Goal:
     """Loosen a constraint until the goal will do, by bisection. Its loosest value must."""
-    if isinstance(CONSTRAINT[constraint].loosest, bool):
-        return loosened(goal, constraint)
-    met, unmet = (
-        round(CONSTRAINT[constraint].loosest * STEPS),
-        round(getattr(goal, constraint) * STEPS),
-    )
+    if isinstance(loosest := CONSTRAINT[name].loosest, bool):
+        return loosened(goal, name)
+    met, unmet = round(loosest * STEPS), round(getattr(goal, name) * STEPS)
     while abs(met - unmet) > 1:
         middle = (met + unmet) // 2
-        if will_do(loosened(goal, constraint, middle / STEPS)):
+        if will_do(loosened(goal, name, middle / STEPS)):
             met = middle
         else:
             unmet = middle
-    return loosened(goal, constraint, met / STEPS)
+    return loosened(goal, name, met / STEPS)
 
 
 def stated(goal: Goal, name: str) -> str:

@@ -136,13 +136,12 @@ def nearest_useful(rule: Rule, attempt: Callable[[Goal], Rule | None]) -> Rule |
 
 
 def _constants(shape: tuple[int, ...]) -> list[np.ndarray]:
-    return [np.broadcast_to(decision, shape) for decision in np.eye(shape[2])]
+    return [np.broadcast_to(decision, shape) for decision in np.eye(shape[-1])]
 
 
 def _surpluses(goal: Goal, limits: list[criteria.Floor], rates: list, margins: list) -> Iterator:
     """What each constraint has to spare, for rates by (group, rate) as numbers or unknowns."""
-    ratio, tolerance = goal.band
-    mix = criteria.terms(goal.criterion, limits[0].among.shape[1]).mix
+    (ratio, tolerance), mix = goal.band, limits[0].mix
     terms, term_margin = rates[0] @ mix, margins[0] @ abs(mix)
     first, second = np.nonzero(1 - np.eye(len(term_margin)))
     yield (terms - term_margin)[second] + tolerance - ratio * (terms + term_margin)[first]
@@ -172,23 +171,17 @@ def _by_local_search(
     gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid, limits: list, margins: list
 ) -> np.ndarray | None:
     """A tabu search: move one band's threshold at a time, with a price on unmet constraints."""
-    n_bands, chooses = len(grid.cells), np.triu(np.ones((grid.width + 1, grid.width)))
+    n_bands, (ratio, tolerance), mix = len(grid.cells), goal.band, limits[0].mix
 
-    def by_threshold(if_refused: np.ndarray, if_chosen: np.ndarray) -> np.ndarray:
-        """From values by (..., cell) to their sums by (..., band, threshold)."""
-        refused, chosen = (v.reshape(*v.shape[:-1], n_bands, -1) for v in (if_refused, if_chosen))
-        return refused @ (1 - chooses.T) + chosen @ chooses.T
+    def by_band(table: np.ndarray) -> np.ndarray:
+        """From (group, threshold, rate) to (group, rate, band, threshold)."""
+        return table.swapaxes(1, 2).reshape(len(table), -1, n_bands, grid.width + 1).copy()
 
-    def parts_of(limit: criteria.Floor) -> np.ndarray:
-        """What each threshold adds to a constraint's rates, by (group, rate, band, threshold)."""
-        rows = limit.rows(tally.counts)
-        share = (rows / rows.sum(axis=1, keepdims=True)).reshape(*gain.shape[:2], -1)
-        added = (share * _values(limit, gain.shape, grid)).swapaxes(2, 3)
-        return by_threshold(*added.sum(axis=1, keepdims=True) if limit.pooled else added)
-
-    (ratio, tolerance), mix = goal.band, criteria.terms(goal.criterion, 2).mix
-    gains, tables = by_threshold(*gain.sum(axis=0).T), list(map(parts_of, limits))
-    tables[0] = np.einsum("grbk,rt->gtbk", tables[0], mix)
+    gains = _by_threshold(np.moveaxis(gain, 2, 0), grid).sum(axis=0).reshape(n_bands, -1)
+    tables = [by_band(_rates(limits[0], tally, grid) @ mix)]
+    for floor in limits[1:]:
+        table = by_band(_rates(floor, tally, grid))
+        tables.append(table.sum(axis=0, keepdims=True) if floor.pooled else table)
     room = [margin[..., None, None] for margin in (margins[0] @ abs(mix), *margins[1:])]
     bands, random = np.arange(n_bands), np.random.default_rng(0)
 
@@ -229,56 +222,67 @@ def _by_local_search(
     if not met:
         return None
     _, picks = max(met, key=lambda step: step[0])
-    return np.broadcast_to(np.eye(2)[chooses[picks].ravel().astype(int)], gain.shape)
+    return np.broadcast_to(_thresholded(picks, grid).reshape(-1, 2), gain.shape)
 
 
-def _values(limit: criteria.Floor, shape: tuple[int, ...], grid: Grid) -> np.ndarray:
+def _thresholded(thresholds: np.ndarray, grid: Grid) -> np.ndarray:
+    """The rule by (part, cell, decision). Threshold k refuses a part's k lowest cells."""
+    return np.eye(2)[(np.arange(grid.width) >= thresholds[:, None]) * 1]
+
+
+def _by_threshold(values: np.ndarray, grid: Grid) -> np.ndarray:
+    """Add up ``values[refused or chosen, group, cell, ...]`` for each threshold of each band."""
+    _, n_groups, _, *rest = values.shape
+    if_refused, if_chosen = values.reshape(2, n_groups, -1, grid.width, *rest)
+    switched = np.insert((if_refused - if_chosen).cumsum(axis=2), 0, 0, axis=2)
+    return (if_chosen.sum(axis=2, keepdims=True) + switched).reshape(n_groups, -1, *rest)
+
+
+def _values(limit: criteria.Floor, grid: Grid) -> np.ndarray:
     """What a constraint on two classes averages, by (refused or chosen, group, cell, rate)."""
-    both = [limit.values(rule.reshape(-1, 2), grid.unadjusted) for rule in _constants(shape)]
-    return np.reshape(both, (2, *shape[:2], -1))
+    both = [limit.values(rule, grid.unadjusted) for rule in _constants((grid.unadjusted.size, 2))]
+    return np.reshape(both, (2, *grid.unadjusted.shape, -1))
+
+
+def _rates(limit: criteria.Floor, tally: Tally, grid: Grid) -> np.ndarray:
+    """What each (group, threshold) adds to a constraint's rates."""
+    share = limit.shares(tally.counts).reshape(*grid.unadjusted.shape, -1)
+    return _by_threshold(share * _values(limit, grid), grid)
 
 
 def _by_group(
     gain: np.ndarray, tally: Tally, goal: Goal, grid: Grid, limits: list, margins: list
 ) -> np.ndarray | None:
-    """Tabulate what each (group, threshold) does, and search. The k-th refuses k cells."""
-
-    def by_threshold(if_refused: np.ndarray, if_chosen: np.ndarray) -> np.ndarray:
-        switched = np.insert((if_refused - if_chosen).cumsum(axis=1), 0, 0, axis=1)
-        return if_chosen.sum(axis=1, keepdims=True) + switched
-
-    def rates(limit: criteria.Floor) -> np.ndarray:
-        rows = limit.rows(tally.counts)
-        share = (rows / rows.sum(axis=1, keepdims=True)).reshape(*gain.shape[:2], -1)
-        return by_threshold(*share * _values(limit, gain.shape, grid))
+    """Tabulate what each (group, threshold) does, and search."""
 
     def own_margins(limit: criteria.Floor) -> np.ndarray:
         """`confidence.margin` for every threshold at once, by (group, threshold, rate)."""
-        mean, squares = rates(limit), limit.rows(tally.squares)
+        mean, squares = _rates(limit, tally, grid), limit.rows(tally.squares)
         if not goal.confidence:
             return np.zeros(mean.shape)
-        value = _values(limit, gain.shape, grid)
-        ones, first, second = (by_threshold(*squares * value**power) for power in range(3))
+        value = _values(limit, grid)
+        ones, first, second = (_by_threshold(squares * value**power, grid) for power in range(3))
         scatter = (second - 2 * mean * first + mean**2 * ones).clip(0)
         # A value is −1, 0 or 1, so counting the cells that have each gives the spread.
-        has_low, has_zero, has_high = (by_threshold(*(value == v) * 1) > 0 for v in (-1, 0, 1))
-        spread = np.where(has_low & has_high, 2, has_zero & (has_low | has_high))
+        low, zero, high = (_by_threshold((value == v) * 1, grid) > 0 for v in (-1, 0, 1))
+        spread = np.where(low & high, 2, zero & (low | high))
         error = (spread > 0) * np.sqrt(scatter) / limit.rows(tally.counts).sum(axis=1)[:, None]
         by_group = (error.swapaxes(0, 1), spread.swapaxes(0, 1))
         return confidence.margin_for(limit, *by_group, tally, goal, grid).swapaxes(0, 1)
 
-    gains = by_threshold(gain[..., 0], gain[..., 1])
+    gains = _by_threshold(np.moveaxis(gain, 2, 0), grid)
     allowed = np.insert(grid.used, 0, True, axis=1)
     is_own = np.arange(grid.width + 1) == (grid.unadjusted == 0).sum(axis=1, keepdims=True)
     refused, least_refused = np.zeros(gains.shape), 0
     for floor, margin in zip(limits[1:], margins[1:], strict=True):
+        rates = _rates(floor, tally, grid)
         if floor.pooled:
-            refused, least_refused = rates(floor)[..., 0], floor.level + margin.item() - SLACK / 2
+            refused, least_refused = rates[..., 0], floor.level + margin.item() - SLACK / 2
         else:
-            is_above = (rates(floor) - own_margins(floor) >= floor.level - SLACK / 2).all(axis=2)
+            is_above = (rates - own_margins(floor) >= floor.level - SLACK / 2).all(axis=2)
             allowed &= is_above | (is_own & floor.relative)  # no change needs no margin
-    (ratio, tolerance), mix = goal.band, criteria.terms(goal.criterion, 2).mix
-    terms, term_margin = rates(limits[0]) @ mix, own_margins(limits[0]) @ abs(mix)
+    (ratio, tolerance), mix = goal.band, limits[0].mix
+    terms, term_margin = _rates(limits[0], tally, grid) @ mix, own_margins(limits[0]) @ abs(mix)
     lower_bound = terms - term_margin
     required = ratio * (terms + term_margin) - tolerance - SLACK / 2  # of every other group
     if grid.blind:  # there is one threshold for everybody, so try them all
@@ -292,9 +296,7 @@ def _by_group(
         columns = (table[allowed] for table in (gains, refused, lower_bound, required))
         picks = _ThresholdSearch(len(gain), least_refused, group, *columns).search()
         thresholds = None if picks is None else threshold[picks]
-    if thresholds is None:
-        return None
-    return np.eye(2)[(np.arange(grid.width) >= thresholds[:, None]) * 1]
+    return None if thresholds is None else _thresholded(thresholds, grid)
 
 
 class _Branch(NamedTuple):
@@ -375,16 +377,13 @@ class _ThresholdSearch:
         """Drop the thresholds that clash with all of some other group's, until few more go."""
         itself, before = np.eye(self.n_groups, dtype=bool)[..., None], np.inf
         while True:
-            group, lower_bound, required = (
-                self.group[subset],
-                self.lower_bound[subset],
-                self.required[subset],
-            )
+            group = self.group[subset]
             starts = group.searchsorted(np.arange(self.n_groups + 1))
             if not np.diff(starts).all():
                 return None
             if len(subset) > 0.98 * before:
                 return subset
+            lower_bound, required = self.lower_bound[subset], self.required[subset]
             highest = np.maximum.reduceat(lower_bound, starts[:-1])
             mildest = np.minimum.reduceat(required, starts[:-1])
             others_reach = np.where(itself, np.inf, highest).min(axis=1)

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from fairens import errors
 from fairens.errors import InputError, note, option
-from fairens.postprocess import criteria, explanation
+from fairens.postprocess import criteria
+from fairens.postprocess.explanation import describe_constraint
 from fairens.postprocess.grid import Rows, positions
 from fairens.postprocess.rule import Rule
 
@@ -105,15 +106,13 @@ def cap(rule: Rule, rows: Rows, decided: np.ndarray, draws: np.ndarray, places: 
 
 def _standing_constraints(rule: Rule) -> str:
     """Refusals only grow, and every group's share of positive decisions shrinks in proportion."""
-    compared = criteria.compared(rule.goal, 2)
+    compared, *floors = criteria.limits(rule.goal, 2)
     stands = {compared.name: compared.among.all() and not rule.grid.blind}
-    stands |= {floor.name: not floor.decision.any() for floor in criteria.floors(rule.goal, 2)}
+    stands |= {floor.name: not floor.decision.any() for floor in floors}
     sentences = []
     for verdict, lead in _LEADS.items():
         if names := [name for name in stands if stands[name] == verdict]:
-            clauses = "; ".join(
-                f"“{explanation.describe_constraint(rule, name)}”" for name in names
-            )
+            clauses = "; ".join(f"“{describe_constraint(rule, name)}”" for name in names)
             sentences.append(f"{lead}: {clauses}.")
     return " ".join(sentences)
 

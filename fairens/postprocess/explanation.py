@@ -116,18 +116,6 @@ class Explanation:
         shares = {name: ratio(part, columns["people"]) for name, part in parts.items()}
         return pd.DataFrame(columns | shares, pd.Index(rule.groups, name="group"))
 
-    def losing_most(self, measure: str = "net_loss") -> pd.Series:
-        """Find the groups that lose most by the rule.
-
-        Args:
-            measure: "net_loss" or "accuracy_loss", which are columns of `people`.
-
-        Returns:
-            A Series of the three largest losses, by group. Groups that lose nothing are left out.
-        """
-        losses = self.people[measure]
-        return losses[losses >= 0.0005].nlargest(MOST_LOSERS)
-
     @cached_property
     def without_chance(self) -> pd.DataFrame:
         """The measures of "the rule", and of two deterministic ones.
@@ -310,7 +298,7 @@ def _describe_effects(told: Explanation) -> list[str]:
         )
     losses = {"net_loss": prize} | ({} if index is None else {"accuracy_loss": "accuracy"})
     for measure, what in losses.items():
-        if len(worst := told.losing_most(measure)):
+        if len(worst := people[measure][people[measure] >= 0.0005].nlargest(MOST_LOSERS)):
             groups = ", ".join(f"{name!r} ({share:.1%})" for name, share in worst.items())
             sentences.append(
                 f"As a share of a group's own rows, the net loss of {what} is largest in {groups}."

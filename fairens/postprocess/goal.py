@@ -252,6 +252,11 @@ class Goal(Options):
         return (1, self.tolerance) if self.min_ratio is None else (self.min_ratio, 0)
 
     @property
+    def limit(self) -> float:
+        """The widest gap allowed. Under ``min_ratio``, a gap is 1 − the lowest ratio."""
+        return self.tolerance if self.min_ratio is None else round(1 - self.min_ratio, 12)
+
+    @property
     def constraints(self) -> list[str]:
         """The options that constrain the rule. The first is the one that compares groups."""
         given = {name: getattr(self, name) for name, each in CONSTRAINT.items() if each.limits}

@@ -233,6 +233,16 @@ class Rows:
         """The weights, or 1 for each row."""
         return np.ones(len(self.codes)) if self.weights is None else self.weights
 
+    @property
+    def has_thresholds(self) -> bool:
+        """Whether the predictions are scores of two classes."""
+        return self.predictions.dtype.kind == "f" and self.predictions.ndim == 1
+
+    def are_on_any_scale(self, threshold: float) -> bool:
+        """Whether the scores, or the model's threshold, leave the range of probabilities."""
+        ends = (self.predictions.min(), self.predictions.max(), threshold)
+        return self.predictions.dtype.kind == "f" and bool(min(ends) < 0 or max(ends) > 1)
+
     def take(self, chosen: np.ndarray) -> Self:
         """The rows at these positions, or under this mask."""
         arrays = {name: v[chosen] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
@@ -341,6 +351,14 @@ class Grid:
         if self.blind:
             table = table[0].reshape(len(self.cells), self.width, *table.shape[2:])
         return [part[:length] for part, length in zip(table, self.lengths, strict=True)]
+
+    def locate(self, rows: Rows) -> np.ndarray:
+        """Each row's cell, as `by_group` lays them out."""
+        located = np.empty(len(rows.codes), np.intp)
+        for part, at in enumerate(positions(rows, self.blind, self.bands)):
+            start = part * self.width if self.blind else 0
+            located[at] = start + self.cells[part].locate(rows.predictions[at])
+        return located
 
     def count(self, rows: Rows) -> Tally:
         """Count any rows."""

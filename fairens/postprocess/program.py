@@ -89,10 +89,9 @@ def averages_of(
     floor: criteria.Floor, rule: Any, counts: np.ndarray, unadjusted: np.ndarray
 ) -> Any:
     """A floor's shares by (group, rate), under a rule of numbers or unknowns."""
-    values, rows = floor.values(rule, unadjusted), floor.rows(counts)
-    share = (rows / rows.sum(axis=1, keepdims=True)).reshape(values.shape)
+    values, shares = floor.values(rule, unadjusted), floor.shares(counts)
     multiply: Any = np.multiply if isinstance(rule, np.ndarray) else cp.multiply
-    return _by_group(len(rows), len(share)) @ multiply(share, values)
+    return _by_group(len(shares), values.shape[0]) @ multiply(shares.reshape(values.shape), values)
 
 
 def _by_group(n_groups: int, n_rows: int) -> Any:
@@ -166,23 +165,19 @@ def optimum(
 
     The groups must agree in the counts ``also_fair_on`` as well, if there are any.
     """
-    shape, n_classes = Shape.of(counts, goal, run), counts.shape[1]
+    shape, (compared, *floors) = Shape.of(counts, goal, run), criteria.limits(goal, counts.shape[1])
     program, further = _program(shape), []
     if also_fair_on is not None:
-        rates = averages_of(
-            criteria.compared(goal, n_classes), program.rule, also_fair_on, unadjusted
-        )
+        rates = averages_of(compared, program.rule, also_fair_on, unadjusted)
         further += _band(rates, shape, goal.band[1])
-    for floor in criteria.floors(goal, n_classes):
+    for floor in floors:
         further.append(averages_of(floor, program.rule, counts, unadjusted) >= floor.level)
 
     # The gains are scaled up until the tie-break stands clear of the solver's tolerance.
     gain = 1e5 * with_tie_break(gain, counts, unadjusted)
-    if (
-        run and goal.favourable_index is not None
-    ):  # so that turning the scores round changes nothing
+    if run and goal.favourable_index is not None:  # so that reversed scores give the same rule
         gain += 1e3 * TIE_BREAK * _far_from_threshold(counts, unadjusted, run)
-    data = {"gain": gain, "share": shares(counts, goal)[0], "tolerance": goal.band[1]}
+    data = {"gain": gain, "share": compared.shares(counts), "tolerance": goal.band[1]}
     exact = dict(presolve="off", primal_feasibility_tolerance=1e-9, dual_feasibility_tolerance=1e-9)
     if (rule := execute(program, further, data, solver=cp.HIGHS, **exact)) is None:
         return None
@@ -203,13 +198,6 @@ def _far_from_threshold(counts: np.ndarray, unadjusted: np.ndarray, run: int) ->
     refused = (sizes * (1 - unadjusted.reshape(-1, run))).sum(axis=1, keepdims=True)
     distance = abs(sizes.cumsum(axis=1) - sizes / 2 - refused)
     return (sizes * distance).reshape(*unadjusted.shape, 1) * np.eye(2)[unadjusted]
-
-
-def shares(counts: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's share of a rate's rows, (group, cell, rate), and their number, (group, rate)."""
-    rows = criteria.terms_of(goal, counts.shape[1]).among @ counts
-    sizes = rows.sum(axis=2)
-    return (rows / sizes[..., None]).transpose(0, 2, 1), sizes
 
 
 @_quietly

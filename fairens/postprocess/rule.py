@@ -10,7 +10,7 @@ import numpy as np
 from fairens.core.counts import accuracy, ratio
 from fairens.postprocess import criteria
 from fairens.postprocess.goal import Goal
-from fairens.postprocess.grid import Cells, Grid, Ranges, Rows, Tally, positions
+from fairens.postprocess.grid import Cells, Grid, Ranges, Rows, Tally
 
 VERSION = 4  # of the rule file
 
@@ -104,24 +104,14 @@ class Rule:
 
     def probabilities(self, rows: Rows) -> np.ndarray:
         """Each row's decision probabilities."""
-        result = np.empty((len(rows.codes), self.n_classes))
-        parts = positions(rows, self.grid.blind, self.grid.bands)
-        for cells, chances, at in zip(self.grid.cells, self.chances, parts, strict=True):
-            result[at] = chances[cells.locate(rows.predictions[at])]
-        return result
+        return self.table[rows.codes, self.grid.locate(rows)]
 
     def recounted(self, rows: Rows) -> Self:
         """The same rule with the counts of other rows, which its summaries then describe."""
         close = None
         if rows.clusters is not None:
-            eye = np.eye(self.n_classes)
-            model = replace(self, chances=[eye[cells.unadjusted] for cells in self.grid.cells])
-            keys = (
-                rows.clusters,
-                rows.codes,
-                rows.labels,
-                model.probabilities(rows).argmax(axis=1),
-            )
+            own = self.grid.unadjusted[rows.codes, self.grid.locate(rows)]
+            keys = (rows.clusters, rows.codes, rows.labels, own)
             alike = np.ravel_multi_index(keys, [key.max() + 1 for key in keys])
             parts = np.unique(alike, return_inverse=True)[1]
             close = self.grid.count(replace(rows, clusters=parts)).squares
@@ -160,10 +150,8 @@ class Rule:
 
     def changed(self) -> dict[str, np.ndarray]:
         """By group, the rows that are expected to be changed, and those randomized."""
-        rows, unchanged = (
-            self.tally.counts.sum(axis=1),
-            (self.table * self.table_before).sum(axis=2),
-        )
+        rows = self.tally.counts.sum(axis=1)
+        unchanged = (self.table * self.table_before).sum(axis=2)
         return {
             "changed": (rows * (1 - unchanged)).sum(axis=1),
             "randomised": (rows * (self.table.max(axis=2) < 1)).sum(axis=1),

@@ -89,7 +89,8 @@ class Sample:
         if grid.run and not (grid.bands or (goal.blind and goal.chance)):
             grid, tally, chances = self._recorded(grid, chances, goal.chance)
         parts = (goal, rows.classes, rows.groups, grid, chances, tally)
-        rule = Rule(*parts, self._any_scale, rows.columns, clustered=rows.clusters is not None)
+        any_scale = rows.are_on_any_scale(goal.threshold)
+        rule = Rule(*parts, any_scale, rows.columns, clustered=rows.clusters is not None)
         if not rule.is_met:
             return None
         return rule.recounted(rows) if rule.clustered else rule  # for its `close_squares`
@@ -198,9 +199,9 @@ class Sample:
 
     @cached_property
     def _parts(self) -> list[Rows]:
-        parts = [self.rows.take(at) for at in positions(self.rows, self.goal.blind, self._bands)]
-        is_binary = self.rows.predictions.dtype.kind == "f" and self.rows.predictions.ndim == 1
-        return list(map(_by_score, parts)) if is_binary and not self._bands else parts
+        rows = self.rows
+        parts = [rows.take(at) for at in positions(rows, self.goal.blind, self._bands)]
+        return list(map(_by_score, parts)) if rows.has_thresholds and not self._bands else parts
 
     @cached_property
     def _origins(self) -> np.ndarray:
@@ -208,12 +209,6 @@ class Sample:
         shape = (len(self.rows.groups), len(self.rows.classes))
         kinds = ((rows.codes * shape[1] + rows.labels, rows.weights) for rows in self._parts)
         return np.array([np.bincount(k, w, shape[0] * shape[1]).reshape(shape) for k, w in kinds])
-
-    @cached_property
-    def _any_scale(self) -> bool:
-        scores = self.rows.predictions
-        ends = (scores.min(), scores.max(), self.goal.threshold)
-        return scores.dtype.kind == "f" and bool(min(ends) < 0 or max(ends) > 1)
 
     def _refined(self, cells: Sequence[Any]) -> Counted:
         pairs = zip(cells, self._quantiles(RECORDED_QUANTILES), strict=True)
@@ -249,6 +244,15 @@ def hold_out(codes: np.ndarray, labels: np.ndarray, share: Any, seed: Any) -> np
     if not quota.any():
         raise InputError("There are too few rows to hold any out.")
     return (strata.rank(method="first") <= quota).to_numpy()
+
+
+def hold_out_rows(rows: Rows, share: Any, seed: Any) -> np.ndarray:
+    """`hold_out`, but each cluster goes where its first row does."""
+    out = hold_out(rows.codes, rows.labels, share, seed)
+    if rows.clusters is None:
+        return out
+    _, first, cluster = np.unique(rows.clusters, return_index=True, return_inverse=True)
+    return out[first][cluster]
 
 
 def _hull(rows: Rows, threshold: float) -> Ranges:
@@ -356,11 +360,10 @@ def _fits_noise(rule: Rule) -> None:
     lost, name = accuracy(before) - accuracy(rule.confusion()), goal.constraints[0]
     if lost < NOTICEABLE or goal.loss != "unweighted":
         return
-    compared = criteria.compared(goal, rule.n_classes)
-    counts, squares = (compared.rows(table).sum(axis=1) for table in rule.tally)
+    compared = criteria.limits(goal, rule.n_classes)[0]
     rates = criteria.compared_rates(before, goal.criterion, goal.is_mirrored(name))
-    pooled = np.average(rates, axis=0, weights=counts)
-    variance = pooled * (1 - pooled) * squares / counts**2
+    pooled = np.average(rates, axis=0, weights=compared.rows(rule.tally.counts).sum(axis=1))
+    variance = pooled * (1 - pooled) / compared.sizes(rule.tally)
     z = -ndtri(0.05 / (rates.size * (len(rates) - 1)))  # for every pair of groups at once
     excess = goal.band[0] * rates[:, None] - rates - goal.band[1]
     if (excess <= z * np.sqrt(variance[:, None] + variance)).all():

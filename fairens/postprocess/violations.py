@@ -119,8 +119,7 @@ def _sums(rule: Rule, floor: criteria.Floor) -> tuple[Sums, float]:
     n_groups, n_rates = 1 if floor.pooled else len(rule.groups), len(floor.decision)
     if CONSTRAINT[floor.name].limits:
         return Sums.singly(-np.ones(n_groups * n_rates)), -floor.level
-    share, tolerance = rule.goal.band
-    mix = criteria.terms(rule.goal.criterion, rule.n_classes).mix.T
+    (share, tolerance), mix = rule.goal.band, floor.mix.T
     rates = np.array([np.flatnonzero(term) for term in mix])
     weights = np.take_along_axis(mix, rates, axis=1)
     first, second = np.triu_indices(n_groups, 1)

@@ -43,7 +43,7 @@ def test_losses_are_ranked_by_share_and_a_wholly_randomized_group_is_named():
     groups = np.repeat(["a", "b"], [1000, 20])
     rule = LabelPostProcessor("demographic_parity", 0, budget=0.2)
     told = rule.fit(said, said, sensitive_features=groups).explain()
-    assert told.losing_most().to_dict() == pytest.approx({"b": 0.8, "a": 0.1})
+    assert told.people["net_loss"].to_dict() == pytest.approx({"b": 0.8, "a": 0.1})
     text = " ".join(told.words)
     assert "the decision 1 is largest in 'b' (80.0%), 'a' (10.0%)." in text
     assert "Every decision is randomized in group 'b'." in text
