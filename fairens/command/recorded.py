@@ -13,9 +13,11 @@ from fairens.api.estimators import PostProcessor
 from fairens.core.names import column_order, name_key
 from fairens.errors import InputError, note
 from fairens.intake import reader
+from fairens.intake.columns import plain
 from fairens.intake.files import Table
-from fairens.intake.layouts import Roles, Slot
+from fairens.intake.layouts import Roles, Slot, of_table
 from fairens.intake.options import LONG, Reading
+from fairens.intake.values import select
 
 # The options that a rule keeps. Those of the layout do not hold for other members than its own.
 _LAYOUT = ("logits", "abstain", "member_column", "run_column", "class_column")
@@ -92,10 +94,10 @@ def new_rows(
     is_own = list(reading.members) == list(rule.reading_.get("members", [])) and not reading.is_long
     slots, rows, is_empty = _slots(rule) if is_own else [], None, True
     for chunk in chunks:
-        table = file.typed(chunk, roles.names, text=roles.naming(reading))
         is_keyless = reading.is_long and not reading.key and rule.rule_.version <= 3
-        ids = _unnamed_key(file, table, roles, reading) if is_keyless else None
-        rows = reader.new_rows(table, roles, reading, rule.rule_, slots, like=rows, ids=ids)
+        ids = _unnamed_key(file, chunk, roles, reading) if is_keyless else None
+        wide, person = of_table(chunk, roles, reading, file.decimal, by_order=True, ids=ids)
+        rows = reader.new_rows(wide, person, reading, rule.rule_, slots, like=rows)
         if rows.used.any():
             is_empty = False
             yield chunk[rows.used], rows
@@ -110,6 +112,7 @@ def _unnamed_key(
 
     It has each person once for each member, and always with the same group and label.
     """
+    table = pd.DataFrame({name: plain(select(table, name)) for name in roles.names})
     traits = [table[name] for role in ("label", "groups") for name in roles.taken.get(role, [])]
     cases = [table[name] for role in LONG if (name := getattr(reading, role))]
     used, once = set(map(name_key, roles.names)), pd.Index(file.columns).drop_duplicates(keep=False)

@@ -12,8 +12,9 @@ from fairens.core.names import name_key
 from fairens.datasets.dataset import binary
 from fairens.datasets.images import Entry, read
 from fairens.errors import InputError, listed, rows
-from fairens.intake.cells import as_text
+from fairens.intake.columns import as_text
 from fairens.intake.files import open_table
+from fairens.intake.values import select
 
 
 def read_labels(entry: Entry, columns: Sequence[str]) -> pd.DataFrame:
@@ -28,8 +29,8 @@ def read_labels(entry: Entry, columns: Sequence[str]) -> pd.DataFrame:
             (path := Path(folder) / entry.parts[-1]).write_bytes(content)
         table = open_table(path, columns)
         check_columns(table.columns, columns, entry)
-        cells = table.read(columns, text=columns)
-        return cells.apply(lambda column: as_text(column).astype(str).str.strip())
+        cells = table.whole(columns)
+    return pd.DataFrame({n: as_text(select(cells, n)).astype(str).str.strip() for n in columns})
 
 
 def check_columns(present: Sequence[str], needed: Sequence[str], source: object) -> None:

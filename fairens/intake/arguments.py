@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,13 +69,6 @@ def gather(
     if intersect and len(groups) > 1:
         made_of[GROUP_SEPARATOR.join(groups)] = list(groups)
 
-    def ask(true: pd.Series | None) -> models.Answers:
-        how = {name: getattr(reading, name) for name in ("threshold", "logits", "as_is")}
-        said = models.ask(
-            parts, X, true, classes=classes, pos_label=pos_label, unpack=unpack, **how
-        )
-        return said._replace(member_names=names) if len(names) == len(said.member_names) else said
-
     def unused() -> pd.DataFrame:
         """The table's other columns, and its index, in which pandas.concat names what it stacks."""
         levels = pd.DataFrame(
@@ -93,6 +87,7 @@ def gather(
     taken = {role: [str(column.name)] for role, column in others.items()}
     roles = Roles(taken | {"groups": list(groups), "members": picked}, made_of, slots)
     wide = Wide(index, columns, slots, groups, others)
+    ask = partial(models.ask, scores if names else parts, X, unpack, reading)
     return decode(wide, roles, reading, unused, ask=ask if are_models else None)
 
 

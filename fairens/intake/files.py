@@ -33,8 +33,7 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from fairens.core.names import find, name_key
 from fairens.errors import InputError, listed, note, option, rows
-from fairens.intake import cells
-from fairens.intake.values import select
+from fairens.intake.columns import as_text, decimal_mark, marks_of
 
 MOST_ROWS = 50_000_000
 MOST_COLUMNS = 250_000
@@ -84,17 +83,6 @@ class Table:
         if is_empty:
             raise InputError(f"{self.path} has a header but no rows.")
 
-    def read(
-        self,
-        columns: Iterable[str] | None = None,
-        most_rows: int = MOST_ROWS,
-        *,
-        text: Collection[str] = (),
-    ) -> pd.DataFrame:
-        """Some columns, or all that have a name, as `typed` gives them."""
-        names = list(filter(None, self.columns) if columns is None else columns)
-        return self.typed(self.whole(names, most_rows), names, text=text)
-
     def whole(
         self, columns: Iterable[str] | None = None, most_rows: int = MOST_ROWS
     ) -> pd.DataFrame:
@@ -112,24 +100,6 @@ class Table:
             if (n_rows := n_rows + len(chunk)) > most_rows:
                 raise too_long
         return pd.concat(chunks)
-
-    def typed(
-        self, chunk: pd.DataFrame, columns: Iterable[str], *, text: Collection[str] = ()
-    ) -> pd.DataFrame:
-        """Some columns of a chunk, under the names that are given, with numbers as numbers.
-
-        Blank cells are missing, while "NA" and "None" stay text. The columns named in ``text``
-        are not parsed, which suits ids: 1.10 is then not 1.1, and a blank cell is "".
-        """
-
-        def one(name: str) -> pd.Series:
-            column = given[name]
-            return cells.plain(column) if name in text else cells.typed(column, self.decimal)
-
-        given = {name: select(chunk, name) for name in columns}
-        with ThreadPoolExecutor(THREADS) as pool:
-            values = dict(zip(given, pool.map(one, given), strict=True))
-        return pd.DataFrame(values, chunk.index, copy=False)
 
 
 def open_table(
@@ -198,7 +168,7 @@ class _Header:
 
     @property
     def decimal(self) -> str:
-        return cells.decimal_mark(c for row in self.body for c in row if isinstance(c, str))
+        return decimal_mark(c for row in self.body for c in row if isinstance(c, str))
 
 
 def _header(every: Iterable[Row], names: Sequence[str]) -> _Header:
@@ -277,7 +247,7 @@ def _spells(grid: pd.DataFrame, row: list[str]) -> np.ndarray:
     """Which rows consist of these cells."""
     alike = np.ones(len(grid), dtype=bool)
     for position, cell in enumerate(row):
-        text = pc.utf8_trim(pa.array(cells.as_text(grid[position])), " \t\u00a0\ufeff\x1a")
+        text = pc.utf8_trim(pa.array(as_text(grid[position])), " \t\u00a0\ufeff\x1a")
         if not (alike := alike & np.asarray(pc.equal(text, cell))).any():
             break
     return alike
@@ -422,8 +392,8 @@ def _refuse_stray_quotes(path: Path, grid: pd.DataFrame, separator: str) -> None
             if 2 * len(whole) <= len(lines):
                 continue
             # Prose may have as many commas by chance, but not numbers where the table has them.
-            numeric = [i for i, other in enumerate(grid.loc[number]) if cells.marks_of(other)]
-            if not numeric or any(cells.marks_of(line[i]) for line in whole for i in numeric):
+            numeric = [i for i, other in enumerate(grid.loc[number]) if marks_of(other)]
+            if not numeric or any(marks_of(line[i]) for line in whole for i in numeric):
                 raise InputError(
                     f"{path}, row {number}: a stray quote or a ditto mark has taken the rows below "
                     f"it into one cell. Delete it. If the cell is meant, save the table as Parquet."

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Self
@@ -14,8 +15,7 @@ import pyarrow.compute as pc
 from fairens.core.names import BLANKS, GROUP_SEPARATOR, NOT_AVAILABLE, find, name_key, natural
 from fairens.errors import InputError, option, rows, unknown
 from fairens.intake import values
-from fairens.intake.cells import as_text
-from fairens.intake.columns import written
+from fairens.intake.columns import as_text, plain, typed, written
 from fairens.intake.options import LONG, ONE_COLUMN, Reading
 
 Columns = dict[str, pd.Series]
@@ -66,13 +66,6 @@ class Roles:
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for each in self.taken.values() for name in each))
-
-    def naming(self, reading: Reading) -> list[str]:
-        """The columns that hold names or ids, in which 1.10 is not 1.1."""
-        cut = [name for name, points in reading.cut_points().items() if points]
-        numeric = [*cut, reading.weight, *self.taken.get("proxy", [])]
-        keys = set(map(name_key, [*numeric, *self.taken["members"]]))
-        return [name for name in self.names if name_key(name) not in keys]
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,16 +132,26 @@ def of_table(
     table: pd.DataFrame,
     roles: Roles,
     reading: Reading,
+    decimal: str,
     *,
     by_order: bool = False,
     ids: pd.Series | None = None,
 ) -> tuple[Wide, np.ndarray]:
-    """A table with a row for each person, and each given row's place in it.
+    """A file's cells as a row for each person, and each given row's place among those.
+
+    Only columns that hold amounts are parsed, by the file's ``decimal`` mark: as ids, 1.10 and 1.1
+    differ.
 
     ``by_order`` lets a long table do without a key, as those of some saved rules did. Its rows
     are then matched by any ``ids``, or else by their order.
     """
-    used = {name: values.select(table, name) for name in roles.names}
+    used = {name: plain(values.select(table, name)) for name in roles.names}
+    cut = [name for name, points in reading.cut_points().items() if points]
+    amounts = [*cut, reading.weight, *roles.taken.get("proxy", []), *roles.taken["members"]]
+    keys = set(map(name_key, amounts))
+    with ThreadPoolExecutor(2) as pool:
+        jobs = {n: pool.submit(typed, c, decimal) for n, c in used.items() if name_key(n) in keys}
+    used |= {name: job.result() for name, job in jobs.items()}
     scores = {name: used.pop(name) for name in roles.taken["members"]}
     scores, slots = spread(scores, roles.slots, used.get(reading.label))
     person = np.arange(len(table))

@@ -17,6 +17,7 @@ from fairens.core.names import matched
 from fairens.errors import InputError, listed, note
 from fairens.intake import networks, truth, values
 from fairens.intake.classes import match_classes
+from fairens.intake.options import Reading
 
 TIES_ARE_POSITIVE = THRESHOLD - 2**-23  # a threshold that float32 still tells from one half
 _UNPACK = "For the members of a forest or a bag, give the model itself, with unpack=True."
@@ -157,18 +158,7 @@ def are_models(given: Any) -> bool:
     return predicts or networks.is_module(first)
 
 
-def ask(
-    given: Any,
-    X: Any,
-    true: pd.Series | None = None,
-    *,
-    classes: Sequence[Hashable] | None = None,
-    pos_label: Hashable | None = None,
-    threshold: float | None = None,
-    logits: bool = False,
-    unpack: bool = False,
-    as_is: bool = False,
-) -> Answers:
+def ask(given: Any, X: Any, unpack: bool, reading: Reading, true: pd.Series | None) -> Answers:
     """Ask the models of `fairens.audit`, whose arguments these are. ``true`` is categorical."""
     runs = _runs(given)
     models = [model for run in runs for model in run]
@@ -176,27 +166,28 @@ def ask(
         raise InputError("To audit fitted models, give them first, and their rows as X=.")
     if len(set(map(len, runs))) > 1:
         raise InputError("Each list of models is one run, so all need as many members.")
-    if _are_drawn_trees(models, int) and not as_is:
+    if _are_drawn_trees(models, int) and not reading.as_is:
         raise InputError(
             f"These trees look like a bag's, and only the bag knows which features each one saw. "
             f"{_UNPACK} If each takes all of X, give as_is=True."
         )
-    of_dataset = networks.dataset_order(X, true) if classes is None else []
-    own, numbered = _classes(models, X, true, of_dataset or classes)
-    ordered = truth.ordered(own, pos_label)
+    of_dataset = [] if reading.classes else networks.dataset_order(X, true)
+    own, numbered = _classes(models, X, true, of_dataset or reading.declared())
+    ordered = truth.ordered(own, None if reading.positive == "" else reading.positive)
     columns = [own.index(name) for name in ordered]
     lone = 1 if of_dataset else columns[1]
 
     answers = []
     for number, model in enumerate(models):
         try:
-            answer = outputs(model, X, own, numbered=numbered, logits=logits, lone=lone)
+            answer = outputs(model, X, own, numbered=numbered, logits=reading.logits, lone=lone)
         except (RuntimeError, TypeError, ValueError) as error:
             way = f" {_UNPACK}" if len(models) > 1 and "is expecting" in str(error) else ""
             raise InputError(f"Model {number} cannot be read: {error}{way}") from error
         answers.append(answer.reordered(columns))
+    threshold = reading.threshold
     are_votes = not unpack and any(answer.only_votes for answer in answers)
-    if threshold is not None and (are_votes or not 0 <= threshold <= 1):
+    if threshold is not None and (are_votes or not 0 <= reading.scoring.threshold <= 1):
         raise InputError(
             "A threshold for models lies from 0 to 1, and needs predict_proba. To apply one to a "
             "decision_function, give its values as the scores."
@@ -219,7 +210,7 @@ def ask(
     names = [f"member {number}" for number in range(scores.shape[1])]
     if len(scores) > 1:
         names = [f"run {run} {name}" for run in range(len(scores)) for name in names]
-    elif isinstance(given, Mapping) and len(given) == len(names):
+    if isinstance(given, Mapping) and len(given) == len(names):
         names = list(map(str, given))
     soft = unpack or _are_drawn_trees(models, float)
     return Answers(scores, ordered, threshold, soft, names)
@@ -242,7 +233,7 @@ def _are_drawn_trees(models: Sequence[Any], kind: type) -> bool:
 
 
 def _classes(
-    models: Sequence[Any], X: Any, true: pd.Series | None, given: Sequence[Hashable] | None
+    models: Sequence[Any], X: Any, true: pd.Series | None, given: list[Hashable]
 ) -> tuple[list[Hashable], bool]:
     """The classes, in the order of any nameless outputs, and whether the models number them."""
     labels = [] if true is None else truth.classes_of(true)
@@ -250,8 +241,8 @@ def _classes(
         raise InputError("The model predicts several targets. Audit the scores of one.")
     names = list(dict.fromkeys(name for model in models for name in class_names(model)))
     are_forests = _are_drawn_trees(models, float)
-    if given is not None:
-        classes = matched(pd.Index(given).tolist(), labels)
+    if given:
+        classes = matched(given, labels)
         return classes, are_forests or not set(_respelt(names, classes)) <= set(classes)
     if are_forests and len(labels) == len(names):
         return labels, True

@@ -72,14 +72,6 @@ class Reading:
             object.__setattr__(self, name, tuple(dict.fromkeys(str(v) for v in values if v != "")))
         votes = self.abstain if is_list_like(self.abstain) else [self.abstain]
         object.__setattr__(self, "abstain", tuple("" if v is None else str(v) for v in votes))
-        if self.threshold is not None:
-            try:
-                threshold = float(self.threshold)
-            except (TypeError, ValueError):
-                threshold = math.nan
-            if not math.isfinite(threshold):
-                raise InputError(f"The threshold must be a number, not {self.threshold!r}.")
-            object.__setattr__(self, "threshold", threshold)
 
     @classmethod
     def add_flags(cls, parser: ArgumentParser, without: Collection[str] = ()) -> None:
@@ -91,7 +83,8 @@ class Reading:
                 how: dict[str, Any] = {"action": "store_true"}
                 if metavar:
                     how = {"metavar": metavar, "action": "append" if entry.default == () else None}
-                section.add_argument(flag, dest=entry.name, help=text, **how)
+                    how["type"] = float if entry.name == "threshold" else str
+                section.add_argument(flag, dest=entry.name, default=None, help=text, **how)
 
     @classmethod
     def from_flags(cls, flags: str | Namespace) -> Self:
@@ -103,9 +96,8 @@ class Reading:
                 flags = parser.parse_args(shlex.split(flags))
             except ValueError as error:
                 raise InputError(f"Cannot read the options {flags!r}: {error}.") from None
-        return cls(
-            **{f.name: value for f in fields(cls) if (value := getattr(flags, f.name, None))}
-        )
+        given = {entry.name: getattr(flags, entry.name, None) for entry in fields(cls)}
+        return cls(**{name: value for name, value in given.items() if value is not None})
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

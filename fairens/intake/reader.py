@@ -28,8 +28,15 @@ from fairens.core.scoring import are_hard
 from fairens.core.truth import MOST_GROUPS, Truth, intersection
 from fairens.errors import InputError, as_flag, listed, note, option, rows, spelling
 from fairens.intake import abstentions, checks, layouts, scores, truth
-from fairens.intake.cells import as_text
-from fairens.intake.columns import as_number, as_numbers, categories, distinct, written
+from fairens.intake.columns import (
+    as_number,
+    as_numbers,
+    as_text,
+    categories,
+    distinct,
+    plain,
+    written,
+)
 from fairens.intake.files import MOST_ROWS, Table, explained, open_table
 from fairens.intake.layouts import Roles, Slot, Wide
 from fairens.intake.models import Answers
@@ -139,14 +146,13 @@ def read(path: Path | str, reading: Reading) -> Contents:
     roles = Roles.among(file.columns, reading)
     _refuse_many_members(roles.slots)
     most = min(MOST_ROWS, MOST_SCORES // len(roles.slots))
-    table = file.read(roles.names, most, text=roles.naming(reading))
-    wide, _ = layouts.of_table(table, roles, reading)
+    wide, _ = layouts.of_table(file.whole(roles.names, most), roles, reading, file.decimal)
 
     def unused() -> pd.DataFrame:
         names = pd.Index(file.columns).drop_duplicates(keep=False)
         names = names[~names.map(name_key).isin(["", *map(name_key, roles.names)])]
         ends = list(dict.fromkeys([*names[:10], *names[-10:]]))  # where models' names are put
-        return file.read(ends, text=ends) if ends else pd.DataFrame()
+        return file.whole(ends).apply(plain) if ends else pd.DataFrame()
 
     return decode(wide, roles, reading, unused, is_file=True)
 
@@ -241,23 +247,21 @@ def decode(
 
 
 def new_rows(
-    table: pd.DataFrame,
-    roles: Roles,
+    wide: Wide,
+    person: np.ndarray,
     reading: Reading,
     rule: Rule,
     slots: Sequence[Slot] = (),
     like: NewRows | None = None,
-    ids: pd.Series | None = None,
 ) -> NewRows:
     """Read a table, or a chunk of one, in a rule's own classes and groups.
 
     Args:
-        roles: The table's columns. It may also take one as the "decisions" that were really made.
+        wide: Its people. One of the other columns may hold the "decisions" that were really made.
+        person: Each of its rows' place among them.
         slots: The members' columns and their classes, if the rule recorded them.
         like: The previous chunk's result, so that all of one file is read in one way.
-        ids: Whose row each one is, in a long table that has no key.
     """
-    wide, person = layouts.of_table(table, roles, reading, by_order=True, ids=ids)
     wide, silent = abstentions.blanked(wide, reading.abstain)
     classes, index = rule.classes, wide.index
     abstentions.check_classes(reading.abstain, classes)

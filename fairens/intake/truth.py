@@ -14,9 +14,8 @@ from fairens.core.names import GROUP_SEPARATOR, NOT_AVAILABLE, matched, sort_key
 from fairens.core.truth import Truth, check_groups, check_weights
 from fairens.errors import InputError, counted, listed, note, option, rows
 from fairens.intake import checks, values
-from fairens.intake.cells import as_text
 from fairens.intake.classes import obvious
-from fairens.intake.columns import as_numbers, categories, distinct
+from fairens.intake.columns import as_numbers, as_text, categories, distinct
 
 Categorise = Callable[[pd.Series, Collection[str]], pd.Categorical]
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from fairens.core.names import find
 from fairens.errors import InputError, rows
-from fairens.intake.cells import as_text
+from fairens.intake.columns import as_text
 
 _PANDAS = pd.Series | pd.DataFrame
 

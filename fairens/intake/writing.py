@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from fairens.errors import InputError, note
 from fairens.files import atomic, defuse
-from fairens.intake.cells import as_text, plain
+from fairens.intake.columns import as_text, plain
 
 # Narrower than files.defuse: ids such as "-x3" or "+44 20" must pass through unchanged.
 _FORMULA = r"\s*(=|[-+@].*[(|!])"

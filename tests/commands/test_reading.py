@@ -100,7 +100,7 @@ def test_an_id_that_a_sheet_pads_with_zeros_keeps_them():
     book.active.append([7, "male"])
     book.active["A2"].number_format = "000"
     book.save("book.xlsx")
-    assert files.open_table("book.xlsx").read()["id"].tolist() == ["007"]
+    assert files.open_table("book.xlsx").whole()["id"].tolist() == ["007"]
 
 
 def test_another_encoding_can_be_named(scores):

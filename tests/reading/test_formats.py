@@ -21,7 +21,7 @@ from pyarrow import parquet
 
 from fairens import InputError, Note, audit
 from fairens.intake import files, reader
-from fairens.intake.cells import as_text, typed
+from fairens.intake.columns import as_text, typed
 from fairens.intake.files import open_table
 from fairens.intake.writing import write_table
 
@@ -41,6 +41,10 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def cells(content, path=FILE):
     path.write_bytes(content)
     return open_table(path, ["y", "g", "p"]).whole().to_numpy().tolist()
+
+
+def parsed(table):
+    return table.whole().apply(typed, decimal=table.decimal)
 
 
 def zipped(contents):
@@ -84,7 +88,7 @@ NAMES = ["Métis", "São Tomé", "Ö", "Côte d’Ivoire", "Þórður", "Españo
 def test_a_few_accents_in_a_short_file(tmp_path_factory, groups, heading, encoding):
     path = tmp_path_factory.getbasetemp() / "short.csv"
     path.write_bytes("".join(f"{g};1\r\n" for g in [heading, *groups]).encode(encoding))
-    assert open_table(path, [heading]).read([heading])[heading].tolist() == groups
+    assert parsed(open_table(path, [heading]))[heading].tolist() == groups
 
 
 def test_windows_text_is_noted_and_a_mixture_is_refused():
@@ -118,7 +122,7 @@ def test_cells_and_row_numbers_survive_any_quoting_and_any_blocks(
 
 def test_uneven_ends_and_spaces_before_quotes():
     FILE.write_bytes(b'y, g, p\n1, "a, b", 0.9,,\n\n0, 5" c, 0.2\n1, "d",0.3\n1,e,0.4,\n')
-    table = open_table(FILE).read()
+    table = parsed(open_table(FILE))
     assert table.to_dict("list") == {
         "y": [1, 0, 1, 1],
         "g": ["a, b", '5" c', "d", "e"],
@@ -133,7 +137,7 @@ def test_a_null_character_does_not_make_a_file_wide():
 
 def test_a_pattern_alone_finds_the_header():
     FILE.write_text("Scores, by model, 2026\n\nModel 1;Model 2\n0,5;0,25\n")
-    assert open_table(FILE, ["model_*"]).read().to_dict("list") == {
+    assert parsed(open_table(FILE, ["model_*"])).to_dict("list") == {
         "Model 1": [0.5],
         "Model 2": [0.25],
     }
@@ -174,7 +178,7 @@ def test_a_column_that_arrow_cannot_open_gets_advice_that_works():
     with pytest.raises(InputError, match="Save that column as text"):
         open_table(PARQUET)
     table.cast({"id": polars.String}).write_parquet(PARQUET)
-    assert open_table(PARQUET).read().to_dict("list") == {"y": [1], "id": [str(2**100)]}
+    assert parsed(open_table(PARQUET)).to_dict("list") == {"y": [1], "id": [str(2**100)]}
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
@@ -273,7 +277,7 @@ def weights_read(weights, separator, score):
     rows = [["y", "g", "p", "w"], ["0", "a", score, weights[0]], ["1", "b", "0", weights[1]]]
     with FILE.open("w", encoding="utf-8", newline="") as stream:
         csv.writer(stream, delimiter=separator).writerows(rows)
-    return open_table(FILE).read()["w"].tolist()
+    return parsed(open_table(FILE))["w"].tolist()
 
 
 @pytest.mark.parametrize("separator", ",;\t")
@@ -427,7 +431,7 @@ def test_too_wide_a_table_is_refused_on_opening(kind, monkeypatch):
 def test_far_too_many_rows_are_counted_and_not_read(row, monkeypatch):
     monkeypatch.setattr(files, "BLOCK", 1_000)
     FILE.write_text("y,g,p\n" + row * 1_000)
-    assert len(open_table(FILE).read(most_rows=1_000)) == 1_000
+    assert len(open_table(FILE).whole(most_rows=1_000)) == 1_000
     FILE.write_text("y,g,p\n" + row * 500 + "a faulty row\n" + row * 1_500)
     with pytest.raises(InputError, match="more than 1,000 rows"):
-        open_table(FILE).read(most_rows=1_000)
+        open_table(FILE).whole(most_rows=1_000)
