@@ -62,6 +62,11 @@ def joined(words: Iterable[object]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
+def points(share: float) -> str:
+    """Write a difference between two shares as a number of percentage points."""
+    return f"{round(100 * share, 1) + 0:.1f}".replace("-", "−")
+
+
 def verdict(report: Audit, task: Task) -> tuple[str, list[str]]:
     """What averaging did on one task: a one-line answer, and the sentences that support it.
 
