@@ -78,7 +78,7 @@ def test_a_rule_from_saved_predictions_combines_new_members_alike(saved):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"fairens": json.dumps({"version": 2})}, "newer fairens"),
+        ({"fairens": json.dumps({"version": 3})}, "newer fairens"),
         ({"fairens": "[]"}, "cannot be read"),
         ({"labels": np.full(599, 7)}, "no class"),
         ({"labels": np.zeros(5, int)}, "need the shape"),
