@@ -471,7 +471,7 @@ def with_implied_costs(sample: Sample) -> Goal:
 
 def rule_input(rule: PostProcessor, ensemble: np.ndarray, classes: Sequence[Hashable]) -> Any:
     """An ensemble's probabilities (row, class), as the labels or scores that a rule takes."""
-    if unanswered := (~ensemble.any(axis=1)).sum():
+    if unanswered := int((~ensemble.any(axis=1)).sum()):
         raise InputError(
             f"Every member abstains on {counted(unanswered, 'row')}, and a rule needs an answer to "
             f"start from. Give those rows the decision that they get in practice, or remove them."
