@@ -7,19 +7,16 @@ import os
 import shutil
 import signal
 import sys
-import tempfile
 import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import islice
-from pathlib import Path
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import joblib
-from filelock import FileLock
 from joblib.externals.loky import ProcessPoolExecutor
 from tqdm import tqdm
 
@@ -37,9 +34,11 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
 _THREAD_LIMITS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA")]
-_EXECUTORS: dict[tuple[int, tuple[str, ...]], ProcessPoolExecutor] = {}  # one, at most
 _ONE_CALLER = threading.RLock()
-_GPU_CLAIMS: list[Any] = []
+
+Slot = tuple[int, str]  # a worker's number, and its GPU if it has one
+_PROCESSES: dict[Slot, ProcessPoolExecutor] = {}
+_shared: bytes | None = None  # in a worker: what its calls have in common
 
 
 class Workers(NamedTuple):
@@ -61,9 +60,10 @@ def _local(most: int) -> Iterator[Workers]:
     if not chosen.isdecimal() or int(chosen) < 1:
         raise InputError(f"FAIRENS_WORKERS must be a whole number from 1 up, not {chosen!r}.")
     count = min(int(chosen), most)
+    slots = list(zip(range(count), cycle(gpus or [""])))
     with _ONE_CALLER:
         try:
-            yield Workers(count, functools.partial(_run_here, count, gpus))
+            yield Workers(count, functools.partial(_run_here, slots))
         except BrokenExecutor as error:
             raise TrainingError(
                 "A training process died, perhaps for lack of memory. Run again to carry on; "
@@ -71,65 +71,72 @@ def _local(most: int) -> Iterator[Workers]:
             ) from error
 
 
-def _run_here(
-    count: int, gpus: list[str], task: Callable, shared: bytes, calls: Iterable[tuple]
-) -> Generator:
-    """After a failure, or when no more is wanted, the calls under way still finish."""
+def _run_here(slots: list[Slot], task: Callable, shared: bytes, calls: Iterable[tuple]) -> Generator:
+    """After a failure, or when no more is wanted, the calls under way still finish.
+
+    ``shared`` holds the user's data, so it never goes into a file. Each worker is sent it once.
+    """
     warnings.filterwarnings("ignore", "A worker stopped while")  # one whose memory had grown
-    executor, waiting = _executor(count, gpus), iter(calls)
-    with tempfile.TemporaryDirectory(prefix="fairens-") as folder:
-        (file := Path(folder, "job")).write_bytes(shared)  # written once, and read by each call
-        submit = functools.partial(executor.submit, _attempt, os.getcwd(), sys.path, task, file)
-        running: set[Future] = set()
-        try:
-            running = {submit(*call) for call in islice(waiting, count)}
-            failure = None
-            while running:
-                done, running = wait(running, return_when=FIRST_COMPLETED)
-                for result in map(Future.result, done):
-                    if isinstance(result, TrainingError):
-                        failure = failure or result
-                        continue
+    waiting, failure = iter(calls), None
+    running: dict[Future, tuple[Slot, tuple]] = {}
+
+    def start(slot: Slot, call: tuple, sent: bytes | None) -> None:
+        running[_submit(slot, os.getcwd(), sys.path, task, sent, *call)] = slot, call
+
+    try:
+        for slot, call in zip(slots, waiting, strict=False):
+            start(slot, call, shared)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                (slot, call), result = running.pop(future), future.result()
+                if result is None:  # a new process has taken this worker's place
+                    start(slot, call, shared)
+                elif isinstance(result, TrainingError):
+                    failure = failure or result
+                else:
                     yield result
-                    if not failure:
-                        running |= {submit(*call) for call in islice(waiting, 1)}
-        except GeneratorExit:
-            wait(running)
-            raise
-        except BaseException:  # Ctrl-C, say, or a worker that died
-            _EXECUTORS.clear()
-            executor.shutdown(kill_workers=True)
-            raise
+                    for call in () if failure else islice(waiting, 1):
+                        start(slot, call, None)
+    except GeneratorExit:
+        wait(running)
+        raise
+    except BaseException:  # Ctrl-C, say, or a worker that died
+        while _PROCESSES:
+            _PROCESSES.popitem()[1].shutdown(kill_workers=True)
+        raise
     if failure:
         raise failure
 
 
-def _executor(count: int, gpus: list[str]) -> ProcessPoolExecutor:
-    """At least so many workers. They are kept between calls, since importing torch takes seconds.
+def _submit(slot: Slot, *arguments: Any) -> Future:
+    """Give a worker a call. Workers stay between calls, since importing torch takes seconds.
 
     `joblib.Parallel` would not do: given one worker, it runs the calls in this process.
     """
-    for (size, its_gpus), executor in [*_EXECUTORS.items()]:
-        if size >= count and its_gpus == tuple(gpus):
-            return executor
-        _EXECUTORS.pop((size, its_gpus)).shutdown()
-    _EXECUTORS[count, tuple(gpus)] = executor = ProcessPoolExecutor(
-        count,
-        timeout=IDLE_SECONDS,
-        initializer=_start_worker,
-        initargs=(os.getpid(), gpus),
-        env={name: os.environ.get(name, value) for name, value in _ENVIRONMENT.items()}
-        | dict.fromkeys(_THREAD_LIMITS, "1"),
+    with suppress(KeyError, BrokenExecutor):  # it has never started, or was killed while idle
+        return _PROCESSES[slot].submit(_attempt, *arguments)
+    variables = {name: os.environ.get(name, value) for name, value in _ENVIRONMENT.items()}
+    variables |= dict.fromkeys(_THREAD_LIMITS, "1")
+    if gpu := slot[1]:
+        variables["CUDA_VISIBLE_DEVICES"] = gpu
+    _PROCESSES[slot] = ProcessPoolExecutor(
+        1, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=(os.getpid(),), env=variables
     )
-    return executor
+    return _PROCESSES[slot].submit(_attempt, *arguments)
 
 
-def _attempt(folder: str, path: list[str], task: Callable, file: Path, *arguments: Any) -> Any:
+def _attempt(folder: str, path: list[str], task: Callable, sent: bytes | None, *call: Any) -> Any:
+    """The task's result or its `TrainingError`, or None if this process lacks the shared bytes."""
+    global _shared
+    if sent is not None:
+        _shared = sent
+    if _shared is None:
+        return None
     os.chdir(folder)  # the caller's, which need not be where this worker started
     sys.path[:] = path
     imported = len(sys.modules)
     try:
-        return task(file.read_bytes(), *arguments)
+        return task(_shared, *call)
     except TrainingError as error:
         return error
     finally:
@@ -154,8 +161,8 @@ def _gpus() -> list[str]:
     return visible.split(",") if visible else list(map(str, range(torch.cuda.device_count())))
 
 
-def _start_worker(parent: int, gpus: list[str]) -> None:
-    """Have a worker stop if its parent is killed, and see only one GPU."""
+def _start_worker(parent: int) -> None:
+    """Have a worker stop if its parent is killed."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -167,19 +174,6 @@ def _start_worker(parent: int, gpus: list[str]) -> None:
         threading.Thread(target=watch, daemon=True).start()
     multiprocessing.set_start_method(None, force=True)  # the usual one, which a DataLoader expects
     gc.set_threshold(50_000)  # importing torch makes many objects, and little garbage
-    if gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = claim_gpu(parent, gpus)
-
-
-def claim_gpu(parent: int, gpus: list[str]) -> str:
-    """The first GPU that no living sibling has. Workers beyond the number of GPUs share."""
-    for position, gpu in enumerate(gpus):
-        lock = FileLock(Path(tempfile.gettempdir(), f"fairens-{parent}-gpu{position}.lock"))
-        with suppress(OSError):
-            lock.acquire(blocking=False)
-            _GPU_CLAIMS.append(lock)
-            return gpu
-    return gpus[os.getpid() % len(gpus)]
 
 
 @contextmanager

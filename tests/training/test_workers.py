@@ -76,7 +76,8 @@ problem, network, members = pickle.load(open(sys.argv[1], "rb"))
 problem.ensembles(network, members=members)
 assert "torch" not in sys.modules
 """
-    environment = {**os.environ, "FAIRENS_WORKERS": "1"}
+    (tmp_path / "temporary").mkdir()
+    environment = {**os.environ, "FAIRENS_WORKERS": "1", "TMPDIR": str(tmp_path / "temporary")}
     options = {"env": environment, "stderr": subprocess.PIPE, "start_new_session": True}
     return running("-c", script, tmp_path / "job", **options)
 
@@ -123,7 +124,7 @@ def test_two_callers_at_once_get_the_same_members(toy, cache_root, tmp_path, afr
 
 
 @pytest.mark.parametrize("how", ["kill -9", "Ctrl-C"])
-def test_a_stopped_run_leaves_no_worker_and_ends_the_same_later(
+def test_a_stopped_run_leaves_no_worker_or_data_and_ends_the_same_later(
     toy, cache_root, tmp_path, afresh, in_process, how
 ):
     in_process()
@@ -133,6 +134,7 @@ def test_a_stopped_run_leaves_no_worker_and_ends_the_same_later(
         run.kill() if how == "kill -9" else os.killpg(run.pid, signal.SIGINT)
         run.stderr.read()  # ends only when the worker, which shares the pipe, has gone too
         assert run.wait() != 0
+    assert not list(filter(Path.is_file, tmp_path.glob("temporary/**/*")))
     before = weights(cache_root)
     resumed = predict(problem, 8)
     assert before.items() <= weights(cache_root).items()
@@ -217,11 +219,30 @@ def test_a_bad_number_of_workers_is_refused(toy, monkeypatch):
 
 
 def test_a_worker_that_dies_is_reported():
-    """This and the next replace the warm workers, so they come last."""
+    """This and those after it replace the warm workers, so they come last."""
     with pytest.raises(TrainingError, match="FAIRENS_WORKERS"):
         fairens.train(
             lambda X, y: os._exit(1), [0] * 20, [0, 1] * 10, sensitive_features=[*"aabb"] * 5
         )
+
+
+def test_a_worker_that_is_killed_or_times_out_while_idle_is_replaced(monkeypatch):
+    psutil = pytest.importorskip("psutil")
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.2)
+
+    def look(shared):
+        return os.getpid(), shared
+
+    with pool.connect("", 1) as workers:
+        [(killed, _)] = workers.run(look, b"earlier", [()])
+        os.kill(killed, signal.SIGKILL)
+        wait_until(lambda: not psutil.pid_exists(killed))
+        answers = workers.run(look, b"data", [(), ()])
+        idle, first = next(answers)
+        wait_until(lambda: not psutil.pid_exists(idle))
+        [(last, second)] = answers
+    assert first == second == b"data" and len({killed, idle, last}) == 3
+    pool._PROCESSES.pop((0, "")).shutdown()
 
 
 def test_there_is_a_worker_for_each_gpu_and_each_sees_only_its_own(monkeypatch):
@@ -233,12 +254,10 @@ def test_there_is_a_worker_for_each_gpu_and_each_sees_only_its_own(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
 
     def look(_):
-        time.sleep(0.05)
         return os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]
 
-    seen = set()
     with pool.connect("", 100) as workers:
-        wait_until(lambda: seen.update(workers.run(look, b"", [()] * 4)) or len(seen) > 1)
+        seen = set(workers.run(look, b"", [()] * 4))
     assert workers.count == 2 and sorted(gpu for _, gpu in seen) == ["5", "7"]
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.warns(fairens.Note, match="CUDA build"), pool.connect("", 100) as workers:

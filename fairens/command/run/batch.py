@@ -4,7 +4,6 @@ With ``--sweep`` there is a run for each point of a grid, and their tables are j
 """
 
 import csv
-import os
 import platform
 import re
 import shutil
@@ -17,13 +16,12 @@ from importlib.metadata import distributions
 from itertools import product
 from pathlib import Path
 
-import joblib
 import pandas as pd
 from nbformat import NotebookNode
 
 from fairens import pairs
 from fairens.command.run import parameters
-from fairens.command.run.kernels import MOST_KERNELS, Job, execute, outcomes
+from fairens.command.run.kernels import Job, execute, outcomes
 from fairens.errors import InputError, note
 from fairens.files import atomic, safe_name, write_csv
 
@@ -102,8 +100,9 @@ def run(request: Request) -> tuple[Path, list[str]]:
 
     jobs = [Job(name, notebook, values[name]) for name, notebook in sources.items()]
     with tempfile.TemporaryDirectory(prefix="fairens-figures-") as stage:
-        variables = _share_of_cores(request) | request.environment | {"FAIRENS_FIGURES": stage}
-        executed = execute(jobs, variables, request.at_once)
+        variables = request.environment | {"FAIRENS_FIGURES": stage}
+        all_train = not request.names and request.profile not in DEFAULT_NOTEBOOKS
+        executed = execute(jobs, variables, request.at_once, all_train)
         publish_figures(Path(stage), out)
 
     false_claims = []
@@ -114,14 +113,6 @@ def run(request: Request) -> tuple[Path, list[str]]:
             pairs.save(notebook, out / LOCAL / f"{job.name}.ipynb")
         false_claims += review(job.name, notebook)
     return out, false_claims
-
-
-def _share_of_cores(request: Request) -> dict[str, str]:
-    """In a run of every quick lesson all the kernels train, so they divide the cores among them."""
-    if request.names or request.profile in DEFAULT_NOTEBOOKS or os.environ.get("FAIRENS_WORKERS"):
-        return {}
-    cores = joblib.cpu_count()
-    return {"FAIRENS_WORKERS": str(max(1, cores // (request.at_once or min(cores, MOST_KERNELS))))}
 
 
 def publish_figures(stage: Path, out: Path) -> None:

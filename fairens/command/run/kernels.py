@@ -67,11 +67,11 @@ class Job:
 
 
 def execute(
-    jobs: Sequence[Job], environment: Mapping[str, str], at_once: int | None = 1
+    jobs: Sequence[Job], environment: Mapping[str, str], at_once: int | None, all_train: bool
 ) -> list[NotebookNode]:
     """Execute every job and show progress. The first failure stops them all, and is raised."""
     finished = {}
-    with closing(outcomes(jobs, environment, at_once)) as results:
+    with closing(outcomes(jobs, environment, at_once, all_train)) as results:
         for job, result in results:
             if isinstance(result, Exception):
                 raise result
@@ -80,10 +80,16 @@ def execute(
 
 
 def outcomes(
-    jobs: Sequence[Job], environment: Mapping[str, str], at_once: int | None
+    jobs: Sequence[Job], environment: Mapping[str, str], at_once: int | None, all_train: bool = False
 ) -> Generator[tuple[Job, NotebookNode | Exception], None, None]:
-    """Yield each job as it ends, with its notebook or its failure. Closing this ends the rest."""
-    at_once = at_once or min(joblib.cpu_count(), MOST_KERNELS)
+    """Yield each job as it ends, with its notebook or its failure. Closing this ends the rest.
+
+    If ``all_train``, the kernels divide the cores. Otherwise one may train while the others wait.
+    """
+    cores = joblib.cpu_count()
+    at_once = at_once or min(cores, MOST_KERNELS)
+    if all_train and not os.environ.get("FAIRENS_WORKERS"):
+        environment = {**environment, "FAIRENS_WORKERS": str(max(1, cores // at_once))}
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     total = sum(len(job.notebook.cells) for job in jobs)
     with (
