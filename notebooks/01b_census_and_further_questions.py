@@ -178,12 +178,15 @@ on_adult.claim(
 #
 # Averaging can only change what members disagree about. Early in training they all learn the same
 # broad pattern. Later, each fits the accidents of the training set in its own way. So we expect
-# the gaps to widen with the number of epochs. Here is every setting of the design.
+# the gaps to widen with the number of epochs. Here is every setting of the design. To keep the wait
+# short, the new settings get three runs each.
 
 # %%
+three_runs = partial(ensembles, **lesson.size(runs=3, members=10))
+shorter = [three_runs(partial(fit, epochs=n), name=f"Adult, {n} epochs") for n in epochs[:-1]]
+
 by_epochs, disputed = [], []
-for n in epochs:
-    trained = ensembles(partial(fit, epochs=n), name=f"Adult, {n} epochs")
+for n, trained in zip(epochs, [*shorter, overfitted], strict=True):
     by_epochs.append(audit_as_is(trained).summary.assign(epochs=n))
     opinions = trained.probabilities[..., 1] > 0.5
     disputed.append((opinions.any(axis=1) & ~opinions.all(axis=1)).mean())
@@ -257,7 +260,7 @@ say(
 # ### Other training sets, and another threshold
 #
 # Notebook 01 checked three ways of being mistaken, and left out a fourth: every run learnt from the
-# same few people. So we follow up, with one ensemble on each of four more training sets, two of
+# same few people. So we follow up, with one ensemble on each of three more training sets, one of
 # them twice as large. We also try a threshold of 0.1, as a screening programme might, which would
 # rather flag too many people than miss one. We chose both steps after seeing results, so they are
 # exploration, and not a test. And with one run on each new set, "significant" allows for the test
@@ -265,7 +268,7 @@ say(
 
 # %%
 samples = {f"{sum(split == 'train'):,} rows, as above": overfitted}
-for size, sample in product([n_train, 2 * n_train], [1, 2]):
+for size, sample in [(n_train, 1), (n_train, 2), (2 * n_train, 1)]:
     rows = draw_split(size, sample)
     name = f"{sum(rows == 'train'):,} rows, sample {sample}"
     samples[name] = ensembles(partial(fit, epochs=epochs[-1]), split=rows, runs=1, name=name)
@@ -323,7 +326,8 @@ say(
 #
 # From here on we let the package work, on whichever study the parameters name. By default that is
 # Adult again, with a network of the package's own, as one would normally train it: twelve times
-# the rows, and 20 epochs. We make three runs of it, and you can set `runs` for more.
+# the rows, and 20 epochs. We make one run of it, so its intervals allow for the test rows and not
+# for the seeds. Set `runs` for more, which the paper's t-test needs too.
 #
 # **Any other ensemble can take its place**, here and in notebooks 01, 02 and 04. Save its
 # predictions, and set the parameter `study` to that file. These lines train your own model on your
@@ -348,9 +352,10 @@ say(
 # `((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy(np.float32)`.
 
 # %%
-predictions = lesson.load(runs=3) if lesson.study == "adult" else lesson.predictions
+whole = replace(lesson, runs=runs or 1) if lesson.study == "adult" else lesson
+predictions = whole.predictions
 report = audit_as_is(predictions)
-lesson.describe(predictions)
+whole.describe()
 
 # %% [markdown]
 # Here are the groups, with their base rates, and then the paper's Figure 1 for the first task.
@@ -435,9 +440,10 @@ else:
 #
 # The paper reports that the effect grows with the size of the network (Appendix F.1), and that
 # it appears in other architectures (F.2) and in ensembles that mix networks (F.3). We repeat the
-# study with other networks, on Adult and the faces with one run of each. An *MLP* is a plain
-# stack of fully connected layers, like ours, and a *gated* one multiplies pairs of units in place
-# of the ReLU. A *CNN* is convolutional. The mixed ensemble takes a member from each size in turn.
+# study with other networks. To keep the wait short, Adult and the faces get one run of each, which
+# on Adult has six members. An *MLP* is a plain stack of fully connected layers, like ours, and a
+# *gated* one multiplies pairs of units in place of the ReLU. A *CNN* is convolutional. The mixed
+# ensemble takes a member from each size in turn.
 
 
 # %%
@@ -447,8 +453,8 @@ def mix(*sizes: fairens.Predictions) -> fairens.Predictions:
     return replace(sizes[0], probabilities=np.stack(picked, axis=1))
 
 
-few_runs = {"runs": 1} if lesson.study in ("adult", "faces") else {}  # to keep the wait short
-variants = lesson.networks(**few_runs)
+fewer = {"adult": {"runs": 1, "members": 6}, "faces": {"runs": 1}}
+variants = lesson.networks(**fewer.get(lesson.study, {}))
 by_size = sorted(variants.items(), key=lambda item: item[1].parameters)
 networks = {f"{name} ({v.parameters:,} weights)": audit_as_is(v.predictions) for name, v in by_size}
 kinds = list(variants.values())  # the study's own network comes first
@@ -502,7 +508,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 
 def answer(X: np.ndarray, y: np.ndarray) -> HistGradientBoostingClassifier:
-    return HistGradientBoostingClassifier(max_iter=50, max_features=0.3).fit(X, y)
+    return HistGradientBoostingClassifier(max_iter=25, max_features=0.3).fit(X, y)
 
 
 # %%

@@ -154,9 +154,9 @@ def paper_network() -> nn.Module:
 
 def small_network() -> nn.Module:
     return nn.Sequential(
-        *[nn.Conv2d(1, 8, 4, stride=4), nn.ReLU()],
-        *[nn.Flatten(), nn.Linear(8 * 14 * 7, 64), nn.ReLU(), nn.Linear(64, 2)],
-    )
+        *[nn.Conv2d(1, 8, 4, stride=4), nn.Flatten(), nn.ReLU()],
+        *[nn.Linear(8 * 14 * 7, 64), nn.ReLU(), nn.Linear(64, 2)],
+    ).to(memory_format=torch.channels_last)  # the same weights, laid out for a faster convolution
 
 
 recipes = {"paper": (paper_network, 10, 1024, 0.001), "small": (small_network, 4, 256, 0.003)}

@@ -16,7 +16,7 @@
 #
 # - **You will learn** how to train a network against a gap, and how to compare repairs fairly.
 # - **You need** notebook 04.
-# - **Running time** is a few seconds, after about a minute of training the first time.
+# - **Running time** is a few seconds, after about half a minute of training the first time.
 
 # %% tags=["parameters"]
 profile = "quick"  # smoke only checks that the cells run
@@ -50,7 +50,7 @@ lesson = start("adult", profile, seed=seed)
 #
 # We compare them on the Adult census data of notebook 01b, with a threshold of 0.5. We fixed the
 # design before we ran it: the SPD by sex, three runs of ten members, and the one network and
-# penalty that follow.
+# penalty that follow. Since then we have halved the epochs, only to keep the wait short.
 #
 # A count of decisions has no gradient, so the penalty works on the scores. In each batch, it takes
 # the difference between the two groups' mean scores, and adds its square to the usual loss.
@@ -66,7 +66,7 @@ def fit(X: torch.Tensor, y: np.ndarray, sensitive_features: pd.Series, penalty: 
     layers = [nn.Linear(X.shape[1], 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)]
     network = nn.Sequential(*layers)
     optimiser = torch.optim.Adam(network.parameters(), lr=0.003, fused=True)
-    for _ in range(10):
+    for _ in range(5):
         for batch in torch.randperm(len(X)).chunk(len(X) // 256):
             logits = network(X[batch])
             loss = nn.functional.cross_entropy(logits, y[batch])
