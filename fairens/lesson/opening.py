@@ -11,7 +11,7 @@ from typing import Any, Self
 import pandas as pd
 from IPython.core.inputtransformer2 import TransformerManager
 
-from fairens import pairs, studies
+from fairens import studies
 from fairens.core.predictions import Predictions
 from fairens.errors import InputError
 from fairens.files import atomic, safe_name, write_csv
@@ -69,19 +69,15 @@ class Lesson:
     @cached_property
     def predictions(self) -> list[Predictions]:
         """The study's predictions, one for each target, after training any missing members."""
-        return self.load()
-
-    def load(self, **options: Any) -> list[Predictions]:
-        """The same, with options for `studies.load`. The notebook's parameters override them."""
         if self.own:
             return self.own
         if self.study == "eigenfaces":
             return self.notebook_01().every_target()
-        return studies.load(self.study, self.profile, **options | self._chosen_size | self.options)
+        return studies.load(self.study, self.profile, **self._chosen_size | self.options)
 
-    def describe(self, predictions: list[Predictions] | None = None) -> None:
+    def describe(self) -> None:
         """Say what the study's data are, what is predicted, and how many models predict it."""
-        outputs.say(*findings.describe_study(self.study, predictions or self.predictions))
+        outputs.say(*findings.describe_study(self.study, self.predictions))
 
     def networks(self, **options: Any) -> dict[str, studies.Variant]:
         """The study with each of its networks. Notebook 01's study and a reader's have none."""
@@ -235,9 +231,8 @@ def _run_notebook_01(trained: bool, **parameters: Any) -> SimpleNamespace:
     Every cell on the way runs, so that one which a reader has added counts too. Only those tagged
     "illustration" are left out.
     """
-    path = _find_notebook_01()
     names: dict[str, Any] = {"__name__": "__main__"}
-    for number, cell in enumerate(_cells_to_ensemble(path)[: None if trained else -1], start=1):
+    for number, cell in enumerate(_cells_to_ensemble()[: None if trained else -1], start=1):
         tags = cell.metadata.get("tags", [])
         if cell.cell_type != "code" or {"illustration", "injected-parameters"} & set(tags):
             continue
@@ -248,15 +243,12 @@ def _run_notebook_01(trained: bool, **parameters: Any) -> SimpleNamespace:
     return SimpleNamespace(**names)
 
 
-def _find_notebook_01() -> Path:
-    """The copy that lies beside the running notebook, or else the one that came with fairens."""
-    for folder in (Path(), Path("notebooks"), Path("..")):
-        if any((folder / NOTEBOOK_01).with_suffix(suffix).exists() for suffix in (".py", ".ipynb")):
-            return folder / NOTEBOOK_01
-    return bundled("notebooks", NOTEBOOK_01)
+def _cells_to_ensemble() -> list[Any]:
+    """From the copy beside the running notebook, or else the one that came with fairens."""
+    from fairens import pairs  # nbformat takes over a second to import
 
-
-def _cells_to_ensemble(path: Path) -> list[Any]:
+    nearby = (Path(folder, NOTEBOOK_01) for folder in (".", "notebooks", ".."))
+    path = next(filter(pairs.sides, nearby), bundled("notebooks", NOTEBOOK_01))
     cells = pairs.read(path).cells
     ends = [n for n, cell in enumerate(cells) if "ensemble" in cell.metadata.get("tags", [])]
     if not ends:

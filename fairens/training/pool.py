@@ -71,7 +71,9 @@ def _local(most: int) -> Iterator[Workers]:
             ) from error
 
 
-def _run_here(slots: list[Slot], task: Callable, shared: bytes, calls: Iterable[tuple]) -> Generator:
+def _run_here(
+    slots: list[Slot], task: Callable, shared: bytes, calls: Iterable[tuple]
+) -> Generator:
     """After a failure, or when no more is wanted, the calls under way still finish.
 
     ``shared`` holds the user's data, so it never goes into a file. Each worker is sent it once.

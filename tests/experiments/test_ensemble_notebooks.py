@@ -15,7 +15,7 @@ from fairens.lesson import findings, start, style
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 # Where each notebook turns to its study.
-TURNS = {"01b": "lesson.describe(", "02": "lesson.describe()"}
+TURNS = {"01b": "whole.describe()", "02": "lesson.describe()"}
 ROWS = 400
 
 

@@ -35,7 +35,10 @@ _ENVIRONMENT = {
     "MPLBACKEND": "module://matplotlib_inline.backend_inline",  # any other drops the figures
 }
 # Python 3.12 looks for garbage after every 700 new objects, which takes 6% of a notebook's time.
-_SELDOM_COLLECT = "__import__('gc').set_threshold(20_000)"
+# At exit it would search every library's objects too, for about a second, unless they are frozen.
+_SELDOM_COLLECT = (
+    "__import__('gc').set_threshold(20_000); __import__('atexit').register(__import__('gc').freeze)"
+)
 _EXPLAINED = {"InputError": InputError, "TrainingError": NotebookFailed}  # need no traceback
 
 
@@ -80,7 +83,10 @@ def execute(
 
 
 def outcomes(
-    jobs: Sequence[Job], environment: Mapping[str, str], at_once: int | None, all_train: bool = False
+    jobs: Sequence[Job],
+    environment: Mapping[str, str],
+    at_once: int | None,
+    all_train: bool = False,
 ) -> Generator[tuple[Job, NotebookNode | Exception], None, None]:
     """Yield each job as it ends, with its notebook or its failure. Closing this ends the rest.
 
