@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -228,7 +228,6 @@ def test_a_worker_that_dies_is_reported():
 
 def test_a_worker_that_is_killed_or_times_out_while_idle_is_replaced(monkeypatch):
     psutil = pytest.importorskip("psutil")
-    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.2)
 
     def look(shared):
         return os.getpid(), shared
@@ -236,7 +235,9 @@ def test_a_worker_that_is_killed_or_times_out_while_idle_is_replaced(monkeypatch
     with pool.connect("", 1) as workers:
         [(killed, _)] = workers.run(look, b"earlier", [()])
         os.kill(killed, signal.SIGKILL)
-        wait_until(lambda: not psutil.pid_exists(killed))
+        with pytest.raises(BrokenExecutor):  # wait until its executor has noticed
+            pool._PROCESSES[0, ""].submit(int).result()
+        monkeypatch.setattr(pool, "IDLE_SECONDS", 0.5)
         answers = workers.run(look, b"data", [(), ()])
         idle, first = next(answers)
         wait_until(lambda: not psutil.pid_exists(idle))
