@@ -55,6 +55,8 @@ def record(tally: Tally, treatments: np.ndarray, all_squares: float) -> Record:
 def estimate(group: Record, n_classes: int, n_cells: int) -> Tally:
     """A tally by (true class, cell) that agrees with a group's record."""
     pools, counts = group["pools"], np.zeros((n_classes, n_cells))
+    if sorted(cell for pool in pools for cell in pool["cells"]) != list(range(n_cells)):
+        raise ValueError("its pools do not hold each cell once")
     for pool, rows in zip(pools, _filled(group["rows"], [p["rows"] for p in pools]), strict=True):
         by_class = _filled(rows, pool["by_class"])
         if any(pool["by_class"]):  # then `_by_class` may have lowered the largest

@@ -98,54 +98,78 @@ def read(path: Path) -> tuple[Rule, int, dict[str, Any]]:
             f"version {VERSION}: upgrade it."
         )
     try:
-        if version not in range(1, VERSION + 1):
-            raise ValueError("its version is not a known one")
-        if document.pop("sha256") != _checksum(document):
-            raise ValueError("it has changed since it was saved")
-        return parse(document), int(document["seed"]), _check_reading(document["reading"])
+        _require(version in range(1, VERSION + 1), "its version is not a known one")
+        rule, reading = parse(document), _check_reading(document["reading"])
+        _require(isinstance(document["seed"], int), "its seed is not a whole number")
+        stated = document.pop("sha256")
+        _require(stated == _checksum(document), "it has changed since it was saved")
     except KeyError as error:
         raise InputError(f"The rule {path} is damaged: {error} is missing.") from error
     except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:
         raise InputError(f"The rule {path} is damaged: {str(error).rstrip('.')}.") from error
+    return rule, document["seed"], reading
 
 
 def parse(document: dict[str, Any]) -> Rule:
-    """The rule in a document that some version of fairens wrote."""
-    goal, classes, entries = Goal(**document["goal"]), document["classes"], document["groups"]
-    parts, bands = document["bands"] if goal.blind else entries, None
+    """The rule in a document of any version."""
+    classes, entries = list(document["classes"]), document["groups"]
+    groups = [entry["name"] for entry in entries]
+    for names in (classes, groups):
+        _require(len(set(names)) == len(names) > 1, "it needs two distinct classes and groups")
+    goal, bands = Goal(**document["goal"]), None
+    parts = document["bands"] if goal.blind else entries
     if proxy := document.get("proxy"):
-        bands = Bands(np.array(proxy["centres"], float), np.array(proxy["scale"], float))
+        shape = (len(parts), len(proxy["scale"]))
+        bands = Bands(_array(proxy, "centres", shape), _array(proxy, "scale", shape[1:]))
     cells = [_parse_cells(part, len(classes), goal.threshold) for part in parts]
-    grid = Grid(cells, len(entries), goal.blind, bands)
-    chances = [np.array(part["probabilities"], float) for part in parts]
-    tables = np.zeros((3, len(entries), len(classes), grid.unadjusted.shape[1]))
+    _require(len({kind.kind for kind in cells}) == 1, "its groups' cells differ in kind")
+    grid, chances = Grid(cells, len(groups), goal.blind, bands), []
+    for part, length in zip(parts, grid.lengths, strict=True):
+        chances.append(_array(part, "probabilities", (length, len(classes))))
+        valid = (chances[-1] >= 0).all() and np.allclose(chances[-1].sum(axis=1), 1)
+        _require(valid, f"the probabilities{_owner(part)} do not add up to 1")
+    tables = np.zeros((3, len(groups), len(classes), grid.unadjusted.shape[1]))
     for group, (entry, used) in enumerate(zip(entries, grid.used, strict=True)):
+        shape = (len(classes), int(used.sum()))
         if "fitted" in entry:
-            tally = disclosure.estimate(entry["fitted"], len(classes), used.sum())
-            tables[:2, group][..., used] = tally
-        else:  # up to version 3, a file held exact counts
-            exact = [entry.get(key, entry["counts"]) for key in ("counts", "squares", "shrunk")]
-            tables[:, group][..., used] = exact
+            tables[:2, group][..., used] = disclosure.estimate(entry["fitted"], *shape)
+            continue
+        for table, key in zip(tables, ("counts", "squares", "shrunk"), strict=True):
+            table[group][:, used] = _array(entry, key if key in entry else "counts", shape)
     later = {key: document[key] for key in _LATER_KEYS if key in document}
     later["version"] = int(document.get("first_version") or document.get("version", VERSION))
     # Before a file said so, 0 was the seed of every rule that was given none.
     later["seed_is_given"] = bool(document.get("seed_is_given", document.get("seed")))
     if "fitted" in entries[0]:
         later["records"] = [entry["fitted"] for entry in entries]
-    elif goal.shrink:
+    elif goal.shrink:  # up to version 3, a file held exact counts, and these too
         later["shrunk"] = tables[2]
-    groups = [entry["name"] for entry in entries]
     return Rule(goal, classes, groups, grid, chances, Tally(*tables[:2]), **later)
 
 
 def _parse_cells(entry: dict[str, Any], n_classes: int, threshold: float) -> Cells:
-    if entry["cells"] == Ranges.kind:
+    if entry["cells"] == Ranges.kind and n_classes == 2:
         key = "thresholds" if "thresholds" in entry else "edges"  # as up to version 3
-        return Ranges(np.array(entry[key], float), threshold)
-    if entry["cells"] == Tilts.kind:
-        pairs = np.array(entry["pairs"], int).reshape(-1, 2)
-        return Tilts(float(entry["power"]), np.array(entry["payoff"], float), pairs)
+        edges = _array(entry, key, (len(entry[key]),))
+        _require(len(edges) > 0 and (np.diff(edges) > 0).all(), f"its {key} do not ascend")
+        return Ranges(edges, threshold)
+    if entry["cells"] == Tilts.kind and n_classes > 2:
+        pairs = np.array(entry["pairs"], dtype=int).reshape(-1, 2)
+        _require(np.isin(pairs, range(n_classes)).all(), "its pairs are not of its classes")
+        return Tilts(float(entry["power"]), _array(entry, "payoff", (n_classes, n_classes)), pairs)
+    _require(entry["cells"] == Labels.kind, f"it has cells of the kind {entry['cells']!r}")
     return Labels(n_classes)
+
+
+def _array(entry: dict[str, Any], key: str, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.array(entry[key], dtype=float)
+    valid = array.shape == shape and np.isfinite(array).all()
+    _require(valid, f"the {key}{_owner(entry)} are not numbers of the shape {shape}")
+    return array
+
+
+def _owner(entry: dict[str, Any]) -> str:
+    return f" of group {entry['name']!r}" if "name" in entry else ""
 
 
 def _check_reading(reading: Mapping[str, Any]) -> dict[str, Any]:
@@ -160,6 +184,11 @@ def _check_reading(reading: Mapping[str, Any]) -> dict[str, Any]:
         else:
             raise unknown("entry of reading", key, ("members", "groups", "label", "cuts", "flags"))
     return checked
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
 
 
 def _name(value: Hashable) -> Hashable:

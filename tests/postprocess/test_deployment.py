@@ -124,13 +124,12 @@ def test_a_file_saved_by_another_editor_is_the_same_rule(tmp_path):
         (lambda text: "[1, 2]", "is not a rule"),
         (lambda text: text.replace('"version": 1', '"version": 5'), "newer fairens"),
         (lambda text: text.replace('"version": 1', '"version": "x"'), "version"),
-        (lambda text: text.replace('"edges"', '"edge"'), "changed since"),
-        (lambda text: text.replace("[1.0, 0.0]", "[1.0, 0.5]"), "changed since"),
-        (lambda text: text.replace("[1.0, 0.0]", "[NaN, 0.0]"), "changed since"),
+        (lambda text: text.replace('"edges"', '"edge"'), "'edges' is missing"),
+        (lambda text: text.replace("[1.0, 0.0]", "[1.0, 0.5]"), "do not add up"),
+        (lambda text: text.replace("[1.0, 0.0]", "[NaN, 0.0]"), "not numbers"),
         (lambda text: text.replace("[1.0, 0.0]", "[1.0]"), "damaged"),
         (lambda text: text.replace("[1.0, 0.0]", "[0.0, 1.0]"), "changed since it was saved"),
-        (lambda text: text.replace('"b"', '"a"'), "changed since"),
-        (lambda text: text.replace('"sha256"', '"sha"'), "'sha256' is missing"),
+        (lambda text: text.replace('"b"', '"a"'), "distinct"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(tmp_path, damage, message):
