@@ -12,7 +12,7 @@ import pandas as pd
 
 from fairens.core.counts import THRESHOLD, decide, one_hot, shared_votes
 from fairens.core.scoring import Scoring, are_hard
-from fairens.core.truth import Truth, check_weights
+from fairens.core.truth import Truth, check_weights, in_use
 from fairens.errors import InputError, counted, unknown
 from fairens.files import atomic
 
@@ -213,8 +213,8 @@ class Predictions:
         """Each row's group as a position in the list of group names, and that list."""
         if attribute not in self.attributes:
             raise unknown("attribute", attribute, self.attributes)
-        column = self.attributes[attribute].cat.remove_unused_categories()
-        return column.cat.codes.to_numpy(np.intp), column.cat.categories.tolist()
+        groups = in_use(self.attributes[attribute].array)
+        return groups.codes.astype(np.intp), groups.categories.tolist()
 
     def only(self, split: str) -> Self:
         """Select the rows of one split.

@@ -68,7 +68,13 @@ class Truth:
     def check_groups(self) -> None:
         """Refuse an attribute that an audit could not compare, or could not show."""
         for name, groups in self.attributes.items():
-            check_groups(name, groups.remove_unused_categories().categories.tolist(), MOST_GROUPS)
+            check_groups(name, in_use(groups).categories.tolist(), MOST_GROUPS)
+
+
+def in_use(values: pd.Categorical) -> pd.Categorical:
+    """The same values, less any categories that have no row. pandas sorts the rows to find out."""
+    is_used = np.bincount(values.codes + 1, minlength=len(values.categories) + 1)[1:] > 0
+    return values if is_used.all() else values.remove_unused_categories()
 
 
 def check_groups(attribute: str, groups: list[Hashable], most: float = np.inf) -> None:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairens.core.names import BLANKS, NOT_AVAILABLE, commonest, sort_key, tidy, value_key
+from fairens.core.truth import in_use
 from fairens.errors import InputError, option, rows
 
 _SPACES = " \u00a0\u202f\u2009'’"  # these can only mark thousands
@@ -213,8 +214,7 @@ def _text(value: Any) -> str:
 def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Each row's place among the values that occur (−1 for none), and those as Python's own."""
     if isinstance(cells := column.array, pd.Categorical):
-        if np.count_nonzero(np.bincount(cells.codes + 1)[1:]) < len(cells.categories):
-            cells = cells.remove_unused_categories()
+        cells = in_use(cells)
         return cells.codes, cells.categories.tolist()
     is_numpy = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufO"
     try:

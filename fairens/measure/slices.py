@@ -88,51 +88,72 @@ def shortfall(table: pd.DataFrame) -> np.ndarray:
 
 def _search(decisions: Decisions) -> tuple[pd.DataFrame, np.ndarray]:
     """The slices and rates that have enough rows, with their `_estimates`."""
-    rows = decisions.predictions
-    person = None if rows.clusters is None else pd.factorize(rows.clusters)[0]
+    rows, rates = decisions.predictions, dict(_weighted_rates(decisions))
     groups = {name: rows.groups(name) for name in searched_attributes(rows)}
-    cell, a_row_of_cell = _numbered(codes for codes, _ in groups.values())
-    codes_of_cell = {name: codes[a_row_of_cell] for name, (codes, _) in groups.items()}
+    cell, a_row = _numbered(codes for codes, _ in groups.values())
+    cells = _Cells(list(rates.values()), cell, rows.clusters)
+    codes = {name: of_row[a_row] for name, (of_row, _) in groups.items()}
+    words = {n: np.array([f"{n}={g}" for g in names], object) for n, (_, names) in groups.items()}
     # Two slices with the same sum of these random marks have the same cells.
-    marks = np.random.default_rng(0).integers(2**63, size=len(a_row_of_cell), dtype=np.uint64)
+    marks = np.random.default_rng(0).integers(2**63, size=len(a_row), dtype=np.uint64)
 
-    rates = dict(_weighted_rates(decisions))
-    by_cell = {}
-    for rate, own in rates.items():
-        of_person = own if person is None else _sums(person, own)[:, person]
-        by_cell[rate] = _sums(cell, [own[1] > 0, *own, *_products(own, of_person)])
-
-    records, estimates = [], []
+    tables, estimates = [], []
     for names in (c for size in range(1, DEPTH + 1) for c in combinations(groups, size)):
-        slice_of_cell, a_cell_of_slice = _numbered(codes_of_cell[name] for name in names)
-        mark = np.zeros(len(a_cell_of_slice), np.uint64)
+        slice_of_cell, a_cell = _numbered(codes[name] for name in names)
+        sums, squares = cells.added(slice_of_cell)
+        rate, large = np.nonzero(np.minimum(sums[0], cells.totals[0] - sums[0]) >= FEW_ROWS)
+        totals = cells.totals[1:, rate, 0]
+        estimates.append(_estimates(sums[1:, rate, large], squares[:, rate, large], totals))
+        parts = (words[name][codes[name][a_cell[large]]] for name in names)
+        titles = pd.Series(map(GROUP_SEPARATOR.join, zip(*parts, strict=True)), dtype=str)
+        mark = np.zeros(len(a_cell), np.uint64)
         np.add.at(mark, slice_of_cell, marks)
-        if person is not None:  # a part is one person's rows in one slice
-            slice_of_row = slice_of_cell[cell]
-            part, a_row_of_part = _numbered([person, slice_of_row])
-        for (rate, of_class), own in rates.items():
-            sums, totals = _sums(slice_of_cell, by_cell[rate, of_class]), by_cell[rate, of_class]
-            squares = sums[3:]
-            if person is not None:
-                of_part = _sums(part, own)
-                squares = _sums(slice_of_row[a_row_of_part], _products(of_part, of_part))
-            totals = totals.sum(axis=1, keepdims=True)
-            large = np.flatnonzero(np.minimum(sums[0], totals[0] - sums[0]) >= FEW_ROWS)
-            estimates.append(_estimates(sums[1:, large], squares[:, large], totals[1:]))
-            values = [codes_of_cell[name][a_cell_of_slice[large]] for name in names]
-            records += [
-                (_name(names, codes, groups), rate, of_class, int(size), its_mark)
-                for *codes, size, its_mark in zip(*values, sums[0, large], mark[large], strict=True)
-            ]
-    table = pd.DataFrame(records, columns=["slice", "rate", "class", "rows", "mark"], dtype=object)
-    is_new = ~table.duplicated(["rate", "class", "mark"]).to_numpy()  # the shortest name stays
-    table = table.astype({"rows": int}).assign(test_set=rows.split[0], target=rows.target)
+        about = {"rate": rate, "rows": sums[0, rate, large].astype(int), "mark": mark[large]}
+        tables.append(pd.DataFrame({"slice": titles, **about}))
+    table = pd.concat(tables, ignore_index=True)
+    is_new = ~table.duplicated(["rate", "mark"]).to_numpy()  # so the shortest name stays
+    named = pd.DataFrame(list(rates), columns=["rate", "class"], dtype=object)
+    table = table.join(named, on="rate", lsuffix=" number")
+    table = table.assign(test_set=rows.split[0], target=rows.target)
     return table[is_new], np.concatenate(estimates, axis=1)[:, is_new]
 
 
-def _name(names: Sequence[str], codes: Sequence[int], groups: dict) -> str:
-    parts = (f"{name}={groups[name][1][code]}" for name, code in zip(names, codes, strict=True))
-    return GROUP_SEPARATOR.join(parts)
+class _Cells:
+    """Each cell's rows, Σu and Σutᵀ (see `_estimates`), by (term, rate, cell).
+
+    Σuuᵀ is the same as Σutᵀ for a person who lies in one cell, and so wholly inside a slice or
+    wholly outside it. Only the people who are divided among cells must be added up for each slice.
+    """
+
+    def __init__(self, rates: list[np.ndarray], cell: np.ndarray, clusters: np.ndarray | None):
+        person, a_row = (np.arange(len(cell)),) * 2 if clusters is None else _numbered([clusters])
+        is_divided = np.bincount(person, cell != cell[a_row][person]) > 0
+        divided = np.flatnonzero(is_divided[person])
+        divided = divided[person[divided].argsort()]  # which is kinder to the processor's cache
+        sums, self.whole, self.divided = [], [], []
+        for own in rates:
+            products = _products(own, own if clusters is None else _sums(person, own)[:, person])
+            sums.append(_sums(cell, [own[1] > 0, *own, *products]))
+            apart = [np.bincount(cell[divided], p[divided], cell.max() + 1) for p in products]
+            self.whole.append(sums[-1][3:] - apart)
+            self.divided.append(own.take(divided, axis=1))
+        self.person, self.cell = person[divided], cell[divided]
+        self.sums = np.stack(sums, axis=1)
+        self.totals = self.sums.sum(axis=-1, keepdims=True)
+
+    def added(self, slice_of_cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those sums by (term, rate, slice), and likewise Σuuᵀ."""
+        sums = np.array([_sums(slice_of_cell, term) for term in self.sums])
+        squares = np.stack([_sums(slice_of_cell, whole) for whole in self.whole], axis=1)
+        if len(self.person):  # a part is one person's rows in one slice
+            slice_of_row = slice_of_cell[self.cell]
+            part, a_row = _numbered([self.person, slice_of_row])
+            slice_of_part = slice_of_row[a_row]
+            for rate, own in enumerate(self.divided):
+                value, weight = _sums(part, own)
+                three = _sums(slice_of_part, [value * value, value * weight, weight * weight])
+                squares[:, rate, : three.shape[1]] += three[[0, 1, 1, 2]]
+        return sums, squares
 
 
 def _weighted_rates(decisions: Decisions) -> Iterator[tuple[tuple, np.ndarray]]:

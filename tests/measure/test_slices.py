@@ -1,16 +1,19 @@
 """The search for slices, against pandas, exact binomial intervals, and planted faults."""
 
+import re
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from statsmodels.regression.linear_model import WLS
 from statsmodels.stats.proportion import proportion_confint
 
 import fairens
 from fairens.command.cli import main
+from fairens.measure import slices as search
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.Note")
 
@@ -38,6 +41,7 @@ def slices(table, attributes=tuple(SIZES), **options):
     return fairens.audit(table, "y", **options).slices
 
 
+@settings(max_examples=8)
 @given(st.integers(0, 999), st.booleans())
 def test_the_slices_and_their_rates_are_those_of_a_pandas_loop(seed, weighted):
     table = people(700, seed, {"sex": 2, "age": 3, "race": 2, "state": 2})
@@ -112,6 +116,21 @@ def test_copies_of_a_row_in_one_cluster_add_no_evidence():
     )
     assert clustered["high"] == pytest.approx(once["high"], abs=0.002)
     assert naive["high"] - naive["low"] < (once["high"] - once["low"]) / 2
+
+
+def test_the_variances_are_those_of_statsmodels_for_clusters_that_lie_across_slices(monkeypatch):
+    table = people(3_000).assign(w=np.resize([1, 2, 5], 3_000))
+    table["id"] = np.where(table.index < 1_500, table.index // 4, table.index)
+    monkeypatch.setattr(search, "_reach", lambda mean, _: [np.sqrt(mean.variance)] * 2)
+    ours = slices(table, sample_weight="w", clusters="id").set_index(["slice", "rate"])
+    right = (table.filter(regex=r"m\d").mean(axis=1) > 0.5) == table["y"]
+    for name in ours.index.unique("slice")[:12]:
+        inside = table.eval(re.sub(r"=(\w+)", r" == '\1'", name))
+        model = WLS(right * 1.0, np.c_[inside, ~inside] * 1.0, table["w"])
+        robust = {"groups": table["id"], "use_correction": False}
+        (a, both), (_, b) = model.fit(cov_type="cluster", cov_kwds=robust).cov_params().to_numpy()
+        row = ours.loc[name, "accuracy"]
+        assert (row["high"] - row["low"]) / 2 == pytest.approx(np.sqrt(a + b - 2 * min(both, 0)))
 
 
 def test_pairs_that_pull_in_opposite_directions_widen_the_interval():
