@@ -17,12 +17,14 @@ from fairens.intake import reader
 PAGE = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text("utf-8")
 RECIPES = {part.partition("\n")[0]: part for part in PAGE.split("\n## ")[1:]}
 PRETRAINED = "From a pretrained model to a report"
+SAMPLED = "From a language model's answers to a report"
 LEAVES = {
     "Audit a file": ["report/report.html", "report/rule_sex.json"],
     "Train my own members": [],
     "Study my own table": ["mine.npz"],
     "Study my own images": ["mine.npz"],
     PRETRAINED: ["tuned/members.json", "tuned-report/report.html"],
+    SAMPLED: ["votes-report/report.html"],
     "Sweep": ["ratios/sweep/deployment/ledger.csv"],
     "Deploy and check a rule": ["lending/report.html", "decisions.csv"],
     "Teach a class": ["class.zip", "class/fairens-cache/members", "solutions/notebooks/labs"],
@@ -45,6 +47,21 @@ def write_own_data():
     photos.to_csv("photos/labels.csv", index=False)
 
 
+def write_answers():
+    """Five replies to each question, less a few lost ones. Return the share that is right."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"question": range(400), "language": np.resize(["en", "no"], 400)})
+    table["truth"] = random.choice(["yes", "no"], 400)
+    table = table.merge(pd.Series(range(5), name="sample"), "cross").sample(
+        frac=0.98, random_state=0
+    )
+    is_right, is_clear = random.random((2, len(table))) < [[0.75], [0.85]]
+    said = np.where((table["truth"] == "yes") == is_right, "Yes, it is.", '"No."\nIt is not.')
+    evasions = random.choice(["", "Nobody knows.", "I cannot say yes or no."], len(table))
+    table.assign(reply=np.where(is_clear, said, evasions)).to_csv("answers.csv", index=False)
+    return (is_right & is_clear).sum() / 2000
+
+
 @pytest.mark.parametrize("title", RECIPES)
 def test_the_recipe_runs(title, root, tmp_path, monkeypatch, request):
     if title == PRETRAINED:
@@ -53,6 +70,8 @@ def test_the_recipe_runs(title, root, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if is_own := "mine.npz" in LEAVES[title]:
         write_own_data()
+    if title == SAMPLED:
+        right = write_answers()
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", RECIPES[title], re.DOTALL))
     Path("recipe.py").write_text(blocks.get("python", ""), "utf-8")
@@ -68,3 +87,7 @@ def test_the_recipe_runs(title, root, tmp_path, monkeypatch, request):
     if is_own:
         mine = reader.load("mine.npz")
         assert (mine.ensemble().argmax(axis=2) == mine.labels).mean() > 0.7
+    if title == SAMPLED:
+        accuracy = pd.read_csv("votes-report/summary.csv").iloc[0]
+        assert accuracy["member"] == pytest.approx(right)
+        assert accuracy["change"] > 0.1
