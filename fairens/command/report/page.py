@@ -96,7 +96,7 @@ def calibration(finding: Finding, facts: Facts) -> pd.DataFrame:
     pooled = report.calibration[report.calibration["test_set"] == finding.task.key["test_set"]]
     everyone = dict(zip(pooled["model"], pooled["ece"], strict=True), group="(everyone)")
     rows = pd.DataFrame([*groups.to_dict("records"), everyone]).set_index("group")
-    titles = {"ensemble": "Calibration error", "noise": "Expected by chance"}
+    titles = {"ensemble": "Calibration error, in points", "noise": "Expected by chance"}
     titles |= {"member": "Average member's error"} if is_ensemble else {}
     cells = rows[list(titles)].map(wording.points, na_action="ignore").fillna("–")
     return cells.rename(columns=titles).reset_index(names="Group")
@@ -106,6 +106,7 @@ def left_behind(facts: Facts) -> pd.DataFrame:
     """For each rate, the worst of the slices that are significantly behind the other rows."""
     whole, slices = facts.contents.predictions, facts.report.slices
     rows = slices[shortfall(slices) > 0].groupby("rate").head(MOST_SLICES)
+    rows = rows.sort_values("rate", key=lambda rate: rate.factorize()[0], kind="stable")
     rate = rows["rate"].map(_TITLES | {"gain": "Gain from averaging"}).astype(object)
     if len(whole.classes) > 2:
         rate += rows["class"].map(" for “{}”".format, na_action="ignore").fillna("").astype(object)
