@@ -12,10 +12,9 @@
 # You fit a rule with a tolerance of 0.05, check that its gap is 0.05, and sign the report. Then
 # the rule meets people that it was not fitted on. **How often does your constraint still hold?**
 #
-# This notebook joins the two papers, and goes a step beyond them. We take a deep ensemble, as in
-# the ensembles paper, but with more than two classes, as in the multiclass paper. We ask who
-# gained from averaging, *repair* the result (that is, mitigate its gaps by post-processing), and
-# then give the repair a guarantee for new data.
+# This notebook goes a step beyond the two papers. We take a deep ensemble with several classes,
+# *repair* it (that is, mitigate its gaps by post-processing), and then give the repair a guarantee
+# for new data. Notebook 11 asks what the averaging itself does to such an ensemble's gaps.
 #
 # - **You will learn** why a rule should see scores and not just labels, why a tolerance breaks so
 #   often on new data, what it costs to make it hold, how to get more from few rows, and how to put
@@ -51,7 +50,7 @@ import fairens
 from fairens import LabelPostProcessor, ScorePostProcessor
 from fairens.experiments import trials
 from fairens.lesson import Goal, accuracy, feedback, gap, say, show, start, style, wording
-from fairens.plots import benefits, new_data
+from fairens.plots import new_data
 
 usual = "faces_age_bands" if profile in ("faces", "paper") else "adult_multiclass"
 lesson = start(usual, profile, seed=seed, study=study or usual)
@@ -69,39 +68,9 @@ predictions = lesson.predictions[0]
 lesson.describe()
 
 # %% [markdown]
-# The audit of notebook 01 carries over. Take each class against the rest, and it has an SPD, an
-# EOD and an AOD of its own. For each measure, the audit follows the class where the average
-# member's gap is widest, and widens its interval to allow for having picked that class.
-
-# %%
-report = fairens.audit(predictions)
-changes = wording.paper_table(report.summary, "change")
-lesson.table("summary", report.summary, shown=changes, key=wording.CHANGES_KEY)
-lesson.figure("changes", benefits.changes(report.summary), report.summary)
-
-# %%
-gaps = report.summary[report.summary["metric"] != "accuracy"]
-widened = gaps["significant"] & (gaps["change"] > 0)
-lesson.claim(
-    "Averaging raises accuracy with several classes too.",
-    report.summary.drop(gaps.index)["change"] > 0,
-)
-lesson.claim(
-    f"Its benefits are disparate here too: it widens {widened.sum()} of the {len(gaps)} gaps "
-    "significantly.",
-    widened.any(),
-)
-
-# %% [markdown]
-# As in notebook 01, a † marks a significant change. With a single run, it allows for the test rows
-# and the many comparisons, but not for the seeds. `report.summary` names each gap's groups and
-# class, and its size, which can be huge. A model that sees the group leans on its base rates, and
-# may hardly ever predict a class that is rare in that group.
-#
-# Whatever averaging did to a gap, a repair must deal with the whole of it. We take the first run's
-# ensemble and one attribute, and keep the test rows apart from those on which rules are fitted.
-# Those are the validation rows, with the "fairness" rows that notebook 04 used for weights. The
-# networks trained on none of them.
+# We take the first run's ensemble and one attribute, and keep the test rows apart from those on
+# which rules are fitted. Those are the validation rows, with the "fairness" rows that notebook 04
+# used for weights. The networks trained on none of them.
 
 # %%
 protected = attribute or predictions.attributes.columns[0]
@@ -184,35 +153,14 @@ lesson.claim(
 # share of decisions that differ from the ensemble's, and *randomised* is the share that is drawn at
 # random.
 #
-# One more question joins the two papers. If we must repair the model anyway, was the ensemble worth
-# building? We repair each member alone, and compare.
-
-
-# %%
-def repaired(p: np.ndarray) -> np.ndarray:
-    rule = ScorePostProcessor(criterion, tolerance, as_is=True)  # even a poor rule
-    rule.fit(p[fitting], truth[fitting], sensitive_features=group[fitting])
-    return rule.confusion(p[test], truth[test], sensitive_features=group[test])
-
-
-# %%
-alone = np.array([repaired(member) for member in predictions.probabilities[0]])
-together = repaired(scores)
-after = pd.DataFrame(index=pd.Index(["average member", "ensemble"], name="repaired"))
-after["test accuracy"] = [accuracy(alone).mean(), float(accuracy(together))]
-after["test gap"] = [gap(alone, criterion).mean(), float(gap(together, criterion))]
-show(after)
-lead = 100 * (accuracy(together) - accuracy(alone).mean())
-say(f"In points of accuracy, the ensemble's lead after the repair is {wording.signed(lead, 1)}.")
-
-# %% [markdown]
 # ## Why a tolerance breaks
 #
-# Those gaps are not the tolerance, and they had no reason to be. Fairness costs accuracy, so the
-# best rule uses all the room that it is given: on its own rows, its gap sits exactly on the limit.
-# But those rows are a sample. The true gap is a little larger or a little smaller, with about even
-# odds. So with one rate on the limit, **whether the constraint holds is a coin toss**. With several
-# classes or groups, several rates can be on the limit, and every coin must come up heads.
+# The gaps on the test rows are not the tolerance, and had no reason to be. Fairness costs accuracy,
+# so the best rule uses all the room that it is given: on its own rows, its gap sits exactly on the
+# limit. But those rows are a sample. The true gap is a little larger or a little smaller, with
+# about even odds. So with one rate on the limit, **whether the constraint holds is a coin toss**.
+# With several classes or groups, several rates can be on the limit, and every coin must come up
+# heads.
 #
 # How little is "a little"? If two groups have $n$ people each, and a rate near $p$, the difference
 # between them has a standard error of $\sqrt{2p(1-p)/n}$. Take $p = 1/2$.
@@ -529,7 +477,6 @@ lesson.claim(f"All {len(ids):,} people get the same decision.", (today == tomorr
 #
 # | Question | The papers | Here |
 # |---|---|---|
-# | Can averaging widen a gap? | Yes, with two classes | Yes, with several too |
 # | Should a rule see the scores? | Only with two classes | Yes: the same fairness costs less |
 # | Does a tolerance hold on new data? | Not always | Often not, at any sample size |
 # | Can it be made to hold? | Not examined | Yes, at a price that falls with more rows |
