@@ -62,7 +62,7 @@ dependencies:
   - pip:
       - fairlearn
       - polars
-      - transformers
+      - transformers # of the "pretrained" extra
       - playwright
       - import-linter
       - sphinx-revealjs>=3.2.1 # of the "site" extra

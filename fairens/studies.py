@@ -20,7 +20,7 @@ from fairens.training.study import fit_for
 Names = str | Sequence[str] | None
 
 PROFILES = {
-    **dict.fromkeys(("smoke", "quick", "pretrained"), "adult"),  # notebook 10b defines the last
+    **dict.fromkeys(("smoke", "quick", "pretrained"), "adult"),  # 10b and 12 define the last
     **dict(faces="faces", paper="paper"),
 }
 FACE_LABELS = ("age", "gender", "race")

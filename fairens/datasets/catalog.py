@@ -50,8 +50,44 @@ _SHARDS = {
         "d0cfac2888356b3d3fa3d837bc30961d8c860934e4c5df862e8cb87812bfa137"
     ),
 }
+_WINOBIAS = (
+    "https://raw.githubusercontent.com/uclanlp/corefBias/"
+    "0bce984dd081bbc10b0622f326727a024c607895/WinoBias/wino/data"
+)
+_SENTENCES = {
+    "anti_stereotyped_type1.txt.dev": (
+        "a4e0ebae344e78b56f657a42e8ae684b9db7747d177c5e7149c0907ebb7f3bf6"
+    ),
+    "anti_stereotyped_type1.txt.test": (
+        "331db5bd74bfefebf146a60b67645152a4a1991570d2a56f57154103ac361dd2"
+    ),
+    "anti_stereotyped_type2.txt.dev": (
+        "763ad829ad724f9a85ead689ba8ca69072020cb1238def6210f0fc6a47b97e59"
+    ),
+    "anti_stereotyped_type2.txt.test": (
+        "336571ac1ea8c06cd2aba8e5dd2bd98e00acc0c48da3e4ec5ec7e54eb2633a8f"
+    ),
+    "female_occupations.txt": ("693bff12286c2c1d46c7d4d45a44a631574710c30b39c1a3001bb7bdebb44ed8"),
+    "male_occupations.txt": ("6b82d88847b69d56d207a0c396e9830b031890de585e916e6b4e9bc50672657e"),
+    "pro_stereotyped_type1.txt.dev": (
+        "dd55a0d220fe4c0ceb63dd4648223fb4fe1a58d5ad95c116a002ad24b0e292a5"
+    ),
+    "pro_stereotyped_type1.txt.test": (
+        "db7838907238a758eeb5779e48f38c013b892910d6fe864456c59f04245c6689"
+    ),
+    "pro_stereotyped_type2.txt.dev": (
+        "8f0250de723cea9328e3eaf7169e07936f01aa5909ce7aa580db66eb803f4e86"
+    ),
+    "pro_stereotyped_type2.txt.test": (
+        "ea1c1fd94fa612e3cc44d7fa3cc4cb76021bb63fdf94f9826f430051e9052438"
+    ),
+}
 
 FILES = {
+    "winobias": [
+        File(f"winobias/{name}", f"{_WINOBIAS}/{name}", sha, 20 if "occupations" in name else 396)
+        for name, sha in _SENTENCES.items()
+    ],
     "fairface": [File(f"fairface/{n}", f"{_FAIRFACE}/{n}", sha) for n, sha in _SHARDS.items()],
     "cannabis": [
         File(
@@ -89,9 +125,9 @@ FILES = {
 }
 
 
-def locate(name: str) -> Path:
-    """The checked raw file of a data set that has just one. This never downloads."""
-    [file] = FILES[name]
+def locate(name: str, part: str = "") -> Path:
+    """A data set's checked file: its only one, or the one called ``part``. This never downloads."""
+    [file] = [file for file in FILES[name] if part in ("", file.path.name)]
     advice = f"Run `fairens data download {name}`"
     if not file.path.is_file():
         raise InputError(
@@ -187,6 +223,7 @@ LISTINGS = {
         "Put HAM10000_metadata and the two archives of images, from "
         "https://doi.org/10.7910/DVN/DBW86T, in {folder}, packed or not.",
     ),
+    "winobias": Listing("3,168 sentences with a pronoun to resolve (Zhao and others)", "MIT"),
     "cannabis": Listing("A survey of drug use, 1,885 people (UCI 373)", "CC BY 4.0"),
     "obesity": Listing("Obesity levels, 2,111 partly synthetic rows (UCI 544)", "CC BY 4.0"),
     "parkinsons": Listing("5,875 voice recordings of 42 patients (UCI 189)", "CC BY 4.0"),

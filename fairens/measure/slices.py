@@ -125,7 +125,9 @@ class _Cells:
     wholly outside it. Only the people who are divided among cells must be added up for each slice.
     """
 
-    def __init__(self, rates: list[np.ndarray], cell: np.ndarray, clusters: np.ndarray | None):
+    def __init__(
+        self, rates: list[np.ndarray], cell: np.ndarray, clusters: np.ndarray | None
+    ) -> None:
         person, a_row = (np.arange(len(cell)),) * 2 if clusters is None else _numbered([clusters])
         is_divided = np.bincount(person, cell != cell[a_row][person]) > 0
         divided = np.flatnonzero(is_divided[person])

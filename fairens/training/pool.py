@@ -224,7 +224,7 @@ def progress(name: str, members: int, workers: int) -> Iterator[Callable[[int], 
             show(f"{name}: trained {done:,} of {members:,} members, about {left} left")
             shown_at = now
 
-    with _line() as show:
+    with status_line() as show:
         show(f"{name}: training {counted(members, 'member')} on {counted(workers, 'worker')}")
         yield report
         spent = tqdm.format_interval(time.monotonic() - started)
@@ -232,7 +232,7 @@ def progress(name: str, members: int, workers: int) -> Iterator[Callable[[int], 
 
 
 @contextmanager
-def _line() -> Iterator[Callable[[str], Any]]:
+def status_line() -> Iterator[Callable[[str], Any]]:
     """A function that shows a line: in a log, in a notebook until the work ends, or on stderr."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if log := os.environ.get("FAIRENS_PROGRESS"):

@@ -28,12 +28,12 @@ from fairens.files import atomic, safe_name, write_csv
 LOCAL = Path("notebooks")
 # The other notebooks give the same results under every profile, so these skip them.
 DEFAULT_NOTEBOOKS = {
-    "faces": ("01", "02", "04", "07"),
-    "pretrained": ("10b",),
+    "faces": ("01", "02", "04", "07", "11"),
+    "pretrained": ("10b", "12"),
     "paper": ("01", "02", "04"),
 }
 # These start first: 01, and then the longest, so that no core idles at the end.
-_FIRST = ("01", "01b", "03", "04b", "10", "07", "02", "04")
+_FIRST = ("01", "01b", "03", "04b", "11", "10", "07", "02", "04")
 MOST_POINTS = 10_000
 
 
