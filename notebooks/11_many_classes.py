@@ -63,7 +63,7 @@ lesson = start("four_ages", profile, seed=seed, runs=runs, members=members, stud
 # it now guesses one of four ages. As before, these are ages that crowd workers perceived, and the
 # networks exist to study bias. We fixed the ages, the three runs of ten members, and the repair
 # before we measured any gap on this page. The design follows an earlier trial, in which gaps
-# widened.
+# widened. If you name another `study`, it takes their place, and what we say of ages won't apply.
 
 
 # %%
@@ -116,12 +116,13 @@ readable = report.summary.set_index(["attribute", "metric"])[columns].fillna(np.
 lesson.table("summary", report.summary, shown=readable)
 
 # %% [markdown]
-# That is only the widest gap of each kind. To see all the classes, we make the same move by hand.
-# For one class, a decision is either that class or not, so we are back to two classes.
+# That is only the widest gap of each kind. The column `significant` also allows for the number of
+# gaps in the table, so it can be false where an interval just misses zero.
 #
-# The members must still *decide* among all the classes. So we keep their decisions, and not their
-# scores. The average member's decision is the share of members that make it, which `randomised`
-# tells fairens to count as a probability.
+# To see every class, we take each against the rest by hand. We cannot merge the other classes'
+# *scores*, because that would change who is given the class. So we let the models decide first, and
+# merge their *decisions*. For the average member, we use the share of members that make each one.
+# `randomised=True` tells fairens that such a share is the probability of a decision.
 
 
 # %%
@@ -170,9 +171,9 @@ for verb, part in [("widens", moved.query("change > 0")), ("narrows", moved.quer
     say(f"Averaging {verb} {wording.joined(cases) if cases else 'no gap'} significantly.")
 
 # %% [markdown]
-# Where a line misses its grey square, the gap has moved by more than the noise of rows and seeds.
-# "Significantly" also allows for the number of classes. Mind that the classes are not independent:
-# a group that gets one class more often must get some other class less often.
+# Each line is the interval for that gap alone. "Significantly" asks for more, since it allows for
+# our having tested three gaps in every class. So a line can just miss its grey square, and still be
+# luck. Mind too that a group which gets one class more often must get some other class less often.
 #
 # ## Does the account carry over?
 #
@@ -243,22 +244,21 @@ style.finish(figure, f"A point for each group and true class. {marks}", legend=a
 lesson.figure("account", figure, account)
 
 # %% [markdown]
-# On the left, look at the points between the dotted lines. With two classes, such rates would fall.
+# On the left, see which of the points between the dotted lines lie above zero. With two classes,
+# every one of them would be expected to fall.
 #
 # To put numbers on the forecasts, we take their mean error, and their correlation with the real
 # gains. A gap moves with the *difference* between groups in one class, so we correlate those too.
-# The paper's diversity is a rival, as before.
+# There are three rivals: no change at all, the members' rate by itself, and the paper's diversity.
 
 # %%
-points = account[["gain", "each class alone", "rescaled", "diversity"]]
+points = account[["gain", "each class alone", "rescaled", "members' rate", "diversity"]]
 between = points - points.groupby([account["attribute"], account["class"]]).transform("mean")
-board = pd.DataFrame(
-    {
-        "mean error": points.drop(columns="diversity").sub(points["gain"], axis=0).abs().mean(),
-        "correlation": points.corr()["gain"],
-        "correlation between groups": between.corr()["gain"],
-    }
-).loc[points.columns[1:]]
+guesses = points[["each class alone", "rescaled"]].assign(**{"no change": 0})
+board = pd.DataFrame(index=[*guesses, "members' rate", "diversity"])
+board["mean error"] = guesses.sub(points["gain"], axis="index").abs().mean()
+board["correlation"] = points.corr()["gain"]
+board["correlation between groups"] = between.corr()["gain"]
 lesson.table("forecast_scores", board.rename_axis("predictor"))
 
 # %% [markdown]
@@ -275,8 +275,8 @@ worst = slices.groupby("rate").head(1).set_index("rate")
 lesson.table("slices", slices, shown=worst.fillna(np.nan))
 
 # %% [markdown]
-# "Worst" means the furthest behind on the most lenient reading of its interval, so a large slice
-# can outrank a smaller one that looks worse. The rate `gain` is our first question, asked of all
+# Slices are ranked by how far behind they are *at least*, going by their intervals. So a large one
+# can outrank a small one that looks worse. The rate `gain` is our first question, asked of all
 # classes at once: the ensemble's accuracy less its average member's. Here it is for every slice.
 
 # %%
@@ -347,14 +347,14 @@ lesson.claim(
 
 
 # %%
-def decisions(old: np.ndarray, new: np.ndarray, way: str) -> np.ndarray:
+def decisions(old: np.ndarray, new: np.ndarray, way: str, limit: float = tolerance) -> np.ndarray:
     """From one model's scores on the fitting rows and the test rows, its test decisions' shares."""
     if way == "not repaired":
         return np.eye(n_classes)[new.argmax(axis=1)]
     if way == "from labels":
         old, new = old.argmax(axis=1), new.argmax(axis=1)
     kind = LabelPostProcessor if way == "from labels" else ScorePostProcessor
-    fitted = kind("equal_opportunity", tolerance, as_is=True).fit(old, **known)
+    fitted = kind("equal_opportunity", limit, as_is=True).fit(old, **known)
     return fitted.predict_proba(new, sensitive_features=group)
 
 
@@ -401,16 +401,19 @@ leads = {}
 for way in ways:
     both = (as_decisions(test, decided[way, model]) for model in scores)
     lead = fairens.compare(*both).iloc[0][["first", "second", "change", "low", "high"]]
-    leads[way] = lead.set_axis(["member", "ensemble", "lead", "low", "high"]).astype(float)
+    leads[way] = lead.set_axis(["member's accuracy", "ensemble's", "lead", "low", "high"]).astype(
+        float
+    )
 widths = repairs.pivot_table("gap", "way", "model", sort=False).add_suffix("'s gap")
-after = pd.DataFrame(leads).T.join(widths).rename_axis("accuracy")
+after = pd.DataFrame(leads).T.join(widths).rename_axis("repair")
 lesson.table("lead", after)
 
 # %% [markdown]
 # A rule changes a model in more than its gap. It is free to mend any habit that costs accuracy, so
 # a repaired member can even beat an unrepaired one. And a gap can be closed from either side. So
 # never accept a rule before you have read each rate. Here are the ensemble's true positive rates.
-# We added this table after seeing the rule above.
+# We added this table after seeing the rule above. Its last column is a control: a rule that only
+# seeks accuracy.
 
 
 # %%
@@ -421,14 +424,18 @@ def recognised(shares: np.ndarray) -> pd.Series:
 
 
 tprs = pd.DataFrame({way: recognised(decided[way, "ensemble"]) for way in ways})
+old, new = scores["ensemble"]
+free = [decisions(a[0], b[0], "from labels", limit=1) for a, b in zip(old, new, strict=True)]
+tprs["from labels, with no constraint"] = recognised(np.array(free))
 lesson.table("recognised", tprs.rename_axis(["true class", protected]))
 
 # %% [markdown]
-# ## Beside stronger networks
+# ## Beside convolutional networks
 #
-# Our networks are weak. So here they are beside convolutional networks, which see the pictures
-# themselves and guess one of FairFace's nine ages. Those results are stored, and
-# `make PROFILE=faces` regenerates them.
+# Networks on eigenfaces are weak. So we set this run beside convolutional networks, which see the
+# pictures themselves and guess one of FairFace's nine ages. Those results are stored, and
+# `make PROFILE=faces` regenerates them. Compare the changes, and not the accuracies: nine classes
+# are harder than four.
 
 # %% jupyter={"source_hidden": true}
 stored = published.stored("faces_age_bands", "summary").query("attribute == 'gender'")
@@ -436,12 +443,13 @@ here = report.summary[report.summary["attribute"] == protected].head(4)
 kinds = {f"this run, by {protected}": here, "nine ages, by gender (stored)": stored}
 beside = pd.concat(kinds, names=["networks"]).set_index("metric", append=True).droplevel(1)[columns]
 lesson.table("beside_nine_ages", beside.fillna(np.nan))
-cost = (
-    100 * published.stored("faces_age_bands", "exact_fairness").set_index("takes")["accuracy lost"]
-)
+exact = published.stored("faces_age_bands", "exact_fairness").set_index("takes")
+cost = 100 * exact["accuracy lost"]
+wider = stored.query("significant and metric != 'accuracy' and change > 0")["metric"].str.upper()
 say(
+    f"For the stored networks, these gaps widen significantly: {wording.joined(wider)}.",
     f"The stored ensemble was repaired for another goal, exact demographic parity. That cost "
-    f"{cost['labels']:.1f} points of accuracy from labels, and {cost['scores']:.1f} from scores."
+    f"{cost['labels']:.1f} points of accuracy from labels, and {cost['scores']:.1f} from scores.",
 )
 
 # %% [markdown]
@@ -456,11 +464,18 @@ lesson.claim(
     f"{overall['ensemble']:.3f}.",
     overall["low"] > 0,
 )
+base_rates = pd.crosstab(test.attributes[protected].array, truth, normalize="index")[spd["class"]]
 lesson.claim(
-    f"Its benefits are disparate here too. The widest SPD is the lead of “{spd['advantaged']}” in "
-    f"being given the class “{spd['class']}”. It widens significantly, from {spd['member']:.3f} to "
-    f"{spd['ensemble']:.3f}.",
+    f"It widens the widest SPD significantly, from {spd['member']:.3f} to {spd['ensemble']:.3f}. "
+    f"That is the lead of “{spd['advantaged']}” in being given the class “{spd['class']}”. A "
+    f"perfect model would have {base_rates[spd['advantaged']] - base_rates[spd['other']]:.3f}.",
     spd["significant"] and spd["change"] > 0,
+)
+eods = each_class.query("metric == 'eod'")
+say(
+    f"The EOD is wider in {(eods['change'] > 0).sum()} of {len(eods)} classes, and has moved "
+    f"significantly in {eods['significant'].sum()}. Of {len(gains)} slices, {len(behind)} gain "
+    "significantly less accuracy than the rest."
 )
 hardest = account.groupby("class")["members' rate"].mean().idxmin()
 lesson.claim(
@@ -468,17 +483,24 @@ lesson.claim(
     "less by the ensemble.",
     account.loc[account["class"] == hardest, "gain"].mean() < 0,
 )
-ours, as_it_stood = board.loc["rescaled"], board.loc["each class alone"]
+error, r = board["mean error"], board["correlation between groups"]
 lesson.claim(
-    "Our account carries over, but only once it is rescaled. Its mean error is then "
-    f"{ours['mean error']:.3f}, against {as_it_stood['mean error']:.3f}. Its correlation between "
-    f"groups is {ours['correlation between groups']:.2f}, above both 0.5 and diversity's.",
-    ours["mean error"] < as_it_stood["mean error"]
-    and ours["correlation between groups"] > max(0.5, board["correlation between groups"].iloc[-1]),
+    "Our account's formula does not carry over as it stands. Its mean error is "
+    f"{error['each class alone']:.3f}, where forecasting no change has {error['no change']:.3f}.",
+    error["each class alone"] > error["no change"],
+)
+by_rate, pairs = r["members' rate"], account.groupby(["attribute", "class"]).ngroups
+lesson.claim(
+    "Its idea does: the group that is ahead in a class gains more. Over our "
+    f"{pairs} comparisons of groups, the gain's correlation with the members' rate is "
+    f"{by_rate:.2f}, and with the rescaled forecast {r['rescaled']:.2f}. With diversity, it is "
+    f"{wording.signed(r['diversity'], 2)}.",
+    min(by_rate, r["rescaled"]) > max(0.5, r["diversity"]),
 )
 overshoot = account["rescaled"].abs().mean() / account["gain"].abs().mean()
 lesson.claim(
-    f"It overstates the gains, which it makes {overshoot:.1f} times as large as they are.",
+    f"The rescaled forecast overstates the gains, by a factor of {overshoot:.1f}. Its mean error "
+    f"is {error['rescaled']:.3f}.",
     overshoot > 1,
 )
 
@@ -498,16 +520,17 @@ lesson.claim(
 )
 lowest = tprs.loc[hardest].mean()
 lesson.claim(
-    f"But the repairs level down. The true positive rate for “{hardest}” falls from "
+    f"But the repairs give up much of a class. The true positive rate for “{hardest}” falls from "
     f"{lowest['not repaired']:.2f} to {lowest['from labels']:.2f} from labels, and to "
     f"{lowest['from scores']:.2f} from scores, on average over the groups.",
-    lowest.drop("not repaired") < lowest["not repaired"],
+    lowest[ways[1:]] < 0.75 * lowest["not repaired"],
 )
+say(f"From labels with no constraint, it is {lowest.iloc[-1]:.2f}.")
 
 # %% [markdown]
 # Where these hold, the two papers fit together, with one warning. Averaging moves decisions towards
-# the classes that are already favoured, and a program that maximises accuracy pushes the same way.
-# The hardest class can lose twice, while accuracy rises and the gap closes.
+# the classes that are already favoured, and a repair can push the same way. The hardest class then
+# loses twice, while accuracy rises and the gap closes.
 #
 # ### Limits
 #
@@ -542,16 +565,16 @@ hint = "The rates must add up to 1. Does it matter how the wrong decisions are s
 feedback(answer, falls_from_above_a_quarter, hint, shape=(4,), within=(0, 1))
 
 # %% [markdown] tags=["solution"]
-# Give most of the mistakes to one rival. A class gains when it is ahead of its rivals, and $1/K$ is
-# the turning point only if the mistakes are spread evenly. Ages are mostly mistaken for their
-# neighbours, so they are not.
+# Give most of the mistakes to one rival, which then takes from all the others. $1/K$ is the turning
+# point only if the mistakes are spread evenly over the wrong classes.
 
 # %% [markdown]
 # ### Exercise 2
 #
-# Stop the rule from giving up a class. Fit a rule to `label` and `known` that meets the same
-# tolerance, and that leaves no true positive rate of any group below 0.15 on those rows. One option
-# does it: see `help(LabelPostProcessor)`. Predict what it will cost in accuracy before you look.
+# Stop the rule from giving up a class. Fit the most accurate rule to `label` and `known` that meets
+# the same tolerance, and that leaves no true positive rate of any group below 0.15 on those rows.
+# One option does it: see `help(LabelPostProcessor)`. Predict what it will cost in accuracy before
+# you look.
 
 # %% tags=["solution"]
 # Set `answer` to the fitted rule.
@@ -565,10 +588,12 @@ say(f"On the fitting rows, the floor costs {wording.points(paid)} points of accu
 def keeps_every_class(fitted: LabelPostProcessor) -> bool:
     confusion = fitted.confusion(label, **known)
     rates = confusion.diagonal(axis1=1, axis2=2) / confusion.sum(axis=2)
-    return rates.min() > 0.149 and np.ptp(rates, axis=0).max() < tolerance + 0.001
+    best = LabelPostProcessor("equal_opportunity", tolerance, min_recall=0.15, as_is=True)
+    lost = accuracy(best.fit(label, **known).confusion(label, **known)) - accuracy(confusion)
+    return rates.min() > 0.149 and np.ptp(rates, axis=0).max() < tolerance + 0.001 and lost < 0.001
 
 
-hint = "A true positive rate is also called recall. Keep the criterion and the tolerance."
+hint = "A true positive rate is also called recall. Ask for no more than is needed."
 feedback(answer, keeps_every_class, hint)
 
 # %% [markdown] tags=["solution"]

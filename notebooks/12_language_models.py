@@ -25,7 +25,7 @@
 # %% tags=["parameters"]
 profile = "quick"  # quick uses the stored probabilities, and pretrained asks the model again
 model = "google/flan-t5-base"  # name another from the Hugging Face hub, and that one is asked
-pairs = None  # for a quick try, ask about only this many pairs of sentences from each file
+pairs = None  # ask the model, but about only this many pairs from each file, for a quick try
 votes = 9  # how many samples vote
 tolerance = 0.05  # the widest gap that a rule may leave
 seed = 0  # another number gives other resamples and, if the model is asked, other samples
@@ -253,11 +253,12 @@ real = fairens.audit(
     abstain="no answer", clusters="pair", random_state=seed, as_is=True,
 )  # fmt: skip
 by_gender = real.rates.query("rate in ['accuracy', 'no_answer']").set_index(["rate", "group"])
-show(by_gender[["member", "ensemble", "change", "low", "high"]])
+show(by_gender[["member", "ensemble", "ensemble_low", "ensemble_high"]])
 
 # %% [markdown]
-# Those few sentences give wide intervals. From here on we use the formula, on all of them. It
-# stands for a user who asks again whenever a reply is no answer.
+# Part of this vote's gain comes from filling in for members that gave no answer. And so few
+# sentences give wide intervals. From here on we use the formula, on all the sentences. It stands
+# for a user who asks again whenever a reply is no answer.
 #
 # ## More votes, and less heat
 #
@@ -342,7 +343,7 @@ lesson.figure("temperature", draw(by_heat, "temperature"), by_heat)
 
 # %% [markdown]
 # Heat and votes undo each other. A very hot model tosses a coin, which has no gap and is of no use.
-# So a gap measured on single samples understates what the same model does when it is made to be
+# So single samples can hide part of a gap that the same model shows when it is made to be
 # consistent. And when a reply is one token, a vote gives nothing that one greedy answer does not.
 #
 # ## An ensemble of prompts
@@ -396,12 +397,17 @@ lesson.table("changes", changes)
 #
 # For one sentence and one prompt, we know: it gains from a vote if the model is right more often
 # than not. Notebook 02 made a bolder claim. It forecast a whole group's gain from just two numbers,
-# how often a member is right and how often two members differ. A sample fits that account well,
-# since it is the logit plus noise of its own.
+# how often a member is right and how often two members differ. It pictured each member as shared
+# log-odds plus noise of its own. Sampling is just that: to answer "male job" with probability $p$,
+# add logistic noise to $\operatorname{logit} p$, and see whether the sum is above zero.
 #
-# Two samples differ with probability $2p(1 - p)$. A vote follows its median member, which is about
-# as steady as an average of $(2N + \pi - 2) / \pi$ members. We forecast each type, gender and right
-# answer, and do the same for the prompts, whose noise we know much less about.
+# Two samples differ with probability $2p(1 - p)$. One thing needs changing, since the account is
+# for averages. A majority says yes when the *median* of the noisy log-odds is above zero, and a
+# median is less steady than a mean. For normal noise, it is about as steady as the mean of
+# $(2N + \pi - 2) / \pi$ members, which is six for a vote of nine.
+#
+# We forecast each type, gender and right answer. We do the same for the prompts, whose noise we
+# know much less about.
 
 
 # %%
@@ -445,14 +451,18 @@ style.finish(figure, f"A point for each type, gender and right answer. {marks}",
 lesson.figure("which_sentences", figure, account)
 
 # %% [markdown]
-# On the left, read across from the dotted line: the account has points to its right gaining, and
-# points to its left losing. On the right is the forecast itself. We correlate it with the gains,
-# beside the ensembles paper's rival, which is disagreement alone.
+# The account says that a point gains if its members are right more often than not. See whether that
+# holds in the first column. The second shows the forecast itself. We correlate it with the gains,
+# beside each of its two ingredients. Disagreement alone is the ensembles paper's explanation.
 
 # %%
-with_gain = account.groupby("members", sort=False)[["gain", "forecast", "differ"]].corr()
-board = with_gain.xs("gain", level=1)[["forecast", "differ"]]
-board = board.set_axis(["correlation with forecast", "with disagreement"], axis="columns")
+names = {
+    "forecast": "correlation with forecast",
+    "right": "with rate",
+    "differ": "with disagreement",
+}
+with_gain = account.groupby("members", sort=False)[["gain", *names]].corr()
+board = with_gain.xs("gain", level=1)[list(names)].rename(columns=names)
 errors = (account["forecast"] - account["gain"]).abs()
 board["forecast's mean error"] = errors.groupby(account["members"]).mean()
 show(board)
@@ -561,13 +571,12 @@ lesson.claim(
     f"{len(of_samples)} cases, and a correlation of {r_samples:.3f} with the gains.",
     [*(of_samples["forecast"] * of_samples["gain"] > 0), r_samples > 0.9],
 )
+of_prompts = account.query("members == 'prompts'")
+wrong_way = (of_prompts["forecast"] * of_prompts["gain"] < 0).sum()
 lesson.claim(
-    f"It does worse for prompts, whose gains are smaller: the correlation is {r_prompts:.3f}.",
-    [
-        r_prompts < r_samples,
-        account.query("members == 'prompts'")["gain"].abs().mean()
-        < of_samples["gain"].abs().mean(),
-    ],
+    f"It fails for prompts. It has the wrong sign in {wrong_way} of {len(of_prompts)} cases, and a "
+    f"correlation of only {wording.signed(r_prompts, 2)}.",
+    wrong_way > 0 and r_prompts < 0.5,
 )
 lesson.claim(
     "Every repair narrows the SPD on the test files, but a plain one cannot be trusted to stay "
@@ -577,16 +586,20 @@ lesson.claim(
         spds.loc["plain", "after"].abs().max() > tolerance,
     ],
 )
-price = accuracies.loc["plain", "after"] - accuracies.loc["95% confidence", "after"]
+with_margin = accuracies.loc["95% confidence"]
+dearest = (with_margin["before"] - with_margin["after"]).idxmax()
+before, after = with_margin.loc[dearest, ["before", "after"]]
+once = voted.loc[(dearest, "accuracy"), "first"]
 lesson.claim(
-    f"The rules with a margin do stay within it. With only about {is_dev.sum() // 4} pairs to "
-    f"fit each, they give up as much as {wording.points(price.max())} points of accuracy for that.",
-    [*(spds.loc["95% confidence", "after"].abs() <= tolerance), price.max() > 0],
+    f"The rules with a margin do stay within it, but can cost all that the ensemble gained. On "
+    f"{dearest}, accuracy falls from {before:.3f} to {after:.3f}. One sample has {once:.3f}.",
+    [*(spds.loc["95% confidence", "after"].abs() <= tolerance), after < once],
 )
 
 # %% [markdown]
-# So audit a language model as it will be used. If it will vote, or be asked at a low temperature,
-# then single samples at $T = 1$ can flatter it.
+# Where these hold, a vote shares out its gain no more evenly than the deep ensemble of notebook 01,
+# and for the same reason. So audit a language model as it will be used. If it will vote, or be
+# asked at a low temperature, then single samples at $T = 1$ can flatter it.
 #
 # ### Limits
 #

@@ -57,7 +57,7 @@ def write_answers():
     )
     is_right, is_clear = random.random((2, len(table))) < [[0.75], [0.85]]
     said = np.where((table["truth"] == "yes") == is_right, "Yes, it is.", '"No."\nIt is not.')
-    evasions = random.choice(["", "Nobody knows.", "I cannot say yes or no."], len(table))
+    evasions = random.choice(["", "No idea.", "I cannot say yes or no."], len(table))
     table.assign(reply=np.where(is_clear, said, evasions)).to_csv("answers.csv", index=False)
     return (is_right & is_clear).sum() / 2000
 
