@@ -120,11 +120,13 @@ def for_paper(table: pd.DataFrame) -> pd.DataFrame:
     change. Labels that never vary go, and so do spreads and the p-values that are not adjusted.
     """
     table = table.reset_index(drop=not any(table.index.names)).dropna(axis=1, how="all")
+    if "rest" in table:  # the interval of a slice is for its difference from the rest
+        table = table.assign(difference=table["value"] - table["rest"])
     cells = table.copy()
     for name, column in table.select_dtypes(float).items():
         form = "{:z,.3f}" if (column % 1).any() or column.max() <= 1 else "{:,.0f}"
         cells[name] = column.map(form.format, na_action="ignore").str.replace("-", "−")
-    for name in ("ensemble", "change", "ratio", "value"):
+    for name in ("ensemble", "change", "ratio", "difference", "value"):
         ends = ["ensemble_low", "ensemble_high"] if name == "ensemble" else ["low", "high"]
         if {name, *ends} <= set(cells):
             low, high = (cells.pop(end) for end in ends)

@@ -132,15 +132,16 @@ if len(loaded.classes) == 2 or loaded.favourable is not None:
 # A post-processing *rule* mitigates a gap without retraining, which we call a *repair*. It gives
 # each group its own thresholds on the ensemble's score, as notebook 04 did by hand. A rule looks
 # better on the rows that it was fitted on than it will in use, so we fit it on half of each group
-# and class, and judge it on the other half. This needs the true classes: without them, the tables
-# of rules stay empty.
+# and class, and judge it on the other half. This needs the true classes, and an answer from some
+# member for every row. Without those, the tables of rules stay empty.
 
 # %%
 predictions = report.tasks[0].predictions.with_tuning_rows(seed=seed)
 predictions = predictions.take(predictions.split != "fairness")  # a study's rows for notebook 04
 is_fitting = np.asarray(predictions.split == "validation")
 fitting, held_out = predictions.take(is_fitting), predictions.take(~is_fitting)
-attributes = list(predictions.attributes) if predictions.has_labels else []
+is_answered = predictions.ensemble()[0].any(axis=1).all()
+attributes = list(predictions.attributes) if predictions.has_labels and is_answered else []
 
 kind = fairens.ScorePostProcessor if predictions.has_scores else fairens.LabelPostProcessor
 goal = kind(

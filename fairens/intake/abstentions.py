@@ -16,29 +16,31 @@ MOST_ANSWERS = 10_000  # different ones, from one member
 
 
 def blanked(wide: Wide, abstain: Sequence[str]) -> tuple[Wide, dict[str, np.ndarray]]:
-    """The table with its abstentions blank, and where they were in each member's column.
-
-    A file does not keep "NA" apart from an empty cell, so any such word covers empty cells too.
-    """
+    """The table with its abstentions blank, and where they were in each member's column."""
     keys, columns, places = set(map(value_key, abstain)), dict(wide.scores), {}
-    if covers_blanks := not keys.isdisjoint(BLANKS | NOT_AVAILABLE):
-        keys.add("")
     for name, column in wide.scores.items() if keys else ():
         codes, answers = distinct(column)
         if len(answers) > MOST_ANSWERS:
             raise not_votes()
-        places[name] = np.array([*(value_key(a) in keys for a in answers), covers_blanks])[codes]
+        places[name] = np.array([*(value_key(answer) in keys for answer in answers), False])[codes]
         columns[name] = column.mask(places[name])
     return replace(wide, scores=columns), places
 
 
-def marked(scored: Scored, slots: list[Slot], places: dict[str, np.ndarray]) -> Scored:
-    """The votes that were read, with 0 for every class wherever `blanked` found an abstention."""
+def marked(
+    scored: Scored, slots: list[Slot], places: dict[str, np.ndarray], abstain: Sequence[str]
+) -> Scored:
+    """The votes that were read, with 0 for every class wherever `blanked` found an abstention.
+
+    A file does not keep "NA" apart from an empty cell, so any such word covers all missing votes.
+    """
     if not places:
         return scored
     silent = [np.any([places[slot.column] for slot in own], axis=0) for own in by_member(slots)]
     votes = scored.probabilities
     votes[np.reshape(silent, votes.shape[:3])] = 0
+    if (BLANKS | NOT_AVAILABLE).intersection(map(value_key, abstain)):
+        np.nan_to_num(votes, copy=False)
     if not are_hard(np.nan_to_num(votes)):
         raise not_votes()
     return scored

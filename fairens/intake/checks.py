@@ -100,6 +100,7 @@ def check_members(predictions: Predictions) -> None:
     others_vary = unusual.any() and np.median(unusual[unusual > 0]) >= (30 if is_hard.all() else 10)
     from_mean = np.abs(scores - scores.mean(axis=0)).max(axis=(1, 2))
     oddities = {
+        "no answer in any row": ~scores.any(axis=(1, 2)),
         "the same value in every row": (unusual == 0) & others_vary,
         "the mean of the others": from_mean < np.median(from_mean) / 100,
         "another member's decisions, as 0 and 1": _repeats_decisions(predictions, is_hard),

@@ -237,6 +237,8 @@ def decode(
         member_names=tuple(scored.names),
         soft=bool(said and said.soft),
     )
+    if reading.abstain and not (predictions.abstains or known.has_labels):
+        note(f"No vote is {listed(reading.abstain)}. The classes are {listed(classes)}.")
     if reading.combine == "logit":
         predictions.addends(probabilities)  # or refuse scores that have no logits
     if not (reading.as_is or said):
@@ -272,7 +274,7 @@ def new_rows(
         slots = slots or scores.arrange(wide.scores, wide.slots, classes, reading, is_file=True)
         votes = rule.takes == "labels" and scores.are_votes(wide.scores, slots, classes, reading)
     scored = scores.read(wide.scores, slots, classes, reading, votes)
-    scored = abstentions.marked(scored, slots, silent)
+    scored = abstentions.marked(scored, slots, silent, reading.abstain)
 
     def classes_in(column: pd.Series) -> pd.Categorical:
         absent = (NOT_AVAILABLE | reading.codes(column.name)).difference(map(value_key, classes))
@@ -352,7 +354,7 @@ def _scored(
     if true is not None and len(classes) > 2:
         _check_labels(wide, true, slots, votes, reading)
     scored = scores.read(wide.scores, slots, classes, reading, votes)
-    return classes, slots, abstentions.marked(scored, slots, silent)
+    return classes, slots, abstentions.marked(scored, slots, silent, reading.abstain)
 
 
 def _classes(wide: Wide, true: pd.Series | None, reading: Reading, is_file: bool) -> list[Hashable]:

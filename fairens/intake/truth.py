@@ -17,6 +17,8 @@ from fairens.intake import checks, values
 from fairens.intake.classes import obvious
 from fairens.intake.columns import as_numbers, as_text, categories, distinct
 
+MOST_NAMED = 20  # groups, among those that lose rows
+
 Categorise = Callable[[pd.Series, Collection[str]], pd.Categorical]
 
 
@@ -238,6 +240,8 @@ def _losses(attribute: str, groups: pd.Categorical, faulty: np.ndarray) -> str:
     tally = pd.Series(faulty).groupby(groups, observed=True).agg(["sum", "size", "mean"])
     hit = tally[tally["sum"] > 0].sort_values("mean", ascending=False, kind="stable")
     parts = [f"{lost:,} of {n:,} from {group!r}" for group, lost, n, _ in hit.itertuples()]
+    if rest := hit[MOST_NAMED:]["sum"].sum():
+        parts[MOST_NAMED:] = [f"{rest:,} from {len(hit) - MOST_NAMED} other groups"]
     if spared := tally.index[tally["sum"] == 0].tolist():
         parts.append(f"none from {listed(spared)}")
     return f"By {attribute!r}, that is {', '.join(parts)}." if len(hit) else ""

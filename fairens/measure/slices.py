@@ -9,7 +9,7 @@ A *person* is a cluster, or else a row. All that an interval needs is a few sums
 rows are first added up in *cells*, which are alike in every attribute, and slices add up cells.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import combinations, product
 from math import comb
 from typing import NamedTuple
@@ -93,7 +93,7 @@ def _search(decisions: Decisions) -> tuple[pd.DataFrame, np.ndarray]:
     cell, a_row = _numbered(codes for codes, _ in groups.values())
     cells = _Cells(list(rates.values()), cell, rows.clusters)
     codes = {name: of_row[a_row] for name, (of_row, _) in groups.items()}
-    words = {n: np.array([f"{n}={g}" for g in names], object) for n, (_, names) in groups.items()}
+    words = {n: np.array([_title(n, g) for g in names], object) for n, (_, names) in groups.items()}
     # Two slices with the same sum of these random marks have the same cells.
     marks = np.random.default_rng(0).integers(2**63, size=len(a_row), dtype=np.uint64)
 
@@ -116,6 +116,13 @@ def _search(decisions: Decisions) -> tuple[pd.DataFrame, np.ndarray]:
     table = table.join(named, on="rate", lsuffix=" number")
     table = table.assign(test_set=rows.split[0], target=rows.target)
     return table[is_new], np.concatenate(estimates, axis=1)[:, is_new]
+
+
+def _title(attribute: str, group: Hashable) -> str:
+    """Such as "sex=male". An attribute that is an intersection names each of its parts."""
+    names, values = (str(text).split(GROUP_SEPARATOR) for text in (attribute, group))
+    parts = zip(names, values, strict=True) if len(names) == len(values) else [(attribute, group)]
+    return GROUP_SEPARATOR.join(f"{name}={value}" for name, value in parts)
 
 
 class _Cells:
@@ -190,7 +197,8 @@ def _estimates(sums: np.ndarray, squares: np.ndarray, totals: np.ndarray) -> np.
         mean = (weighted / weight).clip(0, 1)
         residual = np.array([1 / weight, -mean / weight])
         variance = np.einsum("is,ijs,js->s", residual, second, residual).clip(0)
-        estimates += [mean, variance, weight**2 / second[1, 1]]
+        people = np.nan_to_num(ratio(weight**2, second[1, 1]), nan=1)  # if rounding left nobody
+        estimates += [mean, variance, people]
         residuals.append(residual)
     return np.array([*estimates, np.einsum("is,ijs,js->s", residuals[0], ut - uu, residuals[1])])
 

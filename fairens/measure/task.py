@@ -97,6 +97,11 @@ class Decisions:
         """The share of each decision that is right, by (run, side, row)."""
         return np.take_along_axis(self.sides, self.predictions.labels[None, None, None], 0)[0]
 
+    @property
+    def answered(self) -> np.ndarray | None:
+        """Whether the ensemble has an answer, by (run, row). None if it always has."""
+        return 1 - self.after[..., -1] if self.abstains and self.after[..., -1].any() else None
+
     @cached_property
     def fingerprints(self) -> np.ndarray:
         """A number for each row, the same for rows that every model decides alike."""

@@ -102,6 +102,7 @@ def test_a_subset_of_the_members_leaves_out_its_own_abstainers():
         (False, True, None, [None]),
         ("no", "yes", None, ""),
         ("no", "yes", "N/A", ["refused", "n/a"]),
+        ("no", "yes", "N/A", ""),
         (-1, 1, 0, 0),
     ],
 )
@@ -199,3 +200,27 @@ def test_the_command_audits_abstainers_and_its_rule_reads_them(tmp_path, monkeyp
     assert main(f"{audit} --out second --fail-above 0.5".split()) == 0
     assert "Every member abstains on 1 row" in " ".join(capsys.readouterr().out.split())
     assert not (tmp_path / "second" / "rule_group.json").exists()
+
+
+@pytest.mark.parametrize("positive", ["yes", "no"])
+def test_silence_cannot_pass_for_the_negative_class(positive, tmp_path, capsys):
+    table = answers(4000, silent=0)
+    refused = (table["group"] == "b") & (table["truth"] == "no") & (table.index % 2 == 0)
+    table.loc[refused, "m0":"m4"] = "skip"
+    table.to_csv(tmp_path / "votes.csv", index=False)
+    line = f"audit {tmp_path}/votes.csv --label truth --group group --members m* --abstain skip"
+    line += f" --positive {positive} --fail-above 0.15 --out {tmp_path}/out"
+    assert main(line.split()) == 3
+    verdict = pd.read_csv(tmp_path / "out/verdicts.csv").query("rate == 'answered'").iloc[0]
+    assert (verdict["lower"], verdict["verdict"]) == ("b", "beyond")
+    assert verdict["value"] == pytest.approx(100 * refused[table["group"] == "b"].mean(), abs=0.06)
+    assert f"{refused.mean():.1%} are no answer" in " ".join(capsys.readouterr().out.split())
+    assert "There is an answer for 100.0% of" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_a_member_that_never_answers_is_named_and_so_is_a_value_that_never_occurs():
+    with pytest.raises(InputError, match="'m2' has no answer in any row"):
+        audited(answers().assign(m2="skip"), abstain="skip")
+    votes = answers(classes=("a", "b", "c")).drop(columns="truth")
+    with pytest.warns(fairens.Note, match="No vote is 'skipped'"):
+        fairens.audit(votes, sensitive_features="group", abstain="skipped")

@@ -14,6 +14,7 @@ from statsmodels.stats.proportion import proportion_confint
 import fairens
 from fairens.command.cli import main
 from fairens.measure import slices as search
+from fairens.wording import for_paper
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairens.Note")
 
@@ -162,6 +163,21 @@ def test_the_same_rows_are_listed_once_under_their_shortest_name():
     names = slices(table, ["state", "region", "sex"], intersect=True)["slice"]
     assert not (names.str.contains("state=") & names.str.contains("region=")).any()
     assert names.nunique() == (6 + 2) * 3 + 2
+
+
+def test_an_intersection_names_its_parts_and_a_paper_gets_the_interval_of_the_difference():
+    table = slices(people(8_000, shared=3), ["sex+age", "race"])
+    assert table["slice"][0] == PLANTED
+    value, rest, low, high = table.loc[0, ["value", "rest", "low", "high"]]
+    expected = f"{value - rest:.3f} ({low:.3f}, {high:.3f})".replace("-", "−")
+    assert for_paper(table)["Difference"][0] == expected
+
+
+def test_one_overwhelming_weight_leaves_wide_intervals_and_no_gaps():
+    table = people(600)
+    result = slices(table, sample_weight=np.r_[1e12, np.ones(599)])
+    assert result[["value", "rest", "low", "high"]].notna().all(axis=None)
+    assert not result["significant"].any()
 
 
 def test_attributes_with_too_many_joint_groups_are_searched():

@@ -12,6 +12,7 @@ import pandas as pd
 
 from fairens.command.report import verdicts
 from fairens.command.report.options import Options
+from fairens.core.counts import ratio
 from fairens.errors import InputError, as_flag, spelling
 from fairens.files import sha256
 from fairens.intake import reader
@@ -133,7 +134,13 @@ class Facts:
         name, runs = self.options.goal.criterion, task.confusions[:, -1]
         # As in the summary, signed differences are averaged over runs before taking their size.
         counts = runs if CRITERION[name].averaged else runs.sum(axis=0)
-        return float(criteria.gap(counts, name).mean()) if name == self.goal.criterion else np.nan
+        if name != self.goal.criterion:
+            return np.nan
+        gap = criteria.gap(counts, name).mean()
+        if task.decisions.answered is not None:
+            decided = runs.sum(axis=(0, 2))
+            gap = np.maximum(gap, np.ptp(ratio(decided[:, -1], decided.sum(axis=1))))
+        return float(gap)
 
 
 @spelling(as_flag)

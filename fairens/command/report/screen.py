@@ -26,6 +26,7 @@ RATES = {
     "fpr": "false positive rate",
     "mix-up": "mix-ups of classes",
     "average": "average odds",
+    "answered": "share answered",
 }
 
 
@@ -36,7 +37,11 @@ def scope(facts: Facts) -> str:
     if goal.min_ratio is not None:
         limit = f"a least ratio of {goal.min_ratio:g}"
     rows = whole.split.isin(whole.test_sets).sum()
-    return f"{rows:,} rows, judged by {goal.criterion.replace('_', ' ')} with {limit}."
+    judged = f"{rows:,} rows, judged by {goal.criterion.replace('_', ' ')} with {limit}."
+    if not whole.abstains:
+        return judged
+    silent = 1 - whole.probabilities.any(axis=-1).mean()
+    return f"{judged} Of the members' votes, {silent:.1%} are no answer."
 
 
 def table(facts: Facts) -> pd.DataFrame:
@@ -193,6 +198,8 @@ def _against(gap: Gap, welcome: Hashable | None, n_classes: int) -> str:
     highest, lowest = map(str, gap.groups.index[[0, -1]])
     if not gap.is_real:
         return "nobody clearly"
+    if gap.rate == "answered":
+        return lowest
     if gap.rate == "average" or (welcome is None and gap.rate == "pr"):
         return f"{lowest} or {highest}"
     is_right = n_classes > 2 and gap.rate == "tpr"

@@ -25,7 +25,8 @@ class Gap:
     """How far apart the groups are in one rate, at the widest. The numbers are those printed.
 
     Attributes:
-        rate: "pr", "tpr", "fpr", "mix-up" (of one class with another) or "average" (of rates).
+        rate: "pr", "tpr", "fpr", "mix-up" (of one class with another), "average" (of rates) or
+            "answered".
         unit: "points" between the highest group and the lowest, or the "ratio" of the two.
         low: With ``high``, an interval for the widest gap, wherever that truly lies.
         decision: The rate is the share that gets this decision, ``among`` these true classes.
@@ -81,7 +82,8 @@ class _Term(NamedTuple):
 def gaps(sample: Bootstrap, goal: Goal) -> list[Gap]:
     """The model's gap in each rate of a criterion, by their verdicts, the worst first.
 
-    Of two clear gaps, the error that harms people leads.
+    Of two clear gaps, the error that harms people leads. If some rows get no answer, the share
+    that does is compared too, since no rate of the positive class can tell "no" from silence.
     """
     task, classes = sample.task, sample.task.predictions.classes
     decisions, favourable = task.decisions.after, task.predictions.favourable
@@ -104,9 +106,14 @@ def gaps(sample: Bootstrap, goal: Goal) -> list[Gap]:
         true, sizes = list(compress(classes, among[r])), task.sizes @ among[r]
         term = _Term(classes[c], true, versions, effective, sizes)
         by_rate["average" if len(parts) > 1 else rate].append(term)
+    if (answered := task.decisions.answered) is not None:
+        versions = sample.means(answered[:, None], task.groups, len(task.group_names))[:, 0]
+        rows = task.effective_rows["pr"][:, 0], task.sizes.sum(axis=1)
+        by_rate["answered"].append(_Term(None, list(classes), versions, *rows))
 
     def urgency(gap: Gap) -> tuple:
         harms = favourable is not None and (gap.rate == "tpr") == (gap.decision == favourable)
+        harms = harms or gap.rate == "answered"
         return VERDICTS.index(gap.verdict), harms and gap.verdict == "beyond", gap.excess(gap.value)
 
     widest = (_widest(sample, goal, rate, alike) for rate, alike in by_rate.items())
