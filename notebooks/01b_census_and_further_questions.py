@@ -260,7 +260,7 @@ say(
 # ### Other training sets, and another threshold
 #
 # Notebook 01 checked three ways of being mistaken, and left out a fourth: every run learnt from the
-# same few people. So we follow up, with one ensemble on each of three more training sets, one of
+# same few people. So we follow up, with one ensemble on each of four more training sets, two of
 # them twice as large. We also try a threshold of 0.1, as a screening programme might, which would
 # rather flag too many people than miss one. We chose both steps after seeing results, so they are
 # exploration, and not a test. And with one run on each new set, "significant" allows for the test
@@ -268,7 +268,7 @@ say(
 
 # %%
 samples = {f"{sum(split == 'train'):,} rows, as above": overfitted}
-for size, sample in [(n_train, 1), (n_train, 2), (2 * n_train, 1)]:
+for size, sample in product([n_train, 2 * n_train], [1, 2]):
     rows = draw_split(size, sample)
     name = f"{sum(rows == 'train'):,} rows, sample {sample}"
     samples[name] = ensembles(partial(fit, epochs=epochs[-1]), split=rows, runs=1, name=name)

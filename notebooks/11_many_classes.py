@@ -101,7 +101,7 @@ show(pd.crosstab(test.attributes[protected].array, truth, normalize="index").ren
 ))  # fmt: skip
 
 # %% [markdown]
-# Where these differ, even a perfect model has an SPD. It has no EOD.
+# Where these differ, even a perfect model has an SPD, though it has no EOD.
 #
 # ## Does averaging widen the gaps?
 #

@@ -330,8 +330,8 @@ lesson.figure("votes", draw(by_votes, "votes"), by_votes)
 
 # %% [markdown]
 # Every line heads for the dashed one. Each vertical scale is stretched to fit, so read its numbers.
-# Where accuracy and the SPD climb together, this is the
-# ensembles paper's finding again. Now we turn the other dial.
+# Where accuracy and the SPD climb together, this is the ensembles paper's finding again. Now we
+# turn the other dial.
 
 # %%
 heats = [0.125, 0.25, 0.5, 1, 2, 4]
