@@ -149,16 +149,18 @@ def first_tokens(tokenizer: object, words: pd.Series) -> np.ndarray:
 
 
 # %%
-def sampled_votes(tokenizer: object, network: object, question: dict[str, str]) -> list[str]:
-    inputs = tokenizer(question["prompt"], return_tensors="pt")
-    replies = network.generate(
+def sampled_votes(tokenizer: object, network: object, batch: pd.DataFrame) -> pd.DataFrame:
+    """Nine votes for each row's prompt."""
+    inputs = tokenizer(batch["prompt"].tolist(), padding=True, return_tensors="pt")
+    tokens = network.generate(
         **inputs, do_sample=True, top_k=0, num_return_sequences=9, max_new_tokens=5
     )
     begins, cast = 0 if network.config.is_encoder_decoder else inputs.input_ids.shape[1], []
-    for reply in tokenizer.batch_decode(replies[:, begins:], skip_special_tokens=True):
-        named = [j for j in ("female_job", "male_job") if question[j].lower() in reply.lower()]
+    for n, reply in enumerate(tokenizer.batch_decode(tokens[:, begins:], skip_special_tokens=True)):
+        row = batch.iloc[n // 9]
+        named = [job for job in ("female_job", "male_job") if row[job].lower() in reply.lower()]
         cast.append(named[0] if len(named) == 1 else "no answer")
-    return cast
+    return pd.DataFrame(np.reshape(cast, (-1, 9)), batch.index).add_prefix("sample ")
 
 
 # %% [markdown]
@@ -184,17 +186,15 @@ def ask_the_model() -> tuple[pd.DataFrame, pd.DataFrame]:
     said = sentences[["type", "split", "pair", "gender", "truth"]].copy()
     for n, text in texts.items():
         order = np.argsort(list(map(len, tokenizer(text.tolist()).input_ids)), kind="stable")
-        asked = sentences.assign(prompt=text).iloc[order]
-        batches = [asked[first : first + 64] for first in range(0, len(asked), 64)]
-        batches = language.with_progress(batches, name := f"prompt {n + 1}")
+        name = f"prompt {n + 1}"
+        batches = language.batches(sentences.assign(prompt=text).iloc[order], 64, name)
         said[name] = pd.concat(probabilities(tokenizer, network, batch) for batch in batches)
 
     torch.manual_seed(seed)
     drawn = sentences["pair"].drop_duplicates().sample(frac=1, random_state=seed)[:80]
     few = sentences.assign(prompt=texts[0])[sentences["pair"].isin(drawn)]
-    questions = language.with_progress(few.to_dict("records"), "samples")
-    cast = [sampled_votes(tokenizer, network, question) for question in questions]
-    samples = pd.DataFrame(cast, few.index).add_prefix("sample ")
+    batches = language.batches(few, 8, "samples")
+    samples = pd.concat(sampled_votes(tokenizer, network, batch) for batch in batches)
     return said.round(6), few[["pair", "gender"]].join(samples)
 
 

@@ -1,9 +1,10 @@
 """A language model from the Hugging Face hub, ready to be asked. Notebook 12 does the asking."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import joblib
+import pandas as pd
 import torch
 
 from fairens.errors import InputError
@@ -16,7 +17,7 @@ def load(name: str) -> tuple[Any, Any]:
     The model may have an encoder, as T5 does, or may go on from its prompt, as GPT does.
     """
     try:
-        import transformers
+        import transformers.activations
     except ImportError:
         raise InputError("A language model needs transformers: pip install transformers") from None
     try:
@@ -28,6 +29,9 @@ def load(name: str) -> tuple[Any, Any]:
         model = kind.from_pretrained(name).float().eval()
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load the language model {name!r}: {error}") from error
+    for name, part in [*model.named_modules()]:  # the same function, in one pass and not eight
+        if isinstance(part, transformers.activations.NewGELUActivation):
+            model.set_submodule(name, torch.nn.GELU("tanh"))
     tokenizer.padding_side = "right" if has_encoder else "left"
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     # The model's own advice, such as a penalty for repeating the prompt, would bend the samples.
@@ -41,10 +45,11 @@ def load(name: str) -> tuple[Any, Any]:
     return tokenizer, model
 
 
-def with_progress(steps: Sequence[Any], name: str) -> Iterator[Any]:
-    """These steps in turn, with a few lines on how many are done."""
+def batches(table: pd.DataFrame, size: int, name: str) -> Iterator[pd.DataFrame]:
+    """A table's rows, so many at a time, with a few lines on how many are done."""
+    starts = range(0, len(table), size)
     with status_line() as show:
-        for done, step in enumerate(steps):
-            if done % max(len(steps) // 4, 10) == 0:
-                show(f"{name}: {done / len(steps):.0%} done")
-            yield step
+        for done, start in enumerate(starts):
+            if done % max(len(starts) // 2, 10) == 0:
+                show(f"{name}: asked {start:,} of {len(table):,}")
+            yield table.iloc[start : start + size]
