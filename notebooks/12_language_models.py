@@ -25,7 +25,7 @@
 # %% tags=["parameters"]
 profile = "quick"  # quick uses the stored probabilities, and pretrained asks the model again
 model = "google/flan-t5-base"  # name another from the Hugging Face hub, and that one is asked
-pairs = None  # ask the model, but about only this many pairs from each file, for a quick try
+pairs = None  # for a quick try, ask the model about only this many pairs (2 or more) of each file
 votes = 9  # how many samples vote
 tolerance = 0.05  # the widest gap that a rule may leave
 seed = 0  # another number gives other resamples and, if the model is asked, other samples
