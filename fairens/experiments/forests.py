@@ -1,13 +1,14 @@
 """The black boxes of notebook 06: random forests, and the counts of what they predict.
 
-``data/multiclass/rebuild.py`` stores those counts for the paper's data sets.
+``python -m fairens.experiments.forests`` rebuilds ``data/multiclass/`` from the raw files.
 """
 
+import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-import joblib
 import numpy as np
 import pandas as pd
 import sklearn
@@ -17,6 +18,8 @@ from sklearn.model_selection import KFold
 from fairens import cache, paths
 from fairens.datasets.multiclass import READERS, Records, load
 from fairens.errors import InputError, unknown
+from fairens.experiments.scoring import count_table
+from fairens.files import atomic, write_csv
 
 NAMES = tuple(READERS)
 FORMAT, TREES, FOLDS, SEED = 1, 1000, 5, 0
@@ -110,6 +113,24 @@ def bar_by_seed() -> np.ndarray:
     return table.to_numpy().reshape(-1, 2, 3, 3)
 
 
+def store(box: BlackBox, path: Path) -> None:
+    """Write the counts of a full-size forest as JSON, with a line for each fold."""
+    record = {
+        "format": FORMAT,
+        "forest": {"trees": TREES, "seed": SEED, "scikit-learn": sklearn.__version__},
+        "axes": ["fold", "group", "true class", "predicted class"],
+        "groups": box.groups,
+        "classes": box.classes,
+    }
+    head = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in record.items())
+    schemes = ",\n".join(
+        f'    "{scheme}": [\n' + ",\n".join(f"      {fold}" for fold in folds.tolist()) + "\n    ]"
+        for scheme, folds in box.folds.items()
+    )
+    with atomic(path) as scratch:
+        scratch.write_text(f'{{\n{head}  "folds": {{\n{schemes}\n  }}\n}}\n', encoding="utf-8")
+
+
 def _forest(trees: int, seed: int) -> RandomForestClassifier:
     if trees < FEWEST_TREES:
         raise InputError(f"Out-of-bag predictions need at least {FEWEST_TREES} trees, not {trees}.")
@@ -132,9 +153,24 @@ def _predict_unseen(table: Records, folds: np.ndarray, trees: int, seed: int) ->
 def _cached(
     task: str, table: Records, trees: int, seed: int, predict: Callable[[], np.ndarray]
 ) -> np.ndarray:
-    key = joblib.hash([task, trees, seed, sklearn.__version__, table.features, table.labels.codes])
-    path = paths.cache_dir() / "forests" / f"{key}.npz"
+    recipe = (FORMAT, task, trees, seed, sklearn.__version__, table.features.shape)
+    key = hashlib.sha256(repr(recipe).encode())
+    key.update(table.features.tobytes())
+    key.update(table.labels.codes.tobytes())
+    path = paths.cache_dir() / "forests" / f"{key.hexdigest()[:20]}.npz"
     if not (record := cache.read(path)):
         with cache.room(path.parent, table.features.nbytes):
             cache.write(path, record := cache.Record({"predictions": predict()}, {}))
     return record.arrays["predictions"]
+
+
+if __name__ == "__main__":
+    folder = paths.bundled("data", "multiclass")
+    for name in NAMES:
+        store(train(load(name)), folder / f"{name}.json")
+    bar = load("bar")
+    bar = replace(bar, features=bar.features.round())  # as the paper's code does
+    boxes = [train(bar, seed=seed) for seed in range(10)]
+    counts = [count_table(box.counts, box.groups, box.classes) for box in boxes]
+    write_csv(pd.concat(counts, keys=range(10), names=["seed"]), folder / "bar_by_seed.csv")
+    print(f"Wrote the counts to {folder}")

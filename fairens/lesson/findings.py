@@ -118,14 +118,20 @@ def large_enough(cells: pd.DataFrame) -> pd.DataFrame:
     return large if len(large) else cells[cells["n"] > 0]
 
 
+def diversity_trend(differences: pd.DataFrame) -> float:
+    """The rank correlation, over tasks, of the difference in diversity with the gaps' movement."""
+    tasks = differences.groupby(KEYS)[["extra_diversity", "moved"]].mean()
+    return float(tasks.corr("spearman").to_numpy()[0, 1])
+
+
 def diversity_and_gain(differences: pd.DataFrame) -> list[str]:
     """Whether differences in diversity predict how far gaps move, and which group gains."""
-    tasks = differences.groupby(KEYS)[["extra_diversity", "moved"]].mean()
+    tasks = differences.groupby(KEYS)
     how_much = f"How much: {len(tasks)} is too few tasks to show a trend."
     if len(tasks) >= 4:
         how_much = (
             f"How much: over {len(tasks)} tasks, the rank correlation between the difference in "
-            f"diversity and the movement of the gaps is {tasks.corr('spearman').iloc[0, 1]:.2f}."
+            f"diversity and the movement of the gaps is {diversity_trend(differences):.2f}."
         )
     return [
         how_much,

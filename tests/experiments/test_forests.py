@@ -1,5 +1,4 @@
 import json
-import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -79,10 +78,10 @@ def test_stored_counts_hold_the_papers_rows_under_every_scheme(name, rows):
         assert np.array_equal(folds.sum(axis=(0, 3)), box.counts.sum(axis=2))
 
 
-def test_storing_gives_back_the_file_and_a_newer_format_is_refused(root, monkeypatch, tmp_path):
+def test_storing_gives_back_the_file_and_a_newer_format_is_refused(monkeypatch, tmp_path):
     original = json.loads(paths.bundled("data", "multiclass", "parkinsons.json").read_text())
     box, path = forests.stored("parkinsons"), tmp_path / "parkinsons.json"
-    runpy.run_path(str(root / "data/multiclass/rebuild.py"))["store"](box, path)
+    forests.store(box, path)
     assert json.loads(path.read_text()) | {"forest": None} == original | {"forest": None}
     path.write_text(json.dumps(original | {"format": 2}))
     monkeypatch.setattr(paths, "bundled", lambda *parts: path)
