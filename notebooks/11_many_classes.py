@@ -96,9 +96,8 @@ test = predictions.only(predictions.test_sets[0])
 classes, n_classes = test.classes, len(test.classes)
 group, group_names = test.groups(protected)
 truth = pd.Categorical.from_codes(test.labels, classes)
-show(pd.crosstab(test.attributes[protected].array, truth, normalize="index").rename_axis(
-    index=protected, columns="true class"
-))  # fmt: skip
+base_rates = pd.crosstab(test.attributes[protected].array, truth, normalize="index")
+show(base_rates.rename_axis(index=protected, columns="true class"))
 
 # %% [markdown]
 # Where these differ, even a perfect model has an SPD, though it has no EOD.
@@ -464,11 +463,11 @@ lesson.claim(
     f"{overall['ensemble']:.3f}.",
     overall["low"] > 0,
 )
-base_rates = pd.crosstab(test.attributes[protected].array, truth, normalize="index")[spd["class"]]
+of_class = base_rates[spd["class"]]
 lesson.claim(
     f"It widens the widest SPD significantly, from {spd['member']:.3f} to {spd['ensemble']:.3f}. "
     f"That is the lead of “{spd['advantaged']}” in being given the class “{spd['class']}”. A "
-    f"perfect model would have {base_rates[spd['advantaged']] - base_rates[spd['other']]:.3f}.",
+    f"perfect model would have {of_class[spd['advantaged']] - of_class[spd['other']]:.3f}.",
     spd["significant"] and spd["change"] > 0,
 )
 eods = each_class.query("metric == 'eod'")

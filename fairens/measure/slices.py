@@ -41,7 +41,8 @@ class _Mean(NamedTuple):
 
 def is_searchable(rows: Predictions) -> bool:
     """Whether the search would stay within `MOST_WORK`."""
-    sets = sum(comb(len(searched_attributes(rows)), size) for size in range(1, DEPTH + 1))
+    n_attributes = len(searched_attributes(rows))
+    sets = sum(comb(n_attributes, size) for size in range(1, DEPTH + 1))
     return sets * max(len(rows.labels), 10_000) <= MOST_WORK
 
 

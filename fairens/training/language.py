@@ -29,9 +29,9 @@ def load(name: str) -> tuple[Any, Any]:
         model = kind.from_pretrained(name).float().eval()
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load the language model {name!r}: {error}") from error
-    for name, part in [*model.named_modules()]:  # the same function, in one pass and not eight
+    for place, part in [*model.named_modules()]:  # the same function, in one pass and not eight
         if isinstance(part, transformers.activations.NewGELUActivation):
-            model.set_submodule(name, torch.nn.GELU("tanh"))
+            model.set_submodule(place, torch.nn.GELU("tanh"))
     tokenizer.padding_side = "right" if has_encoder else "left"
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     # The model's own advice, such as a penalty for repeating the prompt, would bend the samples.

@@ -238,11 +238,9 @@ def _instruction(action: "Action", facts: Facts) -> str:
         before, after = (held_out(gap.value, facts) for gap in (advice.before, advice.after))
         what = "lowest ratio among all groups" if by_ratio else "widest gap in any rate"
         moved = f"the {what} from {before} to about {after}"
-        goal = action.effects.goal
-        watched = goal.tolerance if goal.min_ratio is None else 1 - goal.min_ratio
         claim = (
             "but is not shown to meet your limit. So fairens check will monitor it against "
-            f"{held_out(watched, facts)}"
+            f"{held_out(action.effects.goal.limit, facts)}"
         )
         if confidence := action.effects.goal.confidence:
             claim = f"and meets the limit on new data, with {100 * confidence:g}% confidence"
