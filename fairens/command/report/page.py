@@ -30,6 +30,7 @@ MOST_SLICES = 5  # for each rate
 _FLAG = re.compile(r"(?<![^ (])--[a-z-]{2,20}\b( \w+_\w+| [\d.]*\d\b)?")  # and a plain value
 _TITLES = {rate: style.NAMES[rate] for rate in ("pr", "tpr", "fpr", "accuracy")}
 _TITLES["precision"] = "Precision"
+_SLICE_RATES = _TITLES | {"gain": "Gain from averaging"}
 
 
 def write(facts: Facts, folder: Path) -> None:
@@ -46,6 +47,7 @@ def write(facts: Facts, folder: Path) -> None:
     )
     templates.filters.update(prose=_prose, table=_table, count="{:,.0f}".format)
     templates.filters.update(percent=_percent, joined=wording.joined)
+    templates.filters.update(rate_name=lambda rate: _SLICE_RATES[rate].lower())
     templates.globals.update(screen=screen, wording=wording, explanation=explanation, FEW=FEW_ROWS)
     templates.globals.update(impact=impact, rates=rates, effects=effects, payers=payers)
     templates.globals.update(calibration=calibration, left_behind=left_behind)
@@ -107,7 +109,7 @@ def left_behind(facts: Facts) -> pd.DataFrame:
     whole, slices = facts.contents.predictions, facts.report.slices
     rows = slices[shortfall(slices) > 0].groupby("rate").head(MOST_SLICES)
     rows = rows.sort_values("rate", key=lambda rate: rate.factorize()[0], kind="stable")
-    rate = rows["rate"].map(_TITLES | {"gain": "Gain from averaging"}).astype(object)
+    rate = rows["rate"].map(_SLICE_RATES).astype(object)
     if len(whole.classes) > 2:
         rate += rows["class"].map(" for “{}”".format, na_action="ignore").fillna("").astype(object)
     differences = rows.assign(difference=rows["value"] - rows["rest"])[
