@@ -319,7 +319,9 @@ def draw(curves: pd.DataFrame, x: str) -> Figure:
             ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
             ax.minorticks_off()
             ax.legend().remove()
-    return style.finish(figure, f"{source} A perfect model has an SPD of 0.", legend=grid[0, 0])
+    spd = "SPD: how much more often “he” is given the male job than “she”. A perfect model has 0."
+    key = "T: temperature. N: votes. Type 1 needs knowledge of the world, and type 2 only grammar."
+    return style.finish(figure, f"{source} Pronouns in WinoBias.", spd, key, legend=grid[0, 0])
 
 
 # %%
@@ -447,7 +449,8 @@ for (left, beside), (members, part) in zip(
     left.set(xlabel="How often a member is right", ylabel=f"Gain from {members}")
     beside.set(xlabel="Forecast gain")
 marks = "Dotted: one half. Dashed: a perfect forecast."
-style.finish(figure, f"A point for each type, gender and right answer. {marks}", legend=grid[0, 0])
+each = "A point for each type, gender and right answer. Gain: ensemble's accuracy less a member's."
+style.finish(figure, each, marks, legend=grid[0, 0])
 lesson.figure("which_sentences", figure, account)
 
 # %% [markdown]
